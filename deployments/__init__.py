@@ -1,0 +1,1 @@
+"""Work pool, schedules and triggers."""

@@ -1,0 +1,215 @@
+"""What makes a function a cached stage: its key, the check of a hit, its retries and its timing."""
+
+import hashlib
+import inspect
+import json
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, get_type_hints
+
+from prefect import Task
+from prefect.filesystems import RemoteFileSystem
+from prefect.states import State
+from pydantic import TypeAdapter
+from pydantic_core import to_jsonable_python
+
+from tokengraft.errors import NetworkError
+from tokengraft.locations import S3_OPTIONS, accessing, filesystem, is_s3
+from tokengraft.store import Artifact, Store
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+RESULT_FORMAT = 1
+RETRY_DELAYS = [1.0, 3.0, 8.0]
+
+
+@dataclass
+class Run:
+    """What the stages of one flow run share. `stages` is the flat list that `--json` prints."""
+
+    store: Store
+    result_storage: Any
+    stages: list[dict[str, Any]] = field(default_factory=list)
+    used: set[str] = field(default_factory=set)  # the cache keys, so that a version can name what it needs
+
+    def record(self, name: str, label: str, *, cached: bool, started: float) -> None:
+        seconds = round(time.monotonic() - started, 3)
+        self.stages.append({"name": name, "cached": cached, "seconds": seconds, "label": label})
+
+
+_run: ContextVar[Run] = ContextVar("run")
+_label: ContextVar[str] = ContextVar("label", default="")
+current_run = _run.get
+
+
+@contextmanager
+def running(store: Store) -> Iterator[Run]:
+    """Stages called in this block keep their results in `store`."""
+    storage: Any = Path(store.results)
+    if is_s3(store.location):
+        # Prefect takes remote storage only as a saved block. Credentials stay in the AWS_* variables.
+        storage = RemoteFileSystem(basepath=store.results, settings=S3_OPTIONS)
+        name = f"tokengraft-{hashlib.sha256(store.results.encode()).hexdigest()[:16]}"
+        storage.save(name, overwrite=True, _sync=True)
+    token = _run.set(Run(store, storage))
+    try:
+        yield _run.get()
+    finally:
+        _run.reset(token)
+
+
+@contextmanager
+def labelled(label: str) -> Iterator[None]:
+    """Name the task runs in this block after a base or a shard. A label is no part of a cache key."""
+    token = _label.set(label)
+    try:
+        yield
+    finally:
+        _label.reset(token)
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    """The libraries whose behaviour decides a tokenizer's bytes."""
+    return {name: version(name) for name in ("tokengraft", "sentencepiece", "tokenizers", "regex")}
+
+
+def artifacts_in(value: Any) -> Iterator[Artifact]:
+    """Every artifact that a JSON value refers to."""
+    if isinstance(value, dict) and value.keys() == {"digest", "size"}:
+        yield Artifact(**value)
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from artifacts_in(item)
+
+
+def recorded_result(store: Store, key: str) -> tuple[Artifact, Any] | None:
+    """The document that Prefect's record for a key points at, and the value in it; None if either is damaged.
+
+    The record is read as plain JSON first, so that Prefect never opens one that names another serializer.
+    """
+    fs, path = filesystem(f"{store.results}/{key}")
+    with accessing(store.location):
+        try:
+            record = json.loads(fs.cat_file(path))
+            pointer = Artifact(**json.loads(record["result"]))
+            serializer = record["metadata"]["serializer"]["type"]
+        except (FileNotFoundError, ValueError, LookupError, TypeError):
+            return None
+    if serializer != "json" or not store.holds(pointer):
+        return None
+    document = json.loads(store.read(pointer))
+    return (pointer, document["value"]) if document.get("key") == key else None
+
+
+def _may_pass(_task: Any, _task_run: Any, state: State[Any]) -> bool:
+    return isinstance(state.data, NetworkError)
+
+
+def _as_task(function: Callable[..., Any], name: str, **options: Any) -> Task[..., Any]:
+    return Task(
+        function,
+        name=name,
+        # Prefect fills in braces in a run's name.
+        task_run_name=re.sub("[{}]", "", f"{name} {_label.get()}".strip()),
+        retries=len(RETRY_DELAYS),
+        retry_delay_seconds=RETRY_DELAYS,
+        retry_condition_fn=_may_pass,
+        **options,
+    )
+
+
+def patiently(action: Callable[[], R]) -> R:
+    """Retry a look at the store outside a task as Prefect retries a task."""
+    for delay in RETRY_DELAYS:
+        try:
+            return action()
+        except NetworkError:
+            time.sleep(delay)
+    return action()
+
+
+class Stage(Generic[P, R]):
+    """A function of a store and JSON inputs, run as a Prefect task and cached by name, version and inputs.
+
+    Call it without the store. Raise `version` with any change to what the stage returns or writes.
+    """
+
+    def __init__(self, function: Callable[Concatenate[Store, P], R], name: str, version: int) -> None:
+        self.function, self.name, self.version = function, name, version
+
+    @cached_property
+    def _returns(self) -> TypeAdapter[R]:
+        return TypeAdapter(get_type_hints(self.function)["return"])
+
+    def key(self, *args: P.args, **kwargs: P.kwargs) -> str:
+        inputs = inspect.signature(self.function).bind(None, *args, **kwargs)
+        inputs.apply_defaults()
+        identity = [self.version, library_versions(), to_jsonable_python(list(inputs.arguments.values()))]
+        return f"{self.name}-{hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()}"
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.start(None, *args, **kwargs)()
+
+    def start(self, runner: Any, /, *args: P.args, **kwargs: P.kwargs) -> Callable[[], R]:
+        """Hand the task to a Prefect task runner (or with None, run it here), and return what waits for its result."""
+        run, label, started = current_run(), _label.get(), time.monotonic()
+        store, function, key = run.store, self.function, self.key(*args, **kwargs)
+
+        def intact() -> bool:
+            found = recorded_result(store, key)
+            return found is not None and all(map(store.holds, artifacts_in(found[1])))
+
+        def compute() -> dict[str, Any]:
+            value = to_jsonable_python(function(store, *args, **kwargs))
+            return store.put(json.dumps({"format": RESULT_FORMAT, "key": key, "value": value}).encode()).model_dump()
+
+        task = _as_task(
+            compute,
+            self.name,
+            description=function.__doc__,
+            cache_key_fn=lambda *_: key,
+            refresh_cache=not patiently(intact),
+            persist_result=True,
+            result_storage=run.result_storage,
+            result_serializer="json",
+        )
+        future = runner.submit(task, parameters={}) if runner else None
+
+        def result() -> R:
+            if future:
+                future.wait()
+            state = future.state if future else task(return_state=True)
+            pointer = Artifact(**(future or state).result())
+            run.record(self.name, label, cached=state.name == "Cached", started=started)
+            run.used.add(key)
+            return self._returns.validate_python(json.loads(patiently(lambda: store.read(pointer)))["value"])
+
+        return result
+
+
+def stage(name: str, version: int = 1) -> Callable[[Callable[Concatenate[Store, P], R]], Stage[P, R]]:
+    return lambda function: Stage(function, name, version)
+
+
+def uncached(name: str) -> Callable[[Callable[Concatenate[Store, P], R]], Callable[P, R]]:
+    """A task that runs every time, because it looks at the world or changes it. Call it without the store."""
+
+    def decorate(function: Callable[Concatenate[Store, P], R]) -> Callable[P, R]:
+        def call(*args: P.args, **kwargs: P.kwargs) -> R:
+            store, results = current_run().store, []
+            # The value goes round Prefect, which would walk through all of it in search of futures.
+            _as_task(lambda: results.append(function(store, *args, **kwargs)), name, persist_result=False)()
+            return results[-1]
+
+        return call
+
+    return decorate

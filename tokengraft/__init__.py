@@ -1,0 +1,28 @@
+"""Teach a pretrained tokenizer a new language, in the ids of a script you do not need."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+# Prefect and the hub client read these when they are imported.
+os.environ.setdefault("DO_NOT_TRACK", "1")
+os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
+os.environ.setdefault("PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY", "false")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+if TYPE_CHECKING:
+    from tokengraft.errors import TokengraftError
+
+__version__ = "0.1.0"
+__all__ = ["TokengraftError"]
+
+# Loaded on first use, so that `tokenizer --help` imports none of it.
+_HOMES = {
+    "TokengraftError": "errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tokengraft' has no attribute {name!r}")
+    return getattr(import_module(f"tokengraft.{_HOMES[name]}"), name)

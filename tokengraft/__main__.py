@@ -1,0 +1,3 @@
+from tokengraft.cli import main
+
+raise SystemExit(main())

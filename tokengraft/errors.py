@@ -1,0 +1,27 @@
+"""The errors that users see."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+
+class TokengraftError(Exception):
+    """A failure that the user can mend. The message gives the cause and the remedy."""
+
+
+class NetworkError(TokengraftError):
+    """A fault that may pass, and so the only kind that is retried."""
+
+
+class BrokenPromiseError(TokengraftError):
+    """A result failed its own checks, and was not published."""
+
+
+def describe_invalid(error: "ValidationError") -> str:
+    """Pydantic's findings on one line, without the values, which may be secrets put in the wrong field."""
+    findings = []
+    for finding in error.errors():
+        where = ".".join(map(str, finding["loc"]))
+        findings.append((f"{where}: " if where else "") + finding["msg"].removeprefix("Value error, "))
+    return "; ".join(findings)

@@ -1,0 +1,76 @@
+"""Local paths and `s3://` URLs behind one interface, with their faults put in the user's terms."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import fsspec
+
+from tokengraft.errors import NetworkError, TokengraftError
+
+# Stages retry on their own, so the client gives up soon enough for the user to learn why.
+S3_OPTIONS = {"use_listings_cache": False, "config_kwargs": {"connect_timeout": 10, "retries": {"max_attempts": 1}}}
+_BUSY = {"InternalError", "RequestTimeout", "ServiceUnavailable", "SlowDown", "500", "502", "503", "504"}
+
+
+def is_s3(location: str) -> bool:
+    return location.startswith("s3://")
+
+
+def absolute(location: str) -> str:
+    """The location in a form that means the same from any working folder."""
+    if "://" not in location:
+        return str(Path(location).expanduser().absolute())
+    scheme, _, rest = location.partition("://")
+    if scheme != "s3":
+        raise TokengraftError(f"{scheme}:// locations are not supported. Give a local path or an s3:// URL.")
+    if "@" in rest.partition("/")[0] or ":" in rest.partition("/")[0]:
+        raise TokengraftError(
+            "An s3:// URL names only a bucket and a key. Put credentials and the endpoint in the AWS_* variables."
+        )
+    return location.rstrip("/")
+
+
+def filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
+    """The file system that holds a location, and the path within it."""
+    location = absolute(location)
+    if is_s3(location):
+        return fsspec.filesystem("s3", **S3_OPTIONS), location.removeprefix("s3://")
+    return fsspec.filesystem("file"), location
+
+
+@contextmanager
+def accessing(location: str, verb: str = "read") -> Iterator[None]:
+    """Turn a storage fault inside the block into an error that names the location and the remedy."""
+    try:
+        yield
+    except Exception as error:
+        if explained := explain_fault(error, location, verb):
+            raise explained from error
+        raise
+
+
+def explain_fault(error: BaseException, location: str, verb: str) -> TokengraftError | None:
+    """The user's error for a storage fault, or None for any other exception."""
+    problem = f"Cannot {verb} {location}"
+    if is_s3(location) and "botocore" in sys.modules:
+        from aiohttp import ClientError as TransferError
+        from botocore import exceptions as boto
+
+        code = getattr(error.__cause__ or error, "response", None) or {}
+        dropped = (boto.ConnectionError, boto.HTTPClientError, TransferError, ConnectionError, TimeoutError)
+        busy = isinstance(code, dict) and code.get("Error", {}).get("Code") in _BUSY
+        if busy or isinstance(error, dropped) or type(error).__name__ == "FSTimeoutError":
+            return NetworkError(f"{problem}: the S3 server does not answer. Check that it is up, and AWS_ENDPOINT_URL.")
+        if isinstance(error, PermissionError | boto.NoCredentialsError | boto.PartialCredentialsError):
+            return TokengraftError(
+                f"{problem}: S3 refused access. Check the credentials in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            )
+        if isinstance(error, boto.BotoCoreError | boto.ClientError):
+            return TokengraftError(f"{problem}: {error}. Check the URL and the AWS_* variables.")
+    if isinstance(error, FileNotFoundError):
+        return TokengraftError(f"{problem}: it does not exist. Check the path.")
+    if isinstance(error, OSError):
+        return TokengraftError(f"{problem}: {error.strerror or error}. Check the path, its permissions and free space.")
+    return None

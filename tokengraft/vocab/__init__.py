@@ -1,0 +1,1 @@
+"""Base tokenizers: their files, their scripts and one interface over their kinds."""
