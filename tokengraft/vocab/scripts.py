@@ -1,0 +1,52 @@
+"""The Unicode script of characters and pieces."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from functools import cache
+
+import regex
+
+from tokengraft.vocab.names import SCRIPTS
+
+SHARED = "Shared"  # digits, punctuation, symbols and combining marks, which belong to no one script
+JAPANESE = frozenset({"Han", "Hiragana", "Katakana"})
+UNSPACED = JAPANESE | {"Thai", "Lao", "Khmer", "Myanmar", "Tibetan"}
+
+
+@cache
+def _any_script() -> regex.Pattern[str]:
+    return regex.compile("|".join(rf"(?P<{name}>\p{{sc={name}}})" for name in SCRIPTS))
+
+
+@cache
+def script_of(char: str) -> str:
+    match = _any_script().match(char)
+    return match.lastgroup or SHARED if match else SHARED
+
+
+def scripts_in(text: str) -> set[str]:
+    return set(map(script_of, text)) - {SHARED}
+
+
+def count_by_script(texts: Iterable[str]) -> dict[str, int]:
+    """Pieces by the script of their first letter, commonest first, so that the counts add up to the size."""
+    firsts = (next((script for script in map(script_of, text) if script != SHARED), SHARED) for text in texts)
+    return dict(Counter(firsts).most_common())
+
+
+def matcher(own: Iterable[str] = (), extended: Iterable[str] = ()) -> regex.Pattern[str]:
+    """Finds a character whose Script is among `own`, or whose Script_Extensions meet `extended`.
+
+    Eviction goes by Script alone, so that `。` stays. Learning goes by the extensions, so that `،` is Arabic.
+    """
+    classes = [rf"\p{{sc={name}}}" for name in own if name in SCRIPTS] + [rf"\p{{scx={name}}}" for name in extended]
+    return regex.compile(f"[{''.join(classes)}]" if classes else "(?!)")
+
+
+def script_shares(characters: Mapping[str, int]) -> dict[str, float]:
+    """Each script's share of the letters, largest first."""
+    totals: Counter[str] = Counter()
+    for char, count in characters.items():
+        totals[script_of(char)] += count
+    del totals[SHARED]
+    return {script: count / totals.total() for script, count in totals.most_common()}

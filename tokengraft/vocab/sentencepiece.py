@@ -1,0 +1,163 @@
+"""A SentencePiece `.model`, BPE or Unigram."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import chain
+from typing import Self
+
+import numpy as np
+import regex
+from google.protobuf.message import DecodeError
+from sentencepiece import SentencePieceProcessor, set_min_log_level
+from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
+
+from tokengraft.errors import TokengraftError
+from tokengraft.vocab.merging import Merger
+from tokengraft.vocab.source import MODEL
+from tokengraft.vocab.vocabulary import Habits, Ids, Scored, Vocabulary
+
+PieceType = ModelProto.SentencePiece
+_NOTE = "tokengraft:"
+_BATCH = 20_000
+set_min_log_level(3)
+
+
+def parse_model(content: bytes) -> tuple[ModelProto, SentencePieceProcessor]:
+    try:
+        return ModelProto.FromString(content), SentencePieceProcessor.from_proto(content or b"?")
+    except (DecodeError, RuntimeError, OSError, ValueError) as error:
+        cause = "a Git LFS pointer" if content.startswith(b"version https://git-lfs") else "damaged or of another kind"
+        raise TokengraftError(
+            f"The .model file is not a SentencePiece model: it is {cause}. Fetch it again, or give another file."
+        ) from error
+
+
+class SentencePieceVocabulary(Vocabulary):
+    file_name = MODEL
+    space = "▁"
+
+    def __init__(self, proto: ModelProto) -> None:
+        spec, normalizer = proto.trainer_spec, proto.normalizer_spec
+        self.proto = proto
+        self.kind = "bpe" if spec.model_type == TrainerSpec.BPE else "unigram"
+        self.pieces = [entry.piece for entry in proto.pieces]
+        self.scores = [entry.score for entry in proto.pieces]
+        self.types = [entry.type for entry in proto.pieces]
+        self.ordinary = [kind == PieceType.NORMAL for kind in self.types]
+        self.unknown_id = self.types.index(PieceType.UNKNOWN)
+        self.habits = Habits(
+            byte_fallback=spec.byte_fallback,
+            dummy_prefix=normalizer.add_dummy_prefix,
+            split_digits=spec.split_digits,
+            split_scripts=spec.split_by_unicode_script,
+            max_length=spec.max_sentencepiece_length,
+            normalizer=normalizer.name,
+        )
+
+    @classmethod
+    def loads(cls, content: bytes) -> Self:
+        proto, processor = parse_model(content)
+        spec = proto.trainer_spec
+        # A file cut after its pieces still parses, and would pass for a Unigram model with default habits.
+        if not proto.HasField("normalizer_spec"):
+            raise TokengraftError("The .model file is damaged: it ends before its normalizer. Fetch it again.")
+        if spec.model_type not in (TrainerSpec.BPE, TrainerSpec.UNIGRAM):
+            kind = TrainerSpec.ModelType.Name(spec.model_type).lower()
+            raise TokengraftError(f"This is a SentencePiece {kind} model. Give a BPE or Unigram one.")
+        if spec.treat_whitespace_as_suffix or not proto.normalizer_spec.escape_whitespaces:
+            raise TokengraftError("This model does not mark the start of a word with ▁. Give one that does.")
+        vocabulary = cls(proto)
+        vocabulary.processor = processor
+        return vocabulary
+
+    @cached_property
+    def processor(self) -> SentencePieceProcessor:
+        return SentencePieceProcessor.from_proto(self.proto.SerializeToString())
+
+    @cached_property
+    def _bare(self) -> SentencePieceProcessor:
+        proto = self._copy()
+        proto.normalizer_spec.add_dummy_prefix = False
+        proto.normalizer_spec.remove_extra_whitespaces = False
+        return SentencePieceProcessor.from_proto(proto.SerializeToString())
+
+    def _copy(self) -> ModelProto:
+        proto = ModelProto()
+        proto.CopyFrom(self.proto)
+        return proto
+
+    def text(self, piece: str) -> str:
+        return piece.replace("▁", " ")
+
+    def spell(self, text: str) -> str:
+        return text.replace(" ", "▁")
+
+    def confined_to(self, characters: regex.Pattern[str]) -> Callable[[str], bool]:
+        return lambda piece: characters.search(piece) is not None
+
+    def normalize(self, texts: Sequence[str]) -> list[str]:
+        normalized = self._bare.normalize(list(texts)) if self.proto.normalizer_spec.precompiled_charsmap else texts
+        return [text.replace("▁", " ") for text in normalized]
+
+    def segment(self, texts: Sequence[str]) -> tuple[Ids, Ids]:
+        ids, lengths = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+        for start in range(0, len(texts), _BATCH):
+            batch = self._bare.encode(list(texts[start : start + _BATCH]))
+            lengths.append(np.fromiter(map(len, batch), np.int64, len(batch)))
+            ids.append(np.fromiter(chain.from_iterable(batch), np.int64, lengths[-1].sum()))
+        flat = np.concatenate(ids)
+        flat[~np.array(self.ordinary)[flat]] = -1
+        return flat, np.concatenate(lengths)
+
+    def encode(self, lines: Sequence[str]) -> list[list[int]]:
+        return self.processor.encode(list(lines))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.processor.decode(list(ids))
+
+    def unreachable(self, ids: Iterable[int]) -> set[int]:
+        ids = list(ids)
+        encoded = self._bare.encode([self.text(self.pieces[i]) for i in ids])
+        return {i for i, got in zip(ids, encoded, strict=True) if got != [i]}
+
+    @cached_property
+    def ordinary_scores(self) -> dict[str, float]:
+        return {piece: self.scores[i] for i, piece in enumerate(self.pieces) if self.ordinary[i]}
+
+    def merger(self) -> Merger:
+        scores = self.ordinary_scores
+        return Merger(lambda left, right: scores.get(left + right), self.lowest_score)
+
+    def restricted(self, alphabet: set[str]) -> Self:
+        usable = (alphabet | {"▁"}).issuperset
+        proto = ModelProto(trainer_spec=self.proto.trainer_spec, normalizer_spec=self.proto.normalizer_spec)
+        proto.trainer_spec.byte_fallback = False
+        proto.pieces.extend(
+            self.proto.pieces[i]
+            for i, piece in enumerate(self.pieces)
+            if i == self.unknown_id or (usable(piece) and self.types[i] != PieceType.BYTE)
+        )
+        return type(self)(proto)
+
+    def edited(self, changes: Mapping[int, Scored]) -> Self:
+        proto = self._copy()
+        for i, (piece, score) in sorted(changes.items()):
+            entry = proto.pieces[i] if i < len(proto.pieces) else proto.pieces.add()
+            entry.Clear()
+            entry.piece, entry.score = piece, score
+        if len(proto.pieces) > len(self.pieces):
+            proto.trainer_spec.vocab_size = len(proto.pieces)
+        edited = type(self)(proto)
+        edited.added, edited.configs = self.added, self.configs
+        return edited
+
+    def dumps(self, note: str | None = None) -> bytes:
+        proto = self._copy()
+        if note:
+            proto.trainer_spec.input[:] = [_NOTE + note]
+        return proto.SerializeToString(deterministic=True)
+
+    def note(self) -> str | None:
+        return next(
+            (text.removeprefix(_NOTE) for text in self.proto.trainer_spec.input if text.startswith(_NOTE)), None
+        )

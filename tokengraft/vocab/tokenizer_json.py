@@ -1,0 +1,94 @@
+"""Reading and editing the `tokenizer.json` of the tokenizers library."""
+
+import json
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from tokengraft.errors import TokengraftError
+
+Document = dict[str, Any]
+Pair = tuple[str, str]
+
+
+def read_json(files: Mapping[str, bytes], name: str) -> Document:
+    """One of a model's JSON files, or {} if it has none of that name."""
+    try:
+        document = json.loads(files.get(name, b"{}"))
+    except ValueError as error:
+        raise TokengraftError(f"{name} is damaged ({error}). Fetch it again.") from error
+    if not isinstance(document, dict):
+        raise TokengraftError(f"{name} is damaged: it is not a JSON object. Fetch it again.")
+    return document
+
+
+def backend(source: Document | bytes) -> Tokenizer:
+    """The tokenizer, with the truncation and padding off that would falsify counts."""
+    try:
+        tokenizer = Tokenizer.from_str(source.decode("utf-8-sig") if isinstance(source, bytes) else json.dumps(source))
+    except Exception as error:  # the library raises nothing more exact
+        raise TokengraftError(f"tokenizer.json is damaged ({error}). Fetch it again.") from error
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
+def model_type(document: Document) -> str:
+    """Old files name no type, and are told apart by their fields."""
+    model = document.get("model")
+    if not isinstance(model, dict) or "vocab" not in model:
+        raise TokengraftError("tokenizer.json is damaged: it has no vocabulary. Fetch it again.")
+    untyped = "BPE" if "merges" in model else "Unigram" if isinstance(model["vocab"], list) else "WordPiece"
+    return model.get("type") or untyped
+
+
+def steps(component: Document | None) -> Iterator[Document]:
+    """The steps of a normalizer or pre-tokenizer, with sequences flattened."""
+    if component and component["type"] == "Sequence":
+        for step in component.get("normalizers") or component.get("pretokenizers") or []:
+            yield from steps(step)
+    elif component:
+        yield component
+
+
+def token_ids(document: Document) -> dict[str, int]:
+    vocab = document["model"]["vocab"]
+    ids = {piece: i for i, (piece, _) in enumerate(vocab)} if isinstance(vocab, list) else dict(vocab)
+    return ids | {token["content"]: token["id"] for token in document.get("added_tokens", [])}
+
+
+def merge_pairs(model: Document) -> Iterator[Pair]:
+    for merge in model["merges"]:
+        left, right = merge.split(" ") if isinstance(merge, str) else merge
+        yield left, right
+
+
+def without_added(document: Document, gone: Collection[str]) -> Document:
+    kept = [token for token in document.get("added_tokens", []) if token["content"] not in gone]
+    return document | {"added_tokens": kept}
+
+
+def edit_bpe(
+    document: Document,
+    written: Mapping[int, str],
+    gone: Collection[str],
+    merges: Sequence[Pair],
+    stays_last: Callable[[Pair], bool] = lambda _: False,
+) -> Document:
+    """A copy with pieces written at ids, the pieces in `gone` removed, and new merges after the base's."""
+    model = document["model"]
+    # Added tokens are numbered from the end of the vocabulary. Entered in it, they stay put when it grows past them.
+    vocab = token_ids(document) if max(written, default=0) >= len(model["vocab"]) else model["vocab"]
+    by_id = {i: piece for piece, i in vocab.items()} | dict(written)
+    pairs = [pair for pair in merge_pairs(model) if not (pair[0] in gone or pair[1] in gone or "".join(pair) in gone)]
+    end = len(pairs)
+    while end and stays_last(pairs[end - 1]):
+        end -= 1
+    pairs[end:end] = merges
+    as_strings = bool(model["merges"]) and isinstance(model["merges"][0], str)
+    edits = {
+        "vocab": {by_id[i]: i for i in sorted(by_id)},
+        "merges": [" ".join(pair) for pair in pairs] if as_strings else pairs,
+    }
+    return without_added(document, gone) | {"model": model | edits}
