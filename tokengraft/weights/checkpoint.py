@@ -1,0 +1,139 @@
+"""A model's safetensors, config and tokenizer, wherever they lie."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import IO
+
+from tokengraft import hub
+from tokengraft.errors import TokengraftError
+from tokengraft.locations import accessing, filesystem, is_s3
+from tokengraft.progress import working
+from tokengraft.store import digest_file
+from tokengraft.vocab.source import JSON, ModelFolder, fetch_tokenizer, folder_of, model_name
+from tokengraft.vocab.tokenizer_json import read_json
+from tokengraft.weights.safetensors import Tensor, read_tensors
+from tokengraft.weights.tables import Table, architecture, find_tables
+from tokengraft.weights.tokens import RENUMBERED, Tokens
+
+CONFIG = "config.json"
+SINGLE = "model.safetensors"
+INDEX = "model.safetensors.index.json"
+_WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".h5", ".msgpack", ".ot", ".onnx", ".gguf")
+
+
+def shard_names(folder: ModelFolder) -> list[str]:
+    """The files that transformers would load, if it would load safetensors."""
+    if SINGLE in folder.names:
+        return [SINGLE]
+    if INDEX not in folder.names:
+        return []
+    places = read_json({INDEX: folder.read(INDEX)}, INDEX).get("weight_map")
+    if not isinstance(places, dict) or not places:
+        raise TokengraftError(f"{INDEX} is damaged: it has no weight_map. Fetch it again.")
+    names = sorted(set(map(str, places.values())))
+    if absent := [name for name in names if name not in folder.names]:
+        raise TokengraftError(f"{INDEX} names {absent[0]}, which {folder.location} does not hold. Fetch it again.")
+    return names
+
+
+def list_tensors(folder: ModelFolder) -> list[Tensor]:
+    """Every tensor, from the files' headers alone."""
+    tensors = []
+    for name in shard_names(folder):
+        with _opened(folder, name) as file:
+            tensors += read_tensors(file, name)
+    return tensors
+
+
+@contextmanager
+def _opened(folder: ModelFolder, name: str) -> Iterator[IO[bytes]]:
+    """A file of which only the parts that are read are fetched."""
+    if folder.on_hub:
+        from huggingface_hub import HfFileSystem, try_to_load_from_cache
+
+        cached = try_to_load_from_cache(folder.location, name, revision=folder.revision)
+        fs, path = HfFileSystem(), f"{folder.location}@{folder.revision}/{name}"
+        if isinstance(cached, str):
+            fs, path = filesystem(cached)
+        faults = hub.asking(folder.location)
+    else:
+        fs, path = filesystem(f"{folder.location}/{name}")
+        faults = accessing(f"{folder.location}/{name}")
+    with faults, fs.open(path, "rb", block_size=1 << 16) as file:
+        yield file
+
+
+class Checkpoint:
+    """Refuses at once what has no safetensors, config or tokenizer."""
+
+    def __init__(self, location: str) -> None:
+        self.folder, _ = folder_of(location)
+        self.location, names = self.folder.location, self.folder.names
+        self.shards = shard_names(self.folder)
+        if not self.shards:
+            remedy = "Give a model's folder with --checkpoint"
+            if "adapter_config.json" in names:
+                remedy = "It holds an adapter: merge that into its model first"
+            elif self.other_copies:
+                remedy = f"{self.other_copies[0]} is never loaded: convert it with transformers' save_pretrained"
+            raise TokengraftError(f"{self.location} has no {SINGLE}, whole or in shards. {remedy}.")
+        if CONFIG not in names:
+            raise TokengraftError(f"{self.location} has no {CONFIG}. Give a folder as save_pretrained writes it.")
+        if JSON not in names and not model_name(names):
+            raise TokengraftError(
+                f"{self.location} has no tokenizer, so what its rows stand for is unknown. Put back the one that it "
+                "was trained with: `tokenizer verify DIR --restore --from TOKENIZER`."
+            )
+        self.files = fetch_tokenizer(self.location)
+        self.config = read_json(self.files, CONFIG)
+        if JSON not in names and self.config.get("model_type") in RENUMBERED:
+            raise TokengraftError(
+                f"The rows of {architecture(self.config)} are not SentencePiece's ids, and {self.location} has no "
+                f"{JSON} to say what they are. Add one, with transformers' save_pretrained."
+            )
+
+    @property
+    def other_copies(self) -> list[str]:
+        """Weights in other formats, which would keep the old rows."""
+        kept = {*self.shards, "training_args.bin", "tokenizer.gguf"}
+        return [name for name in self.folder.names if name.endswith(_WEIGHT_SUFFIXES) and name not in kept]
+
+    @property
+    def companions(self) -> list[str]:
+        """The other files that the weights need to load. A model's own code is copied, and never run."""
+        wanted = {CONFIG, "generation_config.json", *([] if self.shards == [SINGLE] else [INDEX])}
+        code = "auto_map" in self.config
+        return [n for n in self.folder.names if n in wanted or (code and n.endswith(".py") and "/" not in n)]
+
+    @cached_property
+    def tokens(self) -> Tokens:
+        return Tokens(self.files)
+
+    @cached_property
+    def tables(self) -> list[Table]:
+        return find_tables(list_tensors(self.folder), self.config, self.tokens.size)
+
+    def fingerprint(self) -> str:
+        """Changes whenever anything that is read from the checkpoint does."""
+        marks = {name: hashlib.sha256(content).hexdigest() for name, content in self.files.items()}
+        with accessing(self.location), working("Hashing the checkpoint") as advance:
+            for name in [*self.shards, *self.companions]:
+                if self.folder.on_hub:
+                    marks[name] = self.folder.revision or ""
+                else:
+                    fs, path = filesystem(f"{self.location}/{name}")
+                    marks[name] = fs.info(path)["ETag"] if is_s3(self.location) else digest_file(Path(path))
+                advance(0)
+        return hashlib.sha256(json.dumps([marks, self.other_copies], sort_keys=True).encode()).hexdigest()
+
+    @contextmanager
+    def local(self) -> Iterator[dict[str, Path]]:
+        """The shards and their companions as local files, to read only, for as long as the block lasts."""
+        with ExitStack() as stack:
+            with working("Fetching the weights"):
+                paths = {name: stack.enter_context(self.folder.local(name)) for name in self.shards + self.companions}
+            yield paths

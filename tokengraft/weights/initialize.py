@@ -1,0 +1,153 @@
+"""New rows for the ids that changed, each a mean of the old rows of the piece's parts."""
+
+import copy
+import json
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tokengraft.errors import TokengraftError
+from tokengraft.locations import accessing
+from tokengraft.progress import working
+from tokengraft.vocab.tokenizer_json import Document, read_json
+from tokengraft.weights.checkpoint import CONFIG, INDEX, Checkpoint
+from tokengraft.weights.safetensors import Floats, Rows, Tensor, mean_row, read_rows, rewrite
+from tokengraft.weights.tables import Table, architecture, is_causal, numbers, vocab_size
+from tokengraft.weights.tokens import UNKNOWN, Change, Tokens, compare
+
+
+@dataclass
+class Weights:
+    """The files to lay over a tokenizer's folder. The paths last as long as the block that yielded them."""
+
+    files: dict[str, Path]
+    summary: dict[str, Any]
+
+
+@contextmanager
+def initialized(checkpoint: Checkpoint, tokenizer: Mapping[str, bytes]) -> Iterator[Weights]:
+    """The checkpoint with new rows for exactly the ids that mean something else to `tokenizer`."""
+    tables, old, new = checkpoint.tables, checkpoint.tokens, Tokens(tokenizer)
+    rows = tables[0].tensor.rows
+    change = compare(old, new, rows)
+    needed = max(change.parts, default=-1) + 1
+    if needed > min(table.tensor.rows for table in tables) and (odd := [t for t, _ in tables if t.rows != rows]):
+        raise TokengraftError(
+            f"{architecture(checkpoint.config)} cannot grow: {odd[0].name} has {odd[0].rows:,} rows and "
+            f"{tables[0].tensor.name} has {rows:,}. Adapt the tokenizer without --grow."
+        )
+    config = _resized(checkpoint.config, rows, needed) if needed > rows else None
+    with checkpoint.local() as paths, tempfile.TemporaryDirectory(prefix="tokengraft-") as scratch:
+        with accessing(checkpoint.location):
+            edits = _new_rows(checkpoint, paths, change) if change.parts else {}
+        files = paths | with_rows(paths, edits, Path(scratch))
+        if config:
+            documents = {CONFIG: config} | ({INDEX: _grown_index(paths, tables, needed)} if INDEX in paths else {})
+            for name, document in documents.items():
+                files[name] = Path(scratch, name)
+                files[name].write_text(json.dumps(document, indent=2) + "\n")
+        summary = {
+            "checkpoint": checkpoint.location,
+            "architecture": architecture(checkpoint.config),
+            "replaced": change.replaced,
+            "appended": change.appended,
+            "rows": max(rows, needed),
+            "tensors": [table.tensor.name for table in tables],
+            "notes": list(_notes(checkpoint, new, change)),
+        }
+        yield Weights(files, summary)
+
+
+def with_rows(paths: Mapping[str, Path], edits: Mapping[Tensor, Rows], folder: Path) -> dict[str, Path]:
+    """Edited copies, in `folder`, of the shards that hold these tensors."""
+    names = sorted({tensor.file for tensor in edits})
+    total = sum(paths[name].stat().st_size for name in names)
+    written = {name: folder / f"{n}.safetensors" for n, name in enumerate(names)}
+    with accessing(str(folder), "write"), working("Writing the new rows", total) as advance:
+        for name in names:
+            rewrite(paths[name], written[name], {t.name: rows for t, rows in edits.items() if t.file == name}, advance)
+    return written
+
+
+def _new_rows(checkpoint: Checkpoint, paths: Mapping[str, Path], change: Change) -> dict[Tensor, Rows]:
+    tables, ids = checkpoint.tables, np.array(list(change.parts))
+    # A tied matrix may be stored twice, whatever the config says, and its copies must stay equal.
+    probe = np.linspace(0, min(tensor.rows for tensor, _ in tables) - 1, 64).astype(np.int64)
+    main, *outputs = (
+        read_rows(paths[tensor.file], tensor, probe)
+        for tensor, _ in [tables[0], *(table for table in tables if table.role == "output")]
+    )
+    tied = checkpoint.config.get("tie_word_embeddings") or all(np.array_equal(main, output) for output in outputs)
+    directed = is_causal(checkpoint.config) and not tied
+    edits = {}
+    for tensor, role in tables:
+        lean = 0 if not directed else 1 if role == "input" else -1
+        values = _blend(paths[tensor.file], tensor, list(change.parts.values()), lean, checkpoint.tokens.size)
+        if not np.isfinite(values).all():
+            raise TokengraftError(f"{tensor.name} holds NaN or infinite values. Give a checkpoint that works.")
+        edits[tensor] = Rows(ids, values)
+    return edits
+
+
+def _blend(path: Path, tensor: Tensor, pieces: list[list[int]], lean: int, tokens: int) -> Floats:
+    """The mean of each piece's parts. With `lean` 1 the weights rise as 1, 2, 3…, and with -1 they fall.
+
+    What follows a piece depends most on its last part, and whether it comes next depends most on its first.
+    """
+    used = sorted({part for parts in pieces for part in parts if 0 <= part < tensor.rows})
+    old = dict(zip(used, read_rows(path, tensor, np.array(used)), strict=True)) if used else {}
+    # <unk>'s own row means "unreadable". A character without a token is better taken for an average one.
+    unknown = any(part not in old for parts in pieces for part in parts)
+    average = mean_row(path, tensor, min(tokens, tensor.rows)) if unknown else None
+    blended = []
+    for parts in pieces:
+        weights = np.arange(1.0, len(parts) + 1)[::lean] if lean else np.ones(len(parts))
+        rows = np.array([old.get(part, average) for part in parts])
+        blended.append(np.average(rows, axis=0, weights=weights).astype(np.float32))
+    return np.array(blended)
+
+
+def _resized(original: Document, rows: int, needed: int) -> Document:
+    config = copy.deepcopy(original)
+    places = [(part, key) for part, key in numbers(config) if "vocab_size" in key and part[key] == rows]
+    if not places and vocab_size(config) is not None:
+        raise TokengraftError(
+            f"{architecture(config)} cannot grow: {CONFIG} gives {vocab_size(config):,} ids and the matrix has "
+            f"{rows:,} rows. Mend the config, or adapt the tokenizer without --grow."
+        )
+    for part, key in places or [(config.get("text_config") or config, "vocab_size")]:
+        part[key] = needed
+    return config
+
+
+def _grown_index(paths: Mapping[str, Path], tables: list[Table], needed: int) -> Document:
+    index = read_json({INDEX: paths[INDEX].read_bytes()}, INDEX)
+    totals = index.get("metadata") or {}
+    for tensor, _ in tables:
+        extra = needed - tensor.rows
+        for key, per_row in (
+            ("total_size", tensor.row_bytes),
+            ("total_parameters", np.prod(tensor.shape) // tensor.rows),
+        ):
+            if key in totals:
+                totals[key] += extra * int(per_row)
+    return index
+
+
+def _notes(checkpoint: Checkpoint, new: Tokens, change: Change) -> Iterator[str]:
+    old = checkpoint.tokens
+    if not change.parts:
+        yield "The tokenizer has the checkpoint's own pieces, so no row changed."
+    if blind := sum(UNKNOWN in parts for parts in change.parts.values()):
+        yield f"{blind:,} new pieces have characters that the checkpoint has no token for; the mean row stands in."
+    if lost := [old.pieces[i] for i in sorted(old.added) if new.pieces.get(i) != old.pieces[i]]:
+        yield f"The tokenizer lacks {len(lost):,} of the checkpoint's added tokens, such as {lost[0]!r}."
+    if copies := checkpoint.other_copies:
+        yield f"Left out, since they would keep the old rows: {', '.join(copies[:5])}{', …' * (len(copies) > 5)}."
+    if change.parts:
+        yield "The new rows are a starting point: the model needs continued pretraining to use them well."

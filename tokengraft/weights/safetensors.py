@@ -1,0 +1,148 @@
+"""Reading and rewriting safetensors files in blocks, so that no tensor is ever whole in memory.
+
+A file is the header's length in 8 bytes, a JSON header, and then the tensors' bytes in a row.
+"""
+
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokengraft.errors import TokengraftError
+
+Floats = NDArray[np.float32]
+Ids = NDArray[np.int64]
+
+# numpy has no bfloat16, which is the upper half of a float32.
+FLOAT_TYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+_MAX_HEADER = 100_000_000  # the format's own limit
+_BLOCK = 1 << 23
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    file: str
+    dtype: str
+    shape: tuple[int, ...]
+    start: int  # counted from the start of the file
+    size: int
+
+    @property
+    def axis(self) -> int:
+        """Where the rows are. BART keeps its bias as 1 x rows."""
+        return int(len(self.shape) == 2 and self.shape[0] == 1)
+
+    @property
+    def rows(self) -> int:
+        return self.shape[self.axis] if self.shape else 0
+
+    @property
+    def row_bytes(self) -> int:
+        return self.size // self.rows
+
+
+class Rows(NamedTuple):
+    """Values for some rows of a tensor. An id past the end makes the tensor grow."""
+
+    ids: Ids
+    values: Floats
+
+
+def _header(file: IO[bytes]) -> tuple[dict[str, Any], int]:
+    file.seek(0)
+    length = int.from_bytes(file.read(8), "little")
+    if length > _MAX_HEADER:
+        raise ValueError("it is a Git LFS pointer or a file of another kind")
+    return json.loads(file.read(length)), 8 + length
+
+
+def read_tensors(file: IO[bytes], name: str) -> list[Tensor]:
+    """The tensors of a file, in the order of their bytes."""
+    try:
+        header, data = _header(file)
+        spans = sorted((entry["data_offsets"], key) for key, entry in header.items() if key != "__metadata__")
+        tensors, position = [], 0
+        for (start, end), key in spans:
+            tensor = Tensor(key, name, header[key]["dtype"], tuple(header[key]["shape"]), data + start, end - start)
+            stored = FLOAT_TYPES.get(tensor.dtype)
+            if start != position or (stored and tensor.size != math.prod(tensor.shape) * np.dtype(stored).itemsize):
+                raise ValueError(f"{key} is not where its header says")
+            tensors.append(tensor)
+            position = end
+        if data + position != file.seek(0, 2):
+            raise ValueError("its size is not what its header says")
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise TokengraftError(f"{name} is damaged or incomplete ({error}). Fetch it again.") from error
+    return tensors
+
+
+def to_floats(raw: bytes, dtype: str) -> Floats:
+    stored = np.frombuffer(raw, FLOAT_TYPES[dtype])
+    return (stored.astype(np.uint32) << 16).view(np.float32) if dtype == "BF16" else stored.astype(np.float32)
+
+
+def to_bytes(values: Floats, dtype: str) -> bytes:
+    """Rounds to the nearest value, and a tie to the even one, as torch does."""
+    if dtype != "BF16":
+        return values.astype(FLOAT_TYPES[dtype]).tobytes()
+    bits = np.ascontiguousarray(values, np.float32).view(np.uint32)
+    return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype("<u2").tobytes()
+
+
+def read_rows(path: Path, tensor: Tensor, ids: Ids) -> Floats:
+    raw = bytearray()
+    with path.open("rb") as file:
+        for i in ids.tolist():
+            file.seek(tensor.start + i * tensor.row_bytes)
+            raw += file.read(tensor.row_bytes)
+    return to_floats(bytes(raw), tensor.dtype).reshape(len(ids), -1)
+
+
+def mean_row(path: Path, tensor: Tensor, count: int) -> Floats:
+    """The mean of the first `count` rows."""
+    step = tensor.row_bytes
+    with path.open("rb") as file:
+        blocks = _blocks(file, tensor.start, count * step, max(1, _BLOCK // step) * step)
+        sums = [to_floats(raw, tensor.dtype).reshape(len(raw) // step, -1).sum(0, np.float64) for raw in blocks]
+    return (np.sum(sums, axis=0) / count).astype(np.float32)
+
+
+def _blocks(file: IO[bytes], start: int, size: int, block: int = _BLOCK) -> Iterator[bytes]:
+    file.seek(start)
+    return (file.read(min(block, size - done)) for done in range(0, size, block))
+
+
+def rewrite(source: Path, target: Path, edits: Mapping[str, Rows], advance: Callable[[float], None]) -> None:
+    """Copy a file with these rows of these tensors changed, and every other value as it was."""
+    with source.open("rb") as old, target.open("wb") as new:
+        tensors, (header, data) = read_tensors(old, source.name), _header(old)
+        growth, position = {}, 0
+        for tensor in tensors:
+            entry, extra = header[tensor.name], 0
+            if tensor.name in edits:
+                entry["shape"][tensor.axis] = rows = max(tensor.rows, int(edits[tensor.name].ids.max()) + 1)
+                extra = (rows - tensor.rows) * tensor.row_bytes
+            entry["data_offsets"] = [position, position := position + tensor.size + extra]
+            growth[tensor.name] = extra
+        if any(growth.values()):
+            text = json.dumps(header, separators=(",", ":")).encode()
+            text += b" " * (-len(text) % 8)
+            new.write(len(text).to_bytes(8, "little") + text)
+        else:
+            new.writelines(_blocks(old, 0, data))
+        for tensor in tensors:
+            start = new.tell()
+            for raw in _blocks(old, tensor.start, tensor.size):
+                advance(new.write(raw))
+            if tensor.name in edits:
+                end = start + tensor.size + growth[tensor.name]
+                for i, row in zip(*edits[tensor.name], strict=True):
+                    new.seek(start + int(i) * tensor.row_bytes)
+                    new.write(to_bytes(row, tensor.dtype))
+                new.seek(end)
