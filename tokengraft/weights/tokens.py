@@ -1,5 +1,6 @@
 """Which token each row of a model stands for, and which rows a new tokenizer changes."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,11 @@ from tokengraft.vocab.tokenizer_json import Document, backend, model_type, read_
 UNKNOWN = -1
 # The tokenizer classes of these renumber SentencePiece's ids, and only a tokenizer.json tells how.
 RENUMBERED = {"xlm-roberta", "xlm-roberta-xl", "camembert", "mbart", "m2m_100", "marian", "xglm", "pegasus", "xmod"}
+
+
+def is_spare(piece: str) -> bool:
+    """Whether a piece is a marker such as `[UNUSED_TOKEN_7]`, which no text needs and a config may rename."""
+    return re.fullmatch(r"<[\w|/]{3,}>|\[[\w/]{3,}\]|madeupword\d+", piece, re.ASCII) is not None
 
 
 def declared_tokens(files: Mapping[str, bytes]) -> list[tuple[str, int, str]]:

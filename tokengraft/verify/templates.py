@@ -1,0 +1,36 @@
+"""Chat templates, in each of the places where transformers has kept them."""
+
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+
+from tokengraft.vocab.source import TEMPLATES
+from tokengraft.vocab.tokenizer_json import read_json
+
+TEMPLATE = "chat_template.jinja"
+# A model whose text ends with one of these was tuned to chat. Its untuned base ends text with another token.
+_TURN_ENDS = ("<|im_end|>", "<|eot_id|>", "<end_of_turn>", "<|end|>", "<|END_OF_TURN_TOKEN|>")
+
+
+def template_file(name: str) -> str:
+    return TEMPLATE if name == "default" else f"{TEMPLATES}/{name}.jinja"
+
+
+def chat_templates(files: Mapping[str, bytes]) -> dict[str, str]:
+    """The templates by name. Files of their own win over the configs, as in transformers."""
+    templates = {
+        "default" if name == TEMPLATE else PurePosixPath(name).stem: content.decode(errors="replace")
+        for name, content in files.items()
+        if name == TEMPLATE or name.startswith(f"{TEMPLATES}/")
+    }
+    for name in ("tokenizer_config.json", "chat_template.json"):
+        if not templates and (inline := read_json(files, name).get("chat_template")):
+            listed = [{"name": "default", "template": inline}] if isinstance(inline, str) else inline
+            templates = {one["name"]: one["template"] for one in listed} if isinstance(listed, list) else listed
+    return {name: template for name, template in templates.items() if template.strip()}
+
+
+def turn_end(files: Mapping[str, bytes]) -> str | None:
+    """The end-of-text token, if it shows that this is a chat model."""
+    eos = read_json(files, "tokenizer_config.json").get("eos_token")
+    text = eos.get("content") if isinstance(eos, dict) else eos
+    return text if text in _TURN_ENDS else None

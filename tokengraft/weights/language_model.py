@@ -1,0 +1,96 @@
+"""A causal model in torch, of which only some embedding rows ever change."""
+
+import math
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM
+from transformers.utils import logging
+
+from tokengraft.errors import TokengraftError
+from tokengraft.progress import working
+from tokengraft.weights.tokens import Tokens
+
+Window = list[int]  # a start token, then the tokens to predict
+_WINDOW = 256
+_BATCH_TOKENS = 512
+# Processors are quickest in float32, which would take too much memory for a larger model.
+_WIDEN_UP_TO = 4 * 2**30
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+class LanguageModel:
+    def __init__(self, files: Mapping[str, Path], tokens: Tokens) -> None:
+        self.tokens, self.device = tokens, "cuda" if torch.cuda.is_available() else "cpu"
+        widen = self.device == "cpu" and sum(path.stat().st_size for path in files.values()) <= _WIDEN_UP_TO
+        with tempfile.TemporaryDirectory(prefix="tokengraft-") as folder, _quiet(), working("Loading the model"):
+            for name, path in files.items():
+                Path(folder, name).symlink_to(path)
+            try:
+                model, found = AutoModelForCausalLM.from_pretrained(
+                    folder,
+                    dtype=torch.float32 if widen else "auto",
+                    use_safetensors=True,
+                    trust_remote_code=False,
+                    output_loading_info=True,
+                )
+            except (ValueError, OSError, RuntimeError, ImportError) as error:
+                cause = "it needs code of its own" if "trust_remote_code" in str(error) else str(error).split("\n")[0]
+                raise TokengraftError(
+                    f"transformers cannot load this model to calibrate it: {cause}. Use --weights alone."
+                ) from error
+        if found["missing_keys"]:
+            raise TokengraftError(
+                f"The checkpoint lacks {min(found['missing_keys'])}, so it cannot be calibrated. Use --weights alone."
+            )
+        self.model = model.to(self.device).eval().requires_grad_(False)
+        self.head = model.get_output_embeddings()
+        self.matrices = {"input": model.get_input_embeddings().weight, "output": self.head.weight}
+        config = model.config.get_text_config()
+        self.window = min(_WINDOW, getattr(config, "max_position_embeddings", None) or _WINDOW)
+        starts = (getattr(config, f"{role}_token_id", None) for role in ("bos", "eos", "pad"))
+        self.start = next((i for i in starts if isinstance(i, int) and i < tokens.size), 0)
+
+    def windows(self, lines: Sequence[str]) -> list[Window]:
+        step = self.window - 1
+        encoded = self.tokens.encode(list(lines))
+        return [[self.start, *ids[at : at + step]] for ids in encoded for at in range(0, len(ids), step)]
+
+    def predict(self, windows: Sequence[Window]) -> Iterator[tuple[Any, Any, Any]]:
+        """For each batch: the logits, the tokens that came next, and which places of the padded batch these are."""
+        waiting = sorted(windows, key=len, reverse=True)
+        while waiting:
+            width = len(waiting[0])
+            count = max(1, _BATCH_TOKENS // width)
+            batch, waiting = waiting[:count], waiting[count:]
+            ids = torch.tensor([window + [-1] * (width - len(window)) for window in batch], device=self.device)
+            real = ids[:, 1:] >= 0
+            # Padding comes last, where a causal model's earlier places cannot see it.
+            logits = self.model(input_ids=ids[:, :-1].clamp(min=0), use_cache=False).logits
+            yield logits[real].float(), ids[:, 1:][real], real
+
+    @torch.no_grad()
+    def bits_per_byte(self, lines: Sequence[str]) -> float:
+        """Unlike a loss for each token, this compares across tokenizers."""
+        windows, nats = self.windows(lines), 0.0
+        with working("Measuring bits per byte", sum(len(window) - 1 for window in windows)) as advance:
+            for logits, targets, _ in self.predict(windows):
+                nats += torch.nn.functional.cross_entropy(logits, targets, reduction="sum").item()
+                advance(len(targets))
+        return nats / math.log(2) / sum(len(line.encode()) for line in lines)
