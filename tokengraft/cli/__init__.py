@@ -9,7 +9,7 @@ from importlib import import_module
 from tokengraft import __version__
 from tokengraft.errors import TokengraftError
 
-_MODULES = ("adapt", "count", "model", "scratch", "service")
+_MODULES = ("adapt", "inspect", "count", "model", "scratch", "service")
 
 
 def make_parser() -> argparse.ArgumentParser:

@@ -1,0 +1,1 @@
+"""Putting learnt pieces in a base's ids, and checking the promises."""

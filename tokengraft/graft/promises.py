@@ -1,0 +1,127 @@
+"""The five promises, checked on the result itself and with none of the learner's reasoning."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import regex
+
+from tokengraft.errors import BrokenPromiseError
+from tokengraft.vocab.names import PLACEHOLDERS
+from tokengraft.vocab.scripts import JAPANESE, matcher, scripts_in
+from tokengraft.vocab.sentencepiece import SentencePieceVocabulary
+from tokengraft.vocab.vocabulary import Vocabulary
+
+PROMISES = (
+    "Same size, same ids",
+    "Other text is untouched",
+    "No dead piece",
+    "Nothing becomes unreadable",
+    "The base's habits hold",
+)
+Faults = dict[str, list[str]]
+
+
+def changed_ids(before: Vocabulary, after: Vocabulary) -> list[int]:
+    """The ids that hold another piece than they did, appended ones included."""
+    return [i for i, piece in enumerate(after.pieces) if i >= len(before.pieces) or before.pieces[i] != piece]
+
+
+def _entries(vocabulary: Vocabulary) -> list[object]:
+    if isinstance(vocabulary, SentencePieceVocabulary):
+        return list(zip(vocabulary.scores, vocabulary.types, strict=True))
+    return list(vocabulary.ordinary)
+
+
+def _frame(vocabulary: Vocabulary) -> object:
+    """All that decides the ids, other than the pieces."""
+    if isinstance(vocabulary, SentencePieceVocabulary):
+        return vocabulary.kind, vocabulary.habits, vocabulary.proto.normalizer_spec
+    document = getattr(vocabulary, "document", {})
+    return [document.get(part) for part in ("normalizer", "pre_tokenizer")]
+
+
+def _habit_faults(base: Vocabulary, texts: list[str], phrases: bool) -> Faults:
+    habits = base.habits
+    faults = {"join digits": [text for text in texts if habits.split_digits and regex.search(r"\d.|.\d", text)]}
+    if not phrases:
+        faults["are too long"] = [text for text in texts if len(text) > habits.max_length]
+        faults["span words"] = [text for text in texts if " " in text[1:]]
+        faults["cross scripts"] = [
+            text
+            for text in texts
+            if len({"Han" if script in JAPANESE else script for script in scripts_in(text)}) > 1
+            or (regex.search(r"\p{L}", text) and regex.search(r"(?=\p{sc=Common})[\p{P}\p{S}]", text))
+        ]
+    return {f"new pieces {fault}": found for fault, found in faults.items()}
+
+
+def broken_promises(
+    base: Vocabulary,
+    adapted: Vocabulary,
+    replaced: Sequence[str],
+    targets: Sequence[str],
+    *,
+    phrases: bool = False,
+    grow: int | None = None,
+    probes: Sequence[str] = (),
+    keep: Sequence[str] = (),
+) -> Faults:
+    """Each fault found, with the pieces or lines that show it. `grow` is the most ids that may be added, if known."""
+    size, fresh = len(base.pieces), changed_ids(base, adapted)
+    evicted = [i for i in fresh if i < size]
+    kept = sorted(set(range(min(size, len(adapted.pieces)))) - set(evicted))
+    was, now = _entries(base), _entries(adapted)
+    is_replaced, is_targeted = base.confined_to(matcher(own=replaced)), base.confined_to(matcher(extended=targets))
+    freed = set(base.placeholders if PLACEHOLDERS in replaced else ())
+    lost = adapted.unreachable(i for i in kept if base.ordinary[i])
+    scores = Counter(adapted.scores[i] for i in fresh)
+    growth = len(adapted.pieces) - size
+    resized = growth < 0 or (grow is not None and growth > grow)
+
+    old_pieces = {
+        "kept pieces changed their score or type": [i for i in kept if was[i] != now[i]],
+        "protected pieces were replaced": [
+            i for i in evicted if i not in freed and not (base.ordinary[i] and is_replaced(base.pieces[i]))
+        ],
+        "kept pieces are no longer produced": sorted(lost - base.unreachable(lost)) if lost else [],
+        "characters were lost": [
+            i for i in evicted if len(base.pieces[i]) == 1 and (base.kind == "byte-level" or not base.habits.byte_fallback)
+        ],
+    }
+    new_pieces = {
+        "are not ordinary": [i for i in fresh if not adapted.ordinary[i]],
+        "can occur outside the target scripts": [i for i in fresh if not is_targeted(adapted.pieces[i])],
+        "are never produced": sorted(adapted.unreachable(fresh)),
+        "hold characters that are not pieces": [i for i in fresh if not all(c in adapted.ids for c in adapted.pieces[i])],
+        "have tied scores": [i for i in fresh if base.kind == "bpe" and scores[adapted.scores[i]] > 1],
+        "outrank the base's": [i for i in fresh if base.kind == "bpe" and adapted.scores[i] >= base.lowest_score],
+    }
+    faults = {
+        "the size changed": [f"{size} to {len(adapted.pieces)}"] * resized,
+        "the normalizer or model type changed": [adapted.habits.normalizer] * (_frame(base) != _frame(adapted)),
+        **{fault: [base.pieces[i] for i in ids] for fault, ids in old_pieces.items()},
+        **{f"new pieces {fault}": [adapted.pieces[i] for i in ids] for fault, ids in new_pieces.items()},
+        **_habit_faults(base, [adapted.text(adapted.pieces[i]).replace("\ufffd", "") for i in fresh], phrases),
+    }
+
+    touched = matcher(own=replaced, extended=targets).search
+    lines = [line for line in probes if not any(base.pieces[i] in line for i in freed)] if freed else list(probes)
+    rows = zip(lines, base.normalize(lines), base.encode(lines), adapted.encode(lines), strict=True)
+    moved = [row for row in rows if row[2] != row[3]]
+    faults["lines of other scripts changed their ids"] = [line for line, normal, _, _ in moved if not touched(normal)]
+    faults["lines decode differently"] = [
+        line for line, _, old, new in moved if base.unknown_id not in old and base.decode(old) != adapted.decode(new)
+    ]
+    faults["lines of the keep text changed their ids"] = [
+        line for line, old, new in zip(keep, base.encode(keep), adapted.encode(keep), strict=True) if old != new
+    ]
+    return {fault: found for fault, found in faults.items() if found}
+
+
+def insist(faults: Faults) -> None:
+    if faults:
+        listed = "; ".join(f"{fault} ({len(found)}, such as {found[0][:40]!r})" for fault, found in faults.items())
+        raise BrokenPromiseError(
+            f"The result failed its checks, so nothing was written: {listed}. Try other languages or a smaller "
+            "--vocab-size, and please report this with the base's name."
+        )

@@ -1,0 +1,43 @@
+"""A lesson from a model that was trained without the base, by us or by anyone."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from tokengraft.errors import TokengraftError
+from tokengraft.graft.slots import Slots, no_slots_error
+from tokengraft.learn.languages import replaced_scripts, target_scripts
+from tokengraft.learn.learning import finish, ids_in, learner_for, workbench
+from tokengraft.learn.lesson import Findings, Lesson
+from tokengraft.learn.rules import Rules
+from tokengraft.settings import Goal
+from tokengraft.vocab.scripts import matcher
+from tokengraft.vocab.vocabulary import Vocabulary
+
+
+def adopt_texts(base: Vocabulary, texts: Sequence[str], goal: Goal, keep: Sequence[str] = ()) -> Lesson:
+    """Take what the rules allow of another model's pieces, given best first, with the parts that they need here."""
+    texts = [text for text in base.normalize(texts) if text.strip() and "\ufffd" not in text]
+    characters = Counter("".join(text for text in texts if base.spell(text) not in base.ids))
+    nothing_new = TokengraftError(
+        "The new model offers nothing new: the base has all of its pieces that the rules allow. Train it on more text."
+    )
+    if not any(map(str.isalpha, characters)):
+        raise nothing_new
+    targets = target_scripts(characters, goal.target_languages)
+    replaced = replaced_scripts(base, goal.replacement_languages, characters, targets, keep)
+    rules = Rules(base, targets, keep, goal.phrases)
+    # With no corpus at hand, the model's own pieces show what its language uses.
+    own = matcher(own=set(targets) & set(replaced)).search
+    ids, _ = base.segment([text for text in texts if own(text)])
+    slots = Slots(base, replaced, {})
+    needed = sorted((ids_in(base, keep) | set(ids.tolist())).intersection(slots.candidates))
+    if not (free := len(slots.free(base.pieces[i] for i in needed)) + goal.grow):
+        raise no_slots_error(base, replaced)
+    if not base.habits.byte_fallback:  # an unknown letter loses the text itself, so letters come first
+        texts = sorted(texts, key=lambda text: len(text) > 1)
+    bench = workbench(base, rules, set("".join(texts)))
+    wanted = list(dict.fromkeys(map(base.spell, texts)))
+    pieces = finish(base, learner_for(base).adopt(bench, wanted, min(free, goal.vocab_size or free), rules), rules)
+    if not pieces:
+        raise nothing_new
+    return Lesson(pieces, Findings(replaced=replaced, targets=targets, phrases=goal.phrases, needed=needed))

@@ -1,0 +1,44 @@
+"""Which scripts a run learns, and which it frees."""
+
+from collections.abc import Mapping, Sequence
+
+from tokengraft.errors import TokengraftError
+from tokengraft.vocab.names import AUTO, scripts_named
+from tokengraft.vocab.scripts import JAPANESE, script_shares, scripts_in
+from tokengraft.vocab.vocabulary import Vocabulary
+
+MAIN_SHARE = 0.03
+# Any large corpus quotes a little of every script. `auto` does not count that as use.
+USED_SHARE = 0.001
+
+
+def target_scripts(characters: Mapping[str, int], named: Sequence[str]) -> list[str]:
+    """The named scripts, or else the text's main ones. Latin is one only where it is the commonest."""
+    shares = script_shares(characters)
+    if named:
+        if not shares.keys() & set(scripts_named(named)):
+            raise TokengraftError(
+                f"The corpus offers nothing new: it has no {' or '.join(scripts_named(named))} text. "
+                "Check --target-languages, or leave it out."
+            )
+        return scripts_named(named)
+    if not shares:
+        raise TokengraftError(
+            "The corpus offers nothing new: no letter occurs often enough to be learnt. Give more text."
+        )
+    japanese = sum(shares.get(script, 0) for script in JAPANESE)
+    weights = {s: japanese if s in JAPANESE and share >= USED_SHARE else share for s, share in shares.items()}
+    commonest = max(weights.values())
+    return sorted(s for s, weight in weights.items() if weight == commonest or (weight >= MAIN_SHARE and s != "Latin"))
+
+
+def replaced_scripts(
+    base: Vocabulary, named: Sequence[str], characters: Mapping[str, int], targets: Sequence[str], keep: Sequence[str]
+) -> list[str]:
+    """The named scripts, with `auto` spelled out."""
+    scripts = set(scripts_named(named))
+    if AUTO in scripts:
+        used = {script for script, share in script_shares(characters).items() if share >= USED_SHARE}
+        used |= {"Latin", *targets} | scripts_in("".join(keep))
+        scripts = (scripts - {AUTO}) | (scripts_in("".join(base.texts)) - used)
+    return sorted(scripts)

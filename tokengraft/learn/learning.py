@@ -1,0 +1,141 @@
+"""From a base and a counted corpus to the pieces worth adding."""
+
+import os
+from collections.abc import Sequence
+from types import ModuleType
+
+import numpy as np
+
+from tokengraft.corpus.prepare import Corpus
+from tokengraft.errors import TokengraftError
+from tokengraft.graft.slots import Slots, no_slots_error
+from tokengraft.learn import bpe, unigram
+from tokengraft.learn.languages import replaced_scripts, target_scripts
+from tokengraft.learn.lesson import Findings, Lesson
+from tokengraft.learn.rules import Rules
+from tokengraft.learn.runs import Runs, cut_runs, phrase_runs, spaced_words
+from tokengraft.learn.terms import put_terms_first, term_pieces
+from tokengraft.progress import working
+from tokengraft.settings import Goal
+from tokengraft.vocab.scripts import matcher
+from tokengraft.vocab.vocabulary import Scored, Vocabulary
+
+PHRASE_SHARE = float(os.environ.get("PS", "0.3"))
+# In the target's own script, a piece used less than once in so many characters is one that the corpus can spare.
+_SPARED_BELOW = 1_000_000
+_JOINERS = {"\u200c": "ZWNJ", "\u200d": "ZWJ"}
+
+
+def learner_for(base: Vocabulary) -> ModuleType:
+    return unigram if base.kind == "unigram" else bpe
+
+
+def workbench(base: Vocabulary, rules: Rules, characters: set[str]) -> Vocabulary:
+    """The part of the base that the target's text can meet, with every piece that a new one could crowd out."""
+    related = "".join(text for text in base.texts if rules.target.search(text)) if base.kind == "unigram" else ""
+    return base.restricted(characters.union(related))
+
+
+def ids_in(base: Vocabulary, lines: Sequence[str]) -> set[int]:
+    return {i for ids in base.encode(lines) for i in ids}
+
+
+def finish(base: Vocabulary, pieces: list[Scored], rules: Rules) -> list[Scored]:
+    """Hold the pieces to the keep text on the whole base, and rank BPE's directly below the base's own."""
+    while True:
+        if base.kind != "unigram":
+            ranks = {piece: rank for rank, (piece, _) in enumerate(sorted(pieces, key=lambda scored: -scored.score), 1)}
+            pieces = [Scored(piece, float(np.floor(base.lowest_score)) - ranks[piece]) for piece, _ in pieces]
+        new = [piece for piece, _ in pieces]
+        if not rules.keep or not (intruders := rules.intruders(extended := base.extended(pieces), new)):
+            return pieces
+        ingredients = extended.ingredients(new)
+        for piece in sorted(new, key=len):
+            if intruders.intersection(ingredients.get(piece, ())):
+                intruders.add(piece)
+        pieces = [scored for scored in pieces if scored.piece not in intruders]
+
+
+def _replaced_usage(vocabulary: Vocabulary, words: Runs, replaced: Sequence[str], corpus: Corpus) -> dict[int, int]:
+    """How often the corpus uses the pieces that hold a replaced character, those too rare to learn included."""
+    holds = matcher(own=replaced).search
+    chosen = [i for i, word in enumerate(words.texts) if holds(word)]
+    rare = [dropped for dropped in corpus.summary.dropped if holds(dropped.character)]
+    runs = Runs(
+        [words.texts[i] for i in chosen] + [dropped.character for dropped in rare],
+        np.append(words.counts[chosen], [dropped.count for dropped in rare]).astype(np.int64),
+    )
+    return {i: count for i, count in enumerate(runs.usage(vocabulary).tolist()) if count and holds(vocabulary.texts[i])}
+
+
+def _joiner_notes(base: Vocabulary, corpus: Corpus) -> list[str]:
+    notes = []
+    for char, name in _JOINERS.items():
+        if char in corpus.characters and char not in base.normalize([f"a{char}a"])[0]:
+            notes.append(f"The corpus uses {name}, which the base's normalizer destroys. No piece can keep it.")
+        elif char in corpus.characters and base.spell(char) not in base.ids:
+            notes.append(f"The base has no piece for {name}, and one would change other scripts, so no piece holds it.")
+    return notes
+
+
+def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = (), terms: Sequence[str] = ()) -> Lesson:
+    with working("Learning pieces") as advance:
+        targets = target_scripts(corpus.characters, goal.target_languages)
+        replaced = replaced_scripts(base, goal.replacement_languages, corpus.characters, targets, keep)
+        rules = Rules(base, targets, keep)
+        phrase_rules = Rules(base, targets, keep, phrases=True) if goal.phrases else rules
+        required = term_pieces(base, terms, phrase_rules)
+        words = spaced_words(corpus.words)
+        usage = _replaced_usage(base, words, replaced, corpus)
+        slots = Slots(base, replaced, usage)
+        pinned = ids_in(base, keep) | {base.ids[piece] for piece in required if piece in base.ids}
+        is_target = matcher(own=targets).search
+        spared_below = max(1, sum(corpus.characters.values()) // _SPARED_BELOW)
+
+        def needs(usage: dict[int, int]) -> list[int]:
+            used = {i for i, count in usage.items() if count >= spared_below and is_target(base.texts[i])}
+            return sorted((pinned | used).intersection(slots.candidates))
+
+        def room(needed: list[int]) -> int:
+            if not goal.replacement_languages and not goal.grow:  # plain training, for a later merge to place
+                return goal.vocab_size or 0
+            free = len(slots.free(base.pieces[i] for i in needed)) + goal.grow
+            return min(free, goal.vocab_size or free)
+
+        needed = needs(usage)
+        if not (size := room(needed)):
+            raise no_slots_error(base, replaced)
+        advance(0)
+        runs = cut_runs(words.texts, words.counts.tolist(), rules)
+        alphabet = {*runs.characters, *"".join(terms), *(corpus.characters if goal.phrases else ())}
+        bench, learner = workbench(base, rules, alphabet), learner_for(base)
+        word_share = 1 - PHRASE_SHARE * goal.phrases
+        pieces = learner.learn(bench, runs, max(1, round(size * word_share)), rules)
+        if base.kind == "unigram" and set(targets) & set(replaced):
+            # New pieces have taken over from some of the base's, whose ids are now free as well.
+            after = _replaced_usage(base.extended(pieces), words, replaced, corpus)
+            needed = needs({i: count for i, count in after.items() if i in usage})
+            size = room(needed)
+            if (more := round(size * word_share) - len(pieces)) > 0:
+                pieces += learner.learn(bench.extended(pieces), runs, more, rules)
+        if goal.phrases and len(pieces) < size:
+            phrases = phrase_runs(corpus.sample, phrase_rules)
+            pieces += learner.learn(bench.extended(pieces), phrases, size - len(pieces), phrase_rules)
+        if missing := [piece for piece in required if piece not in base.ids]:
+            pieces += learner.adopt(bench.extended(pieces), missing, sum(map(len, missing)) * 2, phrase_rules)
+        pieces, leading = put_terms_first(base, finish(base, pieces, rules), required, size)
+    if not pieces:
+        raise TokengraftError(
+            f"The corpus offers nothing new: the base already encodes its {' and '.join(targets)} words as well as the "
+            "rules allow. Give more text, or other text."
+        )
+    findings = Findings(
+        replaced=replaced,
+        targets=targets,
+        phrases=goal.phrases,
+        usage=usage,
+        needed=needed,
+        required=leading,
+        notes=_joiner_notes(base, corpus),
+    )
+    return Lesson(finish(base, pieces, Rules(base, targets)), findings)

@@ -1,0 +1,42 @@
+"""Terms that must each become one piece (`--add-pieces`)."""
+
+from collections.abc import Sequence
+
+from tokengraft.errors import TokengraftError
+from tokengraft.learn.rules import Rules
+from tokengraft.vocab.merging import with_ingredients
+from tokengraft.vocab.scripts import UNSPACED, scripts_in
+from tokengraft.vocab.vocabulary import Scored, Vocabulary
+
+
+def term_pieces(base: Vocabulary, terms: Sequence[str], rules: Rules) -> list[str]:
+    """The pieces that make each term one token: after a space, and also without one where text can start that way."""
+    pieces = []
+    for term in base.normalize([" ".join(term.replace("▁", " ").split()) for term in terms]):
+        bare = not base.habits.dummy_prefix or scripts_in(term) & UNSPACED
+        for text in [f" {term}", term] if bare else [f" {term}"]:
+            piece = base.spell(text)
+            if piece not in base.ids and (objection := rules.objection(piece)):
+                raise TokengraftError(f"The term {term!r} cannot become a piece: {objection}. Remove it from the list.")
+            pieces.append(piece)
+    return list(dict.fromkeys(pieces))
+
+
+def put_terms_first(base: Vocabulary, pieces: list[Scored], terms: list[str], slots: int) -> tuple[list[Scored], int]:
+    """The pieces that fit, led by those that the terms need, and the number of those."""
+    if not terms:
+        return pieces[:slots], 0
+    extended, scores = base.extended(pieces), dict(pieces)
+    for term in terms:
+        if term not in extended.ids or extended.segment([extended.text(term)])[0].tolist() != [extended.ids[term]]:
+            raise TokengraftError(
+                f"The term {base.text(term).strip()!r} cannot become a piece: the keep text or the base's own rules "
+                "leave no way to produce it. Remove it from the list."
+            )
+    leading = [piece for piece in with_ingredients(terms, extended.ingredients(terms)) if piece in scores]
+    if len(leading) > slots:
+        raise TokengraftError(
+            f"The added terms need {len(leading):,} ids with their parts, but there are {slots:,}. "
+            "Shorten the list, or make room with --vocab-size, --replacement-languages or --grow."
+        )
+    return [Scored(piece, scores[piece]) for piece in dict.fromkeys([*leading, *scores])][:slots], len(leading)

@@ -1,0 +1,122 @@
+"""New pieces for a Unigram vocabulary, which needs no intermediate pieces but must be given scores.
+
+All new pieces score about the same, so among them the best path is the shortest. That level is the base's median:
+above a split into two ordinary pieces, and too low for a new piece with any other to beat a piece of the base.
+"""
+
+import math
+import os
+import zlib
+from itertools import islice
+
+import numpy as np
+
+from tokengraft.learn.characters import character_gains
+from tokengraft.learn.proposals import propose
+from tokengraft.learn.rules import Rules
+from tokengraft.learn.runs import Runs
+from tokengraft.vocab.merging import splits, with_ingredients
+from tokengraft.vocab.vocabulary import Scored, Vocabulary
+
+_SURPLUS = tuple(map(float, os.environ.get("SUR", "1.6,1.25").split(",")))  # the pool's size in slots, each time that it is topped up
+_PRUNE_TO = float(os.environ.get("PR", "0.85"))
+_MARGIN = 0.05
+
+
+class _Pool:
+    """Candidate pieces with scores, on top of a vocabulary."""
+
+    def __init__(self, vocabulary: Vocabulary, rules: Rules) -> None:
+        self.vocabulary, self.rules = vocabulary, rules
+        scores = np.array(rules.base.scores)[rules.base.ordinary]
+        # Unknown characters and user-defined pieces are scored from the base's extremes, so those must stand.
+        self._low, self._level, self._high = np.quantile(scores, [0, float(os.environ.get("Q", ".5")), 1]).tolist()
+        self._alive = {i for i, ordinary in enumerate(vocabulary.ordinary) if ordinary}
+        self._alive -= vocabulary.unreachable(self._alive)
+        self._refused: set[str] = set()
+        self.scores: dict[str, float] = {}
+
+    def add(self, pieces: list[str]) -> None:
+        """Add those that the rules allow, with their characters. Earlier ones score a little higher."""
+        for rank, piece in enumerate(pieces, len(self.scores) + 1):
+            needed = [part for part in dict.fromkeys([*piece, piece]) if not self.has(part)]
+            if not self.has(piece) and all(part not in self._refused and self.rules.allows(part) for part in needed):
+                for part in needed:
+                    # Runtimes break ties differently, so no two paths should have the same sum.
+                    jitter = zlib.crc32(part.encode()) / 2**32
+                    score = self._level - float(os.environ.get("A", ".1")) * math.log(rank / len(pieces)) + 0.1 * jitter
+                    self.scores[part] = float(np.float32(min(max(score, self._low), self._high)))
+
+    def has(self, piece: str) -> bool:
+        return piece in self.scores or piece in self.vocabulary.ids
+
+    def drop(self, pieces: set[str]) -> None:
+        characters = {piece for piece in pieces if len(piece) == 1}
+        self.scores = {p: score for p, score in self.scores.items() if p not in pieces and characters.isdisjoint(p)}
+
+    def settle(self) -> Vocabulary:
+        """Rescore or drop candidates until every piece is produced and the keep text is unchanged."""
+        first = len(self.vocabulary.pieces)
+        moved: set[str] = set()
+        while True:
+            trial = self.vocabulary.extended(Scored(*entry) for entry in self.scores.items())
+            dead = sorted(trial.unreachable([*self._alive, *range(first, len(trial.pieces))]))
+            refused = self.rules.intruders(trial, self.scores)
+            if not dead and not refused:
+                return trial
+            flat, lengths = trial.segment([trial.text(trial.pieces[i]) for i in dead])
+            rescored = {}
+            for i, path in zip(dead, np.split(flat, np.cumsum(lengths)), strict=False):
+                deficit = sum(trial.scores[part] for part in path) - trial.scores[i] + _MARGIN
+                # A dead candidate rises above its split. Under a dead piece of the base, a candidate sinks.
+                mover = i if i >= first else int(path.max())
+                score = trial.scores[mover] + (deficit if i >= first else -deficit)
+                piece = trial.pieces[mover]
+                if mover < first:
+                    self._alive.remove(i)  # a tie among the base's own pieces, which no candidate caused
+                elif piece in moved or not self._low <= score <= self._high or path.min() < 0:
+                    refused.add(piece)
+                else:
+                    rescored[piece] = float(np.float32(score))
+            moved |= rescored.keys()
+            self.scores |= rescored
+            self._refused |= refused
+            self.drop(refused)
+
+    def best(self, ranked: list[str], slots: int) -> list[Scored]:
+        ordered = with_ingredients(ranked, self.vocabulary.ingredients(ranked))
+        return [Scored(piece, self.scores[piece]) for piece in islice(filter(self.scores.__contains__, ordered), slots)]
+
+
+def adopt(vocabulary: Vocabulary, pieces: list[str], slots: int, rules: Rules) -> list[Scored]:
+    """As many of these as fit, in order, each with its characters."""
+    pool = _Pool(vocabulary, rules)
+    pool.add(pieces)
+    pool.settle()
+    return pool.best([piece for piece in pieces if piece in pool.scores], slots)
+
+
+def learn(vocabulary: Vocabulary, runs: Runs, slots: int, rules: Rules) -> list[Scored]:
+    """Propose too many joins, then drop those that save least, a few at a time since each changes the others' use."""
+    pool = _Pool(vocabulary, rules)
+    characters = character_gains(vocabulary, runs, slots)
+    pool.add(list(characters))
+    ranked: list[str] = []
+    trial = pool.settle()
+    for surplus in _SURPLUS:
+        pool.add(propose(trial, runs, max(int(slots * surplus) - len(ranked), 0) + 16, rules))
+        while True:
+            usage = runs.usage(pool.settle())[len(vocabulary.pieces) :].tolist()
+            # Without the piece, its text takes two tokens if it has a split, and else three or more.
+            gains = {
+                piece: characters.get(piece) or count * (1 if any(splits(piece, pool.has)) else 2)
+                for piece, count in zip(pool.scores, usage, strict=True)
+            }
+            size = max(slots, int(len(gains) * _PRUNE_TO))
+            ranked = sorted((piece for piece in gains if gains[piece] > 0), key=lambda piece: -gains[piece])
+            ranked = [scored.piece for scored in pool.best(ranked, size)]
+            pool.drop(gains.keys() - set(ranked))
+            if len(ranked) <= slots:
+                break
+        trial = pool.settle()
+    return pool.best(ranked, slots)
