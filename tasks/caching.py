@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cache, cached_property
-from importlib.metadata import version
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, get_type_hints
 
@@ -21,6 +20,7 @@ from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from tokengraft.errors import NetworkError
+from tokengraft.libraries import library_versions
 from tokengraft.locations import S3_OPTIONS, accessing, filesystem, is_s3
 from tokengraft.store import Artifact, Store
 
@@ -74,12 +74,6 @@ def labelled(label: str) -> Iterator[None]:
         yield
     finally:
         _label.reset(token)
-
-
-@cache
-def library_versions() -> dict[str, str]:
-    """The libraries whose behaviour decides a tokenizer's bytes."""
-    return {name: version(name) for name in ("tokengraft", "sentencepiece", "tokenizers", "regex")}
 
 
 def artifacts_in(value: Any) -> Iterator[Artifact]:
