@@ -1,5 +1,122 @@
+"""The commands that lead from a tokenizer to a model that runs: weights, verify and gguf."""
+
+from argparse import Namespace
 from typing import Any
+
+from tokengraft.cli import corpus_options
+from tokengraft.errors import TokengraftError
 
 
 def register(commands: Any) -> None:
-    pass
+    def command(name: str, run: Any, summary: str, folder: str) -> Any:
+        parser = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        parser.set_defaults(run=run)
+        parser.add_argument("folder", metavar="DIR", help=folder)
+        parser.add_argument("--json", action="store_true", help="print one JSON object")
+        return parser
+
+    parser = command("weights", _weights, "write a model's weights with new rows for the new pieces", "the tokenizer")
+    add = parser.add_argument
+    add(
+        "--checkpoint", "--original", metavar="MODEL", help="the base, or a model trained from it (default: DIR's base)"
+    )
+    add("--output", metavar="OUT", help="the folder to write (default: DIR)")
+    add("--calibrate", action="store_true", help="fit a causal model's new rows to the corpus; needs torch")
+    add("--calibrate-steps", type=int, default=0, metavar="N", help="then train those rows alone for N steps")
+    add("--training-data", action="extend", nargs="+", metavar="DATA", help="the corpus to calibrate on")
+    add("--test-text", action="extend", nargs="+", metavar="DATA", help="text to measure on (default: held-out lines)")
+    corpus_options.add_reading(parser)
+
+    parser = command("verify", _verify, "check a model's folder, or restore its tokenizer", "a folder, hub id or URL")
+    add = parser.add_argument
+    add("--original", metavar="BASE", help="also check the promises against this base")
+    for option, what in (("replacement", "replaced"), ("target", "learnt")):
+        add(f"--{option}-languages", nargs="+", default=[], metavar="NAME", help=f"the scripts {what} (default: found)")
+    add("--phrases", action="store_true", help="allow new pieces that span words")
+    add("--test-text", action="extend", nargs="+", metavar="DATA", help="also try the first 2,000 lines of this text")
+    add("--strict", action="store_true", help="fail on warnings too")
+    add("--restore", action="store_true", help="first put back the tokenizer files that DIR lost")
+    add("--from", dest="source", metavar="TOKENIZER", help="where to restore from (default: the base)")
+    corpus_options.add_reading(parser)
+
+    parser = command("gguf", _gguf, "write a vocabulary-only GGUF for llama.cpp", "a SentencePiece BPE tokenizer")
+    parser.add_argument("--output", required=True, metavar="FILE", help="the .gguf file to write")
+
+
+def _weights(args: Namespace) -> None:
+    from tokengraft.cli.terminal import print_json, visible
+    from tokengraft.weights import summary_lines
+    from tokengraft.weights.folder import write_model
+
+    if args.calibrate_steps < 0:
+        raise TokengraftError("--calibrate-steps cannot be negative. Give 0 or more.")
+    calibrate = args.calibrate or args.calibrate_steps > 0
+    if calibrate and not args.training_data:
+        raise TokengraftError("--calibrate needs the corpus. Give it with --training-data.")
+    if not calibrate and (args.training_data or args.test_text):
+        raise TokengraftError("--training-data and --test-text are only for calibrating. Add --calibrate.")
+    output, report = write_model(
+        args.folder,
+        args.checkpoint,
+        args.output,
+        text=_lines(args, args.training_data) if calibrate else None,
+        test=_lines(args, args.test_text),
+        steps=args.calibrate_steps,
+    )
+    if args.json:
+        print_json({"output": output, **report["weights"]})
+    else:
+        print(*map(visible, [*summary_lines(report["weights"]), f"Wrote {output}"]), sep="\n")
+
+
+def _lines(args: Namespace, sources: list[str] | None) -> Any:
+    if not sources:
+        return ()
+    from tokengraft.corpus.readers import read_lines
+    from tokengraft.corpus.sources import resolve
+
+    return read_lines([resolve(source) for source in sources], corpus_options.reading(args))
+
+
+def _verify(args: Namespace) -> None:
+    from itertools import islice
+
+    from tokengraft.cli.terminal import print_json, visible
+    from tokengraft.settings import Goal
+    from tokengraft.verify.checks import verify
+    from tokengraft.verify.restore import restore
+
+    if args.source and not args.restore:
+        raise TokengraftError("--from names the tokenizer to restore from. Add --restore.")
+    goal = Goal(**{name: getattr(args, name) for name in ("replacement_languages", "target_languages", "phrases")})
+    if goal != Goal() and not args.original:
+        raise TokengraftError("Languages and --phrases are only for checking the promises. Add --original BASE.")
+    lines = list(islice(_lines(args, args.test_text), 2000))
+    restored = restore(args.folder, args.source, args.original) if args.restore else []
+    verdict = verify(args.folder, args.original, goal.goal(), lines)
+    faults = [finding for finding in verdict.findings if finding.fatal or args.strict]
+    warnings = [finding for finding in verdict.findings if finding not in faults]
+    if args.json:
+        listed = {"faults": [f.as_json() for f in faults], "warnings": [f.as_json() for f in warnings]}
+        print_json({"ok": not faults, **listed, "checks": verdict.checks, "restored": restored})
+    else:
+        said = [f"Restored {', '.join(restored)}." if restored else "Nothing needed restoring."] * args.restore
+        said += [f"Warning: {finding}" for finding in warnings] + [f"Fault: {finding}" for finding in faults]
+        if passed := [check for check in verdict.checks if all(check != fault.check for fault in faults)]:
+            said.append(f"Passed: {', '.join(passed)}.")
+        print(*map(visible, said), sep="\n", flush=True)
+    if faults:
+        causes = "; ".join(fault.cause for fault in faults)
+        raise TokengraftError(visible(f"{args.folder} failed its checks: {causes}."))
+
+
+def _gguf(args: Namespace) -> None:
+    from tokengraft.cli.terminal import print_json, visible
+    from tokengraft.export.gguf import write_gguf
+    from tokengraft.vocab.source import fetch_tokenizer
+
+    write_gguf(fetch_tokenizer(args.folder), args.output)
+    if args.json:
+        print_json({"output": args.output})
+    else:
+        print(visible(f"Wrote {args.output}"))

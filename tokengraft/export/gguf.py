@@ -7,10 +7,12 @@ from pathlib import Path
 from gguf import GGUFWriter, TokenType
 
 from tokengraft.errors import TokengraftError
+from tokengraft.locations import accessing, filesystem
+from tokengraft.store import write_whole
+from tokengraft.verify.templates import chat_templates
 from tokengraft.vocab.load import load_vocabulary
 from tokengraft.vocab.sentencepiece import SentencePieceVocabulary
 from tokengraft.vocab.source import JSON
-from tokengraft.verify.templates import chat_templates
 from tokengraft.vocab.tokenizer_json import read_json, token_ids
 from tokengraft.weights.tables import vocab_size
 from tokengraft.weights.tokens import declared_tokens, is_spare
@@ -55,6 +57,17 @@ def vocabulary_gguf(files: Mapping[str, bytes]) -> bytes:
         writer.write_tensors_to_file()
         writer.close()
         return Path(scratch, GGUF).read_bytes()
+
+
+def write_gguf(files: Mapping[str, bytes], location: str) -> None:
+    """Write the file, over nothing but another vocabulary-only GGUF."""
+    fs, path = filesystem(location)
+    with accessing(location):
+        # The header is the magic, a version and then the number of tensors.
+        header = (b"" if fs.isdir(path) else fs.cat_file(path, 0, 16)) if fs.exists(path) else None
+    if header is not None and not (header.startswith(b"GGUF") and header[8:] == bytes(8)):
+        raise TokengraftError(f"{location} exists, and is not a vocabulary-only GGUF. Give another file's name.")
+    write_whole(location, vocabulary_gguf(files))
 
 
 def _supported(files: Mapping[str, bytes]) -> SentencePieceVocabulary:

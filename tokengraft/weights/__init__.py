@@ -1,6 +1,8 @@
 """Embedding rows for an adapted tokenizer."""
 
+from collections.abc import Mapping
 from importlib.util import find_spec
+from typing import Any
 
 from tokengraft.errors import TokengraftError
 
@@ -19,3 +21,16 @@ def check_checkpoint(location: str, calibrate: bool) -> None:
             "Use --weights alone."
         )
     _ = checkpoint.tables
+
+
+def summary_lines(summary: Mapping[str, Any]) -> list[str]:
+    lines = [
+        f"New rows for {summary['replaced']:,} replaced and {summary['appended']:,} appended ids, in "
+        f"{', '.join(summary['tensors'])} of {summary['architecture']}."
+    ]
+    if bits := summary.get("bits_per_byte"):
+        lines.append(
+            f"Bits per byte: {bits['before']:.3f} before calibration and {bits['after']:.3f} after; "
+            f"the checkpoint with its own tokenizer has {bits['base']:.3f}."
+        )
+    return lines + summary["notes"]

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,7 @@ from tokengraft.progress import working
 from tokengraft.store import digest_file
 from tokengraft.vocab.source import JSON, ModelFolder, fetch_tokenizer, folder_of, model_name
 from tokengraft.vocab.tokenizer_json import read_json
-from tokengraft.weights.safetensors import Tensor, read_tensors
+from tokengraft.weights.safetensors import Tensor, raw_rows, read_tensors
 from tokengraft.weights.tables import Table, architecture, find_tables
 from tokengraft.weights.tokens import RENUMBERED, Tokens
 
@@ -47,6 +47,12 @@ def list_tensors(folder: ModelFolder) -> list[Tensor]:
         with _opened(folder, name) as file:
             tensors += read_tensors(file, name)
     return tensors
+
+
+def fetch_rows(folder: ModelFolder, tensor: Tensor, ids: Iterable[int]) -> list[bytes]:
+    """A few rows as they are stored, without the rest of the file."""
+    with _opened(folder, tensor.file) as file:
+        return list(raw_rows(file, tensor, ids))
 
 
 @contextmanager

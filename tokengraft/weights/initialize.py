@@ -14,6 +14,7 @@ import numpy as np
 from tokengraft.errors import TokengraftError
 from tokengraft.locations import accessing
 from tokengraft.progress import working
+from tokengraft.verify.templates import chat_templates
 from tokengraft.vocab.tokenizer_json import Document, read_json
 from tokengraft.weights.checkpoint import CONFIG, INDEX, Checkpoint
 from tokengraft.weights.safetensors import Floats, Rows, Tensor, mean_row, read_rows, rewrite
@@ -35,6 +36,7 @@ def initialized(checkpoint: Checkpoint, tokenizer: Mapping[str, bytes]) -> Itera
     tables, old, new = checkpoint.tables, checkpoint.tokens, Tokens(tokenizer)
     rows = tables[0].tensor.rows
     change = compare(old, new, rows)
+    _protect_named_ids(checkpoint, new, change)
     needed = max(change.parts, default=-1) + 1
     if needed > min(table.tensor.rows for table in tables) and (odd := [t for t, _ in tables if t.rows != rows]):
         raise TokengraftError(
@@ -58,7 +60,7 @@ def initialized(checkpoint: Checkpoint, tokenizer: Mapping[str, bytes]) -> Itera
             "appended": change.appended,
             "rows": max(rows, needed),
             "tensors": [table.tensor.name for table in tables],
-            "notes": list(_notes(checkpoint, new, change)),
+            "notes": list(_notes(checkpoint, tokenizer, new, change)),
         }
         yield Weights(files, summary)
 
@@ -72,6 +74,17 @@ def with_rows(paths: Mapping[str, Path], edits: Mapping[Tensor, Rows], folder: P
         for name in names:
             rewrite(paths[name], written[name], {t.name: rows for t, rows in edits.items() if t.file == name}, advance)
     return written
+
+
+def _protect_named_ids(checkpoint: Checkpoint, new: Tokens, change: Change) -> None:
+    """Fine-tuning often appends a pad token, at the very id that a larger --grow would take."""
+    for part, key in numbers(checkpoint.config):
+        i = part[key]
+        if key.endswith("token_id") and i in change.parts and i in checkpoint.tokens.added:
+            raise TokengraftError(
+                f"The checkpoint's {key} is {i}, {checkpoint.tokens.pieces[i]!r}, and the tokenizer has "
+                f"{new.pieces.get(i)!r} there. Adapt the checkpoint's own tokenizer: give the checkpoint as --original."
+            )
 
 
 def _new_rows(checkpoint: Checkpoint, paths: Mapping[str, Path], change: Change) -> dict[Tensor, Rows]:
@@ -139,14 +152,16 @@ def _grown_index(paths: Mapping[str, Path], tables: list[Table], needed: int) ->
     return index
 
 
-def _notes(checkpoint: Checkpoint, new: Tokens, change: Change) -> Iterator[str]:
+def _notes(checkpoint: Checkpoint, tokenizer: Mapping[str, bytes], new: Tokens, change: Change) -> Iterator[str]:
     old = checkpoint.tokens
     if not change.parts:
         yield "The tokenizer has the checkpoint's own pieces, so no row changed."
     if blind := sum(UNKNOWN in parts for parts in change.parts.values()):
         yield f"{blind:,} new pieces have characters that the checkpoint has no token for; the mean row stands in."
-    if lost := [old.pieces[i] for i in sorted(old.added) if new.pieces.get(i) != old.pieces[i]]:
+    if lost := [old.pieces[i] for i in sorted(old.added) if i in change.parts or i not in new.pieces]:
         yield f"The tokenizer lacks {len(lost):,} of the checkpoint's added tokens, such as {lost[0]!r}."
+    if (templates := chat_templates(checkpoint.files)) and templates != chat_templates(tokenizer):
+        yield "The checkpoint has another chat template than the tokenizer, and the result has the tokenizer's."
     if copies := checkpoint.other_copies:
         yield f"Left out, since they would keep the old rows: {', '.join(copies[:5])}{', …' * (len(copies) > 5)}."
     if change.parts:

@@ -5,7 +5,7 @@ A file is the header's length in 8 bytes, a JSON header, and then the tensors' b
 
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -95,13 +95,15 @@ def to_bytes(values: Floats, dtype: str) -> bytes:
     return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype("<u2").tobytes()
 
 
+def raw_rows(file: IO[bytes], tensor: Tensor, ids: Iterable[int]) -> Iterator[bytes]:
+    for i in ids:
+        file.seek(tensor.start + i * tensor.row_bytes)
+        yield file.read(tensor.row_bytes)
+
+
 def read_rows(path: Path, tensor: Tensor, ids: Ids) -> Floats:
-    raw = bytearray()
     with path.open("rb") as file:
-        for i in ids.tolist():
-            file.seek(tensor.start + i * tensor.row_bytes)
-            raw += file.read(tensor.row_bytes)
-    return to_floats(bytes(raw), tensor.dtype).reshape(len(ids), -1)
+        return to_floats(b"".join(raw_rows(file, tensor, ids.tolist())), tensor.dtype).reshape(len(ids), -1)
 
 
 def mean_row(path: Path, tensor: Tensor, count: int) -> Floats:

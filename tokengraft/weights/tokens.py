@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
+from tokenizers import Tokenizer
+
 from tokengraft.errors import TokengraftError
 from tokengraft.export.convert import tokenizer_json
 from tokengraft.vocab.sentencepiece import parse_model
@@ -37,22 +40,33 @@ class Tokens:
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
         self._files = files
+        self.declared = {i: text for _, i, text in declared_tokens(files)}
         if JSON in files:
-            self.tokenizer = backend(files[JSON])
-            known = {i: piece for piece, i in token_ids(self.document).items()}
+            unigram = model_type(self.document) == "Unigram"
+            listed = [piece for piece, _ in self.document["model"]["vocab"]] if unigram else []  # duplicates too
+            known = dict(enumerate(listed)) | {i: piece for piece, i in token_ids(self.document).items()}
+            self.added = {*self.declared, *(token["id"] for token in self.document.get("added_tokens", []))}
         else:
-            self.tokenizer = backend(self.document)
-            known = {i: piece for piece, i in self.tokenizer.get_vocab().items()}
-        declared = {i: text for _, i, text in declared_tokens(files)}
-        self.pieces = declared | known
-        self.added = {*declared, *(token["id"] for token in self.document.get("added_tokens", []))}
+            known = dict(enumerate(entry.piece for entry in self._proto.pieces))
+            self.added = set(self.declared)
+        self.pieces = self.declared | known
         self.size = max(self.pieces, default=-1) + 1
 
     @cached_property
+    def _proto(self) -> ModelProto:
+        return parse_model(self._files[model_name(list(self._files)) or ""])[0]
+
+    @cached_property
     def document(self) -> Document:
-        if JSON in self._files:
-            return read_json(self._files, JSON)
-        return tokenizer_json(parse_model(self._files[model_name(list(self._files)) or ""])[0])
+        return read_json(self._files, JSON) if JSON in self._files else tokenizer_json(self._proto)
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return backend(self._files.get(JSON) or self.document)
+
+    def changed_from(self, old: "Tokens") -> set[int]:
+        """The ids that stand for something else than they did. A config may have given a spare piece its real name."""
+        return {i for i, piece in self.pieces.items() if piece != old.pieces.get(i) and piece != old.declared.get(i)}
 
     def parts(self, piece: str) -> list[int]:
         """The encoding of exactly this piece, with UNKNOWN for each character that has no token.
@@ -83,7 +97,8 @@ class Change:
 
 def compare(old: Tokens, new: Tokens, rows: int) -> Change:
     """What must change in a matrix of `rows` rows that was trained with `old`, for it to serve `new`."""
-    changed = {i for i, piece in new.pieces.items() if old.pieces.get(i) != piece}
+    # A tokenizer's class can add tokens that no file of the checkpoint lists, as T5's does. Their rows are trained.
+    changed = new.changed_from(old) - {i for i in new.added if i < rows and i not in old.pieces}
     replaced = len(changed & old.pieces.keys())
     # Freeing every script but one still leaves a third in place. Unrelated tokenizers share a few hundred ids.
     if replaced > 0.9 * min(old.size, new.size):

@@ -1,0 +1,109 @@
+"""Whether the files that describe one vocabulary agree. Each runtime reads its own favourite, and says nothing."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from tokengraft.export.parity import disagreements
+from tokengraft.verify.pieces import unreachable_in_json
+from tokengraft.verify.subject import Finding, Subject
+from tokengraft.vocab.sentencepiece import SentencePieceVocabulary
+from tokengraft.vocab.source import JSON, MODEL_NAMES
+from tokengraft.vocab.tokenizer_json import merge_pairs, model_type, read_json
+from tokengraft.weights.tokens import Tokens, declared_tokens, is_spare
+
+_PLAIN = ("The quick brown fox jumps over the lazy dog.", "In 1984, it cost $12.50 (tax included)!", "a = f(b[0], 'c')")
+_REPLACE = "Remove the stale one of the two, and run `tokenizer verify DIR --restore --from TOKENIZER`"
+
+
+def model_rows(model: SentencePieceVocabulary, tokens: Tokens) -> list[int]:
+    """The id in tokenizer.json that each id of the .model should have.
+
+    XLM-R's are one higher, and pieces appended to a Unigram model come after its <mask> or its sentinels.
+    """
+    ids = {piece: i for i, piece in tokens.pieces.items()}
+    shifts = Counter(ids[piece] - i for i, piece in enumerate(model.pieces) if piece in ids)
+    shift, rows = max(shifts, key=shifts.__getitem__, default=0), []
+    foreign = {i for i in tokens.added if tokens.pieces[i] not in model.ids} if model.kind == "unigram" else set()
+    for i, piece in enumerate(model.pieces):
+        while i + shift in foreign and model.ordinary[i] and not is_spare(piece):
+            shift += 1
+        rows.append(i + shift)
+    return rows
+
+
+def json_and_model(subject: Subject, lines: Sequence[str] = ()) -> Iterator[Finding]:
+    model, tokens = subject.model, subject.tokens
+    if not model or not subject.document:
+        return
+    cause = f"{JSON} disagrees with {subject.model_file}"
+    rows = model_rows(model, tokens)
+    ordinary = {rows[i]: piece for i, piece in enumerate(model.pieces) if model.ordinary[i] and not is_spare(piece)}
+    misplaced = [piece for i, piece in ordinary.items() if tokens.pieces.get(i) != piece]
+    extra = [p for i, p in tokens.pieces.items() if p not in model.ids and i not in tokens.added and i not in ordinary]
+    if differing := misplaced + [piece for piece in extra if not is_spare(piece)]:
+        yield Finding(f"{cause} on which piece has an id", _REPLACE, differing)
+        return
+    scores, part, kind = model.ordinary_scores, subject.document["model"], model_type(subject.document)
+    if kind == "Unigram":
+        moved = [p for p, score in part["vocab"] if not math.isclose(score, scores.get(p, score), abs_tol=1e-4)]
+        yield Finding(f"{cause} on scores", _REPLACE, moved)
+    elif kind == "BPE" and model.kind == "bpe":
+        made = [piece for left, right in merge_pairs(part) if (piece := left + right) in scores]
+        yield Finding(f"{cause} on the order of merges", _REPLACE, _late([p for p in made if p.strip("▁")], scores))
+        lost = {model.ids[piece] for piece in unreachable_in_json(subject, ordinary.values())}
+        lost -= model.unreachable(lost)
+        unmade = [model.pieces[i] for i in sorted(lost) if model.pieces[i].strip("▁")]
+        yield Finding(f"{cause}, since its merges never make some pieces", _REPLACE, unmade)
+    yield Finding(f"{cause} on plain text", _REPLACE, disagreements(subject.files, _PLAIN))
+    # The vocabularies were compared exactly. What is left is how the two libraries normalize and treat spaces.
+    odd = disagreements(subject.files, ["if x:\n        return  1", *lines])
+    yield Finding(f"{cause} on some text", "Many published models do; see --original", odd, fatal=False)
+
+
+def _late(made: list[str], scores: dict[str, float]) -> list[str]:
+    """The pieces whose merge comes after that of a piece with a lower score."""
+    late, lowest = {}, math.inf
+    for piece in made:
+        if scores[piece] > lowest:
+            late[piece] = True
+        lowest = min(lowest, scores[piece])
+    return list(late)
+
+
+def added_tokens(subject: Subject) -> Iterator[Finding]:
+    """llama.cpp's converter writes each token that a config declares over the piece at its id."""
+    tokens, remedy = subject.tokens, "Give each token one id in every file, or restore the files"
+    listed = subject.document.get("added_tokens", [])
+    declared = declared_tokens(subject.files)
+    for file in dict.fromkeys(file for file, _, _ in declared):
+        claims = [(text, tokens.pieces[i]) for where, i, text in declared if where == file]
+        wrong = [text for text, piece in claims if text != piece and (subject.document or not is_spare(piece))]
+        yield Finding(f"{file} puts added tokens at the ids of other pieces", remedy, wrong)
+    # The library ignores the ids that the file states, and numbers added tokens from the end of the vocabulary.
+    moved = [token["content"] for token in listed if tokens.tokenizer.token_to_id(token["content"]) != token["id"]]
+    yield Finding(f"{JSON} loads added tokens at other ids than it states", remedy, moved)
+
+
+def other_copies(subject: Subject) -> Iterator[Finding]:
+    """Slow tokenizers and some converters prefer these."""
+    for name in MODEL_NAMES:
+        if name in subject.names and subject.folder.read(name) != subject.files.get(subject.model_file or ""):
+            yield Finding(f"{name} differs from {subject.model_file}", "Remove the stale one of the two")
+    if not subject.document:
+        return
+    tokens, part = subject.tokens, subject.document["model"]
+    for name in ("vocab.json", "vocab.txt", "merges.txt"):
+        if name not in subject.names:
+            continue
+        content = subject.folder.read(name)
+        lines = content.decode("utf-8-sig", "replace").replace("\r\n", "\n").rstrip("\n").split("\n")
+        if name == "merges.txt":
+            theirs = [line for line in lines if line and not line.startswith("#version")]
+            ours = [" ".join(pair) for pair in merge_pairs(part)] if "merges" in part else []
+            stale = [] if theirs == ours else sorted(set(theirs) ^ set(ours)) or ["their order"]
+        else:
+            copy = read_json({name: content}, name) if name == "vocab.json" else {p: i for i, p in enumerate(lines)}
+            stale = [piece for piece, i in copy.items() if type(i) is not int or tokens.pieces.get(i) != piece]
+            stale += [piece for i, piece in tokens.pieces.items() if piece not in copy and i not in tokens.added]
+        yield Finding(f"{name} is a stale copy of the vocabulary", f"Remove it, since {JSON} has all of it", stale)

@@ -1,0 +1,98 @@
+"""Every check that applies to a folder, in one verdict."""
+
+import csv
+import io
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from tokengraft.errors import NetworkError, TokengraftError
+from tokengraft.export.folder import TABLE
+from tokengraft.progress import working
+from tokengraft.settings import Goal
+from tokengraft.verify import agreement, completeness, pieces
+from tokengraft.verify.promises import promises, stale_rows
+from tokengraft.verify.subject import Finding, Subject
+from tokengraft.vocab.source import JSON
+from tokengraft.weights.checkpoint import shard_names
+
+Checks = dict[str, Callable[[Subject], Iterable[Finding]]]
+
+
+@dataclass
+class Verdict:
+    checks: list[str]  # those that ran
+    findings: list[Finding]
+
+
+def _run(name: str, check: Callable[[Subject], Iterable[Finding]], subject: Subject) -> list[Finding]:
+    findings = []
+    try:
+        for finding in check(subject):
+            if finding.examples is None or finding.examples:
+                findings.append(replace(finding, check=name))
+    except NetworkError:
+        raise
+    except TokengraftError as error:
+        cause, _, remedy = str(error).removesuffix(".").rpartition(". ")
+        findings.append(Finding(cause or remedy, remedy, check=name))
+    return findings
+
+
+def _loads(subject: Subject) -> list[Finding]:
+    _ = subject.model, subject.document and subject.tokens.tokenizer, subject.config
+    return []
+
+
+def _new_pieces(subject: Subject, base: Subject | None) -> set[str]:
+    if base:
+        return set(subject.tokens.pieces.values()) - set(base.tokens.pieces.values())
+    if TABLE not in subject.names:
+        return set()
+    rows = csv.reader(io.StringIO(subject.folder.read(TABLE).decode("utf-8-sig", "replace"), newline=""))
+    return {subject.tokens.pieces.get(int(row[0]), "") for row in rows if row and row[0].isdecimal()}
+
+
+def _excused(finding: Finding, inherited: list[Finding]) -> Finding:
+    """A flaw that the base has too is no fault of the adaptation."""
+    for theirs in inherited:
+        if theirs.cause == finding.cause and set(finding.examples or ()) <= set(theirs.examples or ()):
+            return replace(finding, fatal=False, remedy="The base has the same")
+    return finding
+
+
+def verify(location: str, original: str | None = None, goal: Goal | None = None, lines: Sequence[str] = ()) -> Verdict:
+    subject, base = Subject.at(location), Subject.at(original) if original else None
+    # Nothing else can be judged in a tokenizer that does not load.
+    for name, check in (("duplicates", pieces.duplicates), ("loading", _loads)):
+        if findings := _run(name, check, subject):
+            return Verdict([name], findings)
+    if base and (damage := _run("loading", _loads, base)):
+        raise TokengraftError(f"The base {original} does not load: {damage[0]}")
+
+    own: Checks = {
+        "dead pieces": lambda one: pieces.dead_pieces(one, _new_pieces(one, base)),
+        "added tokens": agreement.added_tokens,
+    }
+    if subject.names:
+        own |= {"other copies": agreement.other_copies, "sizes": completeness.sizes}
+    if subject.model and subject.model.kind == "bpe":
+        own["tied scores"] = pieces.tied_scores
+    if subject.model and subject.document:
+        own[f"{JSON} against {subject.model_file}"] = lambda one: agreement.json_and_model(one, lines)
+    relative: Checks = {
+        "files": lambda one: completeness.lost_files(one, base),
+        "chat template": lambda one: completeness.chat_template(one, base),
+    }
+    if base and (subject.model or not base.model):
+        relative["promises"] = lambda one: promises(one, base, goal or Goal(), lines)
+    if base and base.names and subject.names and shard_names(subject.folder) and shard_names(base.folder):
+        relative["new rows"] = lambda one: stale_rows(one, base)
+
+    findings = []
+    with working("Checking", len(own) + len(relative)) as advance:
+        for name, check in (own | relative).items():
+            found = _run(name, check, subject)
+            inherited = _run(name, check, base) if found and base and name in own else []
+            findings += [_excused(finding, inherited) for finding in found]
+            advance(1)
+    return Verdict(["loading", "duplicates", *own, *relative], list({str(one): one for one in findings}.values()))

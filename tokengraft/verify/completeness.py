@@ -1,0 +1,68 @@
+"""Sizes that do not fit each other, and files that were lost."""
+
+from collections.abc import Iterator
+
+from tokengraft.verify.subject import Finding, Subject
+from tokengraft.verify.templates import TEMPLATE, chat_templates, turn_end
+from tokengraft.vocab.source import JSON, MODEL, MODEL_NAMES
+from tokengraft.vocab.tokenizer_json import steps
+from tokengraft.weights.checkpoint import CONFIG, shard_names
+from tokengraft.weights.tables import vocab_size
+
+_RESTORE = "Run `tokenizer verify DIR --restore --from TOKENIZER`"
+_RESIZE = "Write the weights for this tokenizer with `tokenizer weights`, or restore the tokenizer that they belong to"
+
+
+def _is_padding(rows: int, tokens: int) -> bool:
+    """Matrices are rounded up for speed: T5's by 28 rows, OPT's by 7 and DeepSeek's by 2,398."""
+    spare = rows - tokens
+    return (rows % 64 == 0 and spare <= rows / 20) or any(rows % unit == 0 and spare < unit for unit in (8, 32, 100))
+
+
+def sizes(subject: Subject) -> Iterator[Finding]:
+    tokens, stated = subject.tokens.size, vocab_size(subject.config)
+    matrices = {table.tensor.name: table.tensor.rows for table in subject.tables}
+    # Gemma 3n's second table ends before the ids of images and sounds.
+    found = ({CONFIG: stated} if stated else {}) | {n: rows for n, rows in matrices.items() if "per_layer" not in n}
+    ours = (subject.report.get("weights") or {}).get("rows") if subject.as_written(JSON) else None
+    if len(set(found.values())) > 1 or any(
+        rows < tokens or not (rows in (tokens, ours) or _is_padding(rows, tokens)) for rows in found.values()
+    ):
+        listed = ", ".join(f"{name} {rows:,}" for name, rows in found.items())
+        yield Finding(f"The sizes differ: the tokenizer has {tokens:,} ids, {listed}", _RESIZE)
+    if not matrices and subject.names and shard_names(subject.folder):
+        yield Finding(f"No embedding matrix was recognized for {tokens:,} ids", "Its size is unchecked", fatal=False)
+    absent = [str(i) for i in range(tokens) if i not in subject.tokens.pieces]
+    yield Finding("Some ids have no token", "Some converters refuse such gaps", absent, fatal=False)
+
+
+def lost_files(subject: Subject, base: Subject | None) -> Iterator[Finding]:
+    """`save_pretrained` drops the .model file, without which llama.cpp's converter fails or loses every score."""
+    if subject.report.get("incomplete"):
+        yield Finding("The run that wrote this folder did not finish", "Run it again")
+    written = subject.report.get("files", {})
+    name = next((name for name in MODEL_NAMES if name in written), base and base.model_file)
+    if not subject.model_file and subject.names and (name or (not written and _was_sentencepiece(subject))):
+        yield Finding(f"{name or MODEL} is missing, and llama.cpp and SentencePiece need it", _RESTORE)
+    if JSON not in subject.files and subject.names and (JSON in written or (base and JSON in base.files)):
+        yield Finding(f"{JSON} is missing, and transformers may give other ids without it", _RESTORE)
+    weights = [name for name in written if name.endswith(".safetensors")]
+    if weights and not shard_names(subject.folder):
+        yield Finding(f"{weights[0]} is missing", "Write it again with `tokenizer weights`")
+
+
+def _was_sentencepiece(subject: Subject) -> bool:
+    compiled = any(step["type"] == "Precompiled" for step in steps(subject.document.get("normalizer")))
+    return compiled or (bool(subject.document["model"].get("byte_fallback")) and "▁" in subject.tokens.pieces.values())
+
+
+def chat_template(subject: Subject, base: Subject | None) -> Iterator[Finding]:
+    templates, theirs = chat_templates(subject.files), chat_templates(base.files) if base else {}
+    if lost := sorted(theirs.keys() - templates.keys()):
+        yield Finding(f"The base's chat template is lost ({', '.join(lost)})", _RESTORE)
+    elif not templates and TEMPLATE in subject.report.get("files", {}):
+        yield Finding(f"The chat template is lost: {TEMPLATE} is missing", _RESTORE)
+    elif not templates and not base and (end := turn_end(subject.files)):
+        yield Finding(f"The chat template is lost: there is none, yet text ends with the chat token {end}", _RESTORE)
+    elif any(template != templates[name] for name, template in theirs.items()):
+        yield Finding("The chat template differs from the base's", "Check that this is meant", fatal=False)

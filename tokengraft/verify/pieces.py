@@ -1,0 +1,101 @@
+"""Duplicate pieces, dead pieces and tied scores."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
+
+from tokengraft.verify.subject import Finding, Subject
+from tokengraft.vocab.merging import splits
+from tokengraft.vocab.scripts import SHARED, script_of
+from tokengraft.vocab.source import JSON
+from tokengraft.vocab.tokenizer_json import model_type
+from tokengraft.weights.tokens import is_spare
+
+_ADAPT = "Adapt the base again with `tokenizer pipeline`"
+# Published vocabularies have some pieces that always lose to others: 0.3% of LLM-jp's, and 0.04% of InternLM's.
+_USUAL_SHARE = {"Unigram": 0.005, "BPE": 0.001}
+_BYTE = re.compile(r"<0x[0-9A-F]{2}>")
+
+
+def _repeated(values: Iterable[Any]) -> list[Any]:
+    return [value for value, count in Counter(values).items() if count > 1]
+
+
+def duplicates(subject: Subject) -> Iterator[Finding]:
+    """Read from the raw files: SentencePiece would refuse to load, and a JSON parser would keep the last."""
+    if name := subject.model_file:
+        with suppress(DecodeError):  # loading it tells why
+            twice = _repeated(entry.piece for entry in ModelProto.FromString(subject.files[name]).pieces)
+            yield Finding(f"{name} has duplicate pieces", _ADAPT, twice)
+    if subject.document:
+        raw = dict(dict(json.loads(subject.files[JSON], object_pairs_hook=list))["model"])["vocab"]
+        unigram = model_type(subject.document) == "Unigram"
+        entries = [(piece, i if unigram else value) for i, (piece, value) in enumerate(raw)]
+        twice = _repeated(piece for piece, _ in entries)
+        shared = set(_repeated(i for _, i in entries))
+        yield Finding(f"{JSON} has duplicate pieces", _ADAPT, twice)
+        yield Finding(f"{JSON} has pieces that share an id", _ADAPT, [piece for piece, i in entries if i in shared])
+
+
+def unreachable_in_json(subject: Subject, pieces: Iterable[str]) -> list[str]:
+    tokenize = subject.tokens.tokenizer.model.tokenize
+    return [piece for piece in pieces if [token.value for token in tokenize(piece)] != [piece]]
+
+
+def dead_pieces(subject: Subject, new: Collection[str]) -> Iterator[Finding]:
+    """`new` are the pieces known not to be the base's, of which none may be dead."""
+    added = {subject.tokens.pieces[i] for i in subject.tokens.added}
+    if model := subject.model:
+        name, pieces = subject.model_file or "", model.ordinary_scores.keys()
+        kind = {TrainerSpec.BPE: "BPE", TrainerSpec.UNIGRAM: "Unigram"}.get(model.proto.trainer_spec.model_type)
+        ordinary = (i for i, piece in enumerate(model.pieces) if piece in pieces and kind)
+        dead = [model.pieces[i] for i in sorted(model.unreachable(ordinary))]
+        made = {piece for piece in dead if any(splits(piece, pieces.__contains__))}
+    else:
+        name, kind, part = JSON, model_type(subject.document), subject.document["model"]
+        # WordPiece takes the longest match, and a piece with an affix is not its own text.
+        if kind not in _USUAL_SHARE or part.get("continuing_subword_prefix") or part.get("end_of_word_suffix"):
+            return
+        pieces = dict.fromkeys(subject.tokens.pieces.values()).keys()
+        dead = unreachable_in_json(subject, (piece for piece in pieces if not _BYTE.fullmatch(piece)))
+        made = {
+            merge.replace(" ", "") if isinstance(merge, str) else "".join(merge) for merge in part.get("merges", [])
+        }
+    dead = [piece for piece in dead if piece not in added and not is_spare(piece)]
+    unmade = {piece for piece in dead if kind == "BPE" and len(piece) > 1 and piece not in made}
+    yield Finding("Dead pieces, which no merge makes", _ADAPT, [piece for piece in dead if piece in unmade])
+    dead = [piece for piece in dead if piece not in unmade]
+    yield Finding("Dead new pieces, whose own text encodes to others", _ADAPT, [p for p in dead if p in new])
+    dead = [piece for piece in dead if piece not in new]
+    many = len(dead) > _USUAL_SHARE.get(kind or "", 0) * len(pieces) and not subject.as_written(name)
+    remedy = _ADAPT if many else "Trainers leave a few; with --original, any that is new is a fault"
+    yield Finding("Dead pieces, whose own text encodes to others", remedy, dead, fatal=many)
+
+
+def tied_scores(subject: Subject) -> Iterator[Finding]:
+    """BPE's scores order its merges, and runtimes break a tie differently.
+
+    That matters only between pieces that can overlap. A character is no merge, and runs of spaces tie by design.
+    """
+    model = subject.model
+    if not model or model.kind != "bpe":
+        return
+    merged = {piece: score for piece, score in model.ordinary_scores.items() if len(piece) > 1 and piece.strip("▁")}
+    scores = set(_repeated(merged.values()))
+    rivals = {
+        piece: (score, next((script for script in map(script_of, piece) if script != SHARED), SHARED))
+        for piece, score in merged.items()
+        if score in scores
+    }
+    counts = Counter(rivals.values())
+    # InternLM was spliced from three vocabularies, each of which brought its own punctuation.
+    grave = {piece: key[1] != SHARED or counts[key] > 3 for piece, key in rivals.items() if counts[key] > 1}
+    yield Finding("Pieces have tied scores", _ADAPT, [piece for piece in grave if grave[piece]])
+    mild = [piece for piece in grave if not grave[piece]]
+    yield Finding("Punctuation pieces have tied scores", "Runtimes may split such text differently", mild, fatal=False)

@@ -1,0 +1,71 @@
+"""What only a comparison with the base can show: the five promises, and rows that were never reset."""
+
+import random
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+from tokengraft.graft.promises import broken_promises, changed_ids
+from tokengraft.measure.samples import sample_lines
+from tokengraft.settings import Goal
+from tokengraft.verify.subject import Finding, Subject
+from tokengraft.vocab.load import load_vocabulary
+from tokengraft.vocab.names import AUTO, PLACEHOLDERS, language_name
+from tokengraft.vocab.scripts import JAPANESE, SHARED, count_by_script
+from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.weights.checkpoint import fetch_rows
+
+_ADAPT = "Adapt the base again with `tokenizer pipeline`"
+
+
+def _main_scripts(texts: list[str], share: float) -> list[str]:
+    """Latin counts only as the commonest, or a few stray pieces would excuse every change to English."""
+    counts = {script: n for script, n in count_by_script(texts).items() if script != SHARED}
+    first = next(iter(counts), None)
+    main = {s for s, n in counts.items() if n >= share * len(texts) and (s != "Latin" or s == first)}
+    return sorted(main | (JAPANESE & counts.keys() if main & JAPANESE else set()))
+
+
+def _probes(base: Vocabulary) -> list[str]:
+    """Lines made of the base's own pieces, which reach every script that it has."""
+    texts = [text for i, text in enumerate(base.texts) if base.ordinary[i] and "\ufffd" not in text]
+    chance = random.Random(0)
+    return [*chain(*sample_lines().values()), *("".join(chance.choices(texts, k=3)) for _ in range(2000))]
+
+
+def promises(subject: Subject, original: Subject, goal: Goal, lines: Sequence[str]) -> Iterator[Finding]:
+    """What `goal` leaves open comes from the report, or else from the pieces that came and went."""
+    old, new = original.tokens, subject.tokens
+    base, adapted = load_vocabulary(original.files), load_vocabulary(subject.files)
+    # Tokens that fine-tuning appended are not new pieces.
+    appended = {new.pieces[i] for i in new.added if i >= old.size}
+    fresh = changed_ids(base, adapted)
+    evicted = [i for i in fresh if i < len(base.pieces)]
+    report = subject.report
+    replaced = [name for name in goal.replacement_languages if name != AUTO] or [
+        *(report.get("replacement_languages") or _main_scripts([base.texts[i] for i in evicted], 0)),
+        *[PLACEHOLDERS] * bool(set(evicted).intersection(base.placeholders)),
+    ]
+    targets = goal.target_languages or report.get("target_languages")
+    targets = targets or _main_scripts([adapted.texts[i] for i in fresh], 0.05)
+    phrases = goal.phrases or bool((report.get("settings") or {}).get("phrases"))
+    faults = broken_promises(base, adapted, replaced, targets, phrases=phrases, probes=[*_probes(base), *lines])
+    judged = f"{', '.join(map(language_name, replaced)) or 'nothing'} replaced by {', '.join(targets) or 'nothing'}"
+    for fault, examples in faults.items():
+        remedy = f"This was judged as {judged}; if that is wrong, name the languages"
+        yield Finding(f"A promise is broken: {fault}", remedy, [piece for piece in examples if piece not in appended])
+    freed = {base.pieces[i] for i in base.placeholders} if PLACEHOLDERS in replaced else set()
+    names = {i: old.declared.get(i, old.pieces[i]) for i in sorted(old.added)}
+    moved = [name for i, name in names.items() if name not in (new.pieces.get(i), new.declared.get(i), *freed)]
+    yield Finding("A promise is broken: added tokens lost their ids", _ADAPT, moved)
+
+
+def stale_rows(subject: Subject, original: Subject) -> Iterator[Finding]:
+    """A replaced id whose row is still the base's means what the evicted piece meant. A few are sampled."""
+    changed = sorted(subject.tokens.changed_from(original.tokens).intersection(original.tokens.pieces))
+    theirs = {tensor.name: tensor for tensor, _ in original.tables}
+    for tensor, role in subject.tables:
+        if role != "bias" and (old := theirs.get(tensor.name)):
+            ids = [i for i in changed[:: len(changed) // 8 + 1] if i < min(tensor.rows, old.rows)]
+            if ids and fetch_rows(subject.folder, tensor, ids) == fetch_rows(original.folder, old, ids):
+                cause = f"{tensor.name} still has the base's rows for the replaced ids"
+                yield Finding(cause, "Give them new values with `tokenizer weights`")

@@ -1,0 +1,94 @@
+"""Putting back the tokenizer files that fine-tuning dropped. No file that exists is ever touched."""
+
+import math
+from dataclasses import replace
+
+from tokengraft.errors import TokengraftError
+from tokengraft.publish import read_report
+from tokengraft.store import write_whole
+from tokengraft.verify.agreement import json_and_model, model_rows
+from tokengraft.verify.completeness import sizes
+from tokengraft.verify.subject import Subject
+from tokengraft.verify.templates import chat_templates, template_file
+from tokengraft.vocab.source import JSON, MODEL, ModelFolder, model_name
+from tokengraft.vocab.tokenizer_json import merge_pairs
+from tokengraft.vocab.vocabulary import Scored
+from tokengraft.weights.checkpoint import CONFIG
+from tokengraft.weights.tokens import is_spare
+
+_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+_GIVE = "Give the tokenizer that the model was trained with as --from"
+
+
+def restore(location: str, source: str | None = None, base: str | None = None) -> list[str]:
+    """Copy what the folder lacks from `source`, or make it from the base. Returns the names of the files written."""
+    folder = ModelFolder(location)
+    if folder.on_hub:
+        raise TokengraftError(f"{location} is on the hub, where nothing can be restored. Download it to a folder.")
+    report = read_report(folder.location) or {}
+    has_vocabulary = JSON in folder.names or model_name(folder.names)
+    # Without a vocabulary to compare with, the base's own would pass for the right one.
+    if not (origin := source or (has_vocabulary and (base or report.get("base")))):
+        raise TokengraftError(f"There is nothing to restore {location} from. {_GIVE}.")
+    donor = Subject.at(origin)
+    if has_vocabulary:
+        subject = Subject.at(location)
+    else:
+        subject = Subject(folder, {n: folder.read(n) for n in donor.files if n in folder.names}, folder.names, report)
+
+    files = {}
+    if donor.model_file and not subject.model_file:
+        content = _rebuilt(subject, donor) if has_vocabulary else donor.files[donor.model_file]
+        files = dict.fromkeys((MODEL, donor.model_file), content)
+    if JSON in donor.files and JSON not in subject.files:
+        files[JSON] = donor.files[JSON]
+    # transformers leaves out the older two on purpose, and they would override what was changed in training.
+    if _SETTINGS[0] not in subject.files:
+        files |= {name: donor.files[name] for name in _SETTINGS if name in donor.files and name not in folder.names}
+    if not chat_templates(subject.files | files):
+        files |= {template_file(name): text.encode() for name, text in chat_templates(donor.files).items()}
+    files = {name: content for name, content in sorted(files.items()) if name not in folder.names}
+
+    whole = replace(subject, files=subject.files | files)
+    if files.keys() & {MODEL, JSON}:
+        findings = [*json_and_model(whole), *(() if has_vocabulary or CONFIG not in whole.files else sizes(whole))]
+        if wrong := [one.cause for one in findings if one.fatal and (one.examples is None or one.examples)]:
+            raise TokengraftError(f"{origin} does not fit, so nothing was restored: {wrong[0]}. {_GIVE}.")
+    elif files and len(whole.tokens.changed_from(donor.tokens)) > 0.9 * donor.tokens.size:
+        raise TokengraftError(f"{origin} is another model's tokenizer, so nothing was restored. {_GIVE}.")
+    for name, content in files.items():
+        write_whole(f"{folder.location}/{name}", content)
+    return list(files)
+
+
+def _rebuilt(subject: Subject, donor: Subject) -> bytes:
+    """The donor's .model, with the pieces that the folder's tokenizer.json has in place of its own, or after them."""
+    model, tokens = donor.model, subject.tokens
+    assert model and donor.model_file
+    rows = model_rows(model, tokens)
+    last = max(rows)
+    rows += [row for row in sorted(tokens.pieces) if row > last and row not in tokens.added]
+    new = {
+        i: piece
+        for i, row in enumerate(rows)
+        if (piece := tokens.pieces.get(row)) and row not in tokens.added and model.pieces[i : i + 1] != [piece]
+        if i >= len(model.pieces) or model.ordinary[i] or is_spare(model.pieces[i])
+    }
+    if not new:
+        return donor.files[donor.model_file]
+    part = subject.document["model"]
+    if len(new) > 0.9 * len(rows) or ("merges" in part) != (model.kind == "bpe") or _collides(new, model.ids):
+        raise TokengraftError(f"{JSON} was not adapted from this .model file, so nothing was restored. {_GIVE}.")
+    if model.kind == "unigram":
+        scores = dict(part["vocab"])
+    else:  # the order of the merges is all that BPE's scores say
+        fresh = set(new.values())
+        made = dict.fromkeys(piece for left, right in merge_pairs(part) if (piece := left + right) in fresh)
+        ranked = [*(piece for piece in new.values() if piece not in made), *made]
+        scores = {piece: math.floor(model.lowest_score) - rank for rank, piece in enumerate(ranked, 1)}
+    return model.edited({i: Scored(piece, scores[piece]) for i, piece in new.items()}).dumps()
+
+
+def _collides(new: dict[int, str], ids: dict[str, int]) -> bool:
+    """Whether a piece would stand at two ids."""
+    return any(piece in ids and ids[piece] not in new for piece in new.values())

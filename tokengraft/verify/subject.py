@@ -1,0 +1,83 @@
+"""A folder under examination, and what can be found wrong with it."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from tokengraft.publish import read_report
+from tokengraft.vocab.sentencepiece import SentencePieceVocabulary, parse_model
+from tokengraft.vocab.source import JSON, ModelFolder, fetch_tokenizer, folder_of, model_name
+from tokengraft.vocab.tokenizer_json import Document, read_json
+from tokengraft.weights.checkpoint import CONFIG, list_tensors
+from tokengraft.weights.tables import Table, named_tables
+from tokengraft.weights.tokens import Tokens
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A fault or, where it is not fatal, a warning. One whose `examples` are empty was looked for and not found."""
+
+    cause: str
+    remedy: str
+    examples: Sequence[str] | None = None
+    fatal: bool = True
+    check: str = ""
+
+    def __str__(self) -> str:
+        shown = ", ".join(repr(example[:40]) for example in (self.examples or [])[:3])
+        return f"{self.cause}{f' ({len(self.examples):,}, such as {shown})' if self.examples else ''}. {self.remedy}."
+
+    def as_json(self) -> dict[str, Any]:
+        found = {"count": len(self.examples or [self]), "examples": list(self.examples or [])[:20]}
+        return {"check": self.check, "cause": self.cause, **found, "remedy": self.remedy}
+
+
+@dataclass
+class Subject:
+    """Its parts are parsed on first use, so that a damaged one is a finding of the check that meets it."""
+
+    folder: ModelFolder
+    files: dict[str, bytes]
+    names: list[str]  # none for a file that stands alone, which has nothing to do with its neighbours
+    report: dict[str, Any]
+
+    @classmethod
+    def at(cls, location: str) -> Self:
+        (folder, pointed), files = folder_of(location), fetch_tokenizer(location)
+        names = folder.names if not pointed or pointed in files else []
+        return cls(folder, files, names, (read_report(folder.location) if names and not folder.on_hub else None) or {})
+
+    @property
+    def model_file(self) -> str | None:
+        return model_name(self.files)
+
+    @cached_property
+    def tokens(self) -> Tokens:
+        return Tokens(self.files)
+
+    @cached_property
+    def document(self) -> Document:
+        """The tokenizer.json, or {} where there is none."""
+        return self.tokens.document if JSON in self.files else {}
+
+    @cached_property
+    def model(self) -> SentencePieceVocabulary | None:
+        """Unlike a base to adapt, it may be a word or character model."""
+        return SentencePieceVocabulary(parse_model(self.files[self.model_file])[0]) if self.model_file else None
+
+    @cached_property
+    def config(self) -> Document:
+        return read_json(self.files, CONFIG)
+
+    @cached_property
+    def tables(self) -> list[Table]:
+        return named_tables(list_tensors(self.folder), self.tokens.size) if self.names else []
+
+    def as_written(self, name: str) -> bool:
+        """Whether this file is still the one that tokengraft wrote."""
+        return (
+            name in self.files
+            and self.report.get("files", {}).get(name) == hashlib.sha256(self.files[name]).hexdigest()
+        )
