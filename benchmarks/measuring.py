@@ -6,8 +6,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 if "TOKENGRAFT_TEST_DATA" not in os.environ:
     sys.exit("Set TOKENGRAFT_TEST_DATA to the folder that holds corpora/ and bases/.")
@@ -22,23 +25,25 @@ class Cost(NamedTuple):
 
 
 def _resident_mb(pid: int) -> float:
-    """Of a process and its descendants together. Linux only."""
+    """Of a process and its descendants together."""
     try:
-        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
-        children = [int(child) for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()]
-    except OSError:  # it has just ended
+        root = psutil.Process(pid)
+        return sum(process.memory_info().rss for process in [root, *root.children(recursive=True)]) / 2**20
+    except psutil.Error:  # one has just ended
         return 0
-    return pages * os.sysconf("SC_PAGE_SIZE") / 2**20 + sum(map(_resident_mb, children))
 
 
 def measured(argv: Sequence[object], env: Mapping[str, str] | None = None) -> Cost:
-    """Run a command to its end. Memory is the peak of its process tree, sampled every 20 ms."""
+    """Run a command to its end. Memory is the peak of its process tree, sampled every 50 ms."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         started, peak = time.perf_counter(), 0.0
-        process = subprocess.Popen(list(map(str, argv)), stdout=output, stderr=errors, env={**os.environ, **(env or {})})
-        while process.poll() is None:
+        process = subprocess.Popen(
+            list(map(str, argv)), stdout=output, stderr=errors, env={**os.environ, **(env or {})}
+        )
+        while process.returncode is None:
             peak = max(peak, _resident_mb(process.pid))
-            time.sleep(0.02)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.05)
         seconds = time.perf_counter() - started
         output.seek(0)
         errors.seek(0)

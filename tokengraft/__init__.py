@@ -12,13 +12,15 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from tokengraft.errors import TokengraftError
+    from tokengraft.manager import TokenizerManager
 
 __version__ = "0.1.0"
-__all__ = ["TokengraftError"]
+__all__ = ["TokengraftError", "TokenizerManager"]
 
 # Loaded on first use, so that `tokenizer --help` imports none of it.
 _HOMES = {
     "TokengraftError": "errors",
+    "TokenizerManager": "manager",
 }
 
 

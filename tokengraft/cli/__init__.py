@@ -14,7 +14,8 @@ _MODULES = ("adapt", "inspect", "count", "model", "scratch", "service")
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="tokenizer", description="Teach a pretrained tokenizer a new language, in the ids of a script you do not need."
+        prog="tokenizer",
+        description="Teach a pretrained tokenizer a new language, in the ids of a script you do not need.",
     )
     parser.add_argument("--version", action="version", version=f"tokengraft {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

@@ -1,5 +1,155 @@
-from typing import Any
+"""`pipeline`, and its two halves as commands of their own: `train` and `merge`."""
+
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING, Any
+
+from tokengraft.cli import corpus_options
+from tokengraft.errors import TokengraftError
+
+if TYPE_CHECKING:
+    from tokengraft.settings import Goal
+
+_MANY: dict[str, Any] = {"nargs": "+", "action": "extend"}
+_BASE = "a hub id, model folder, .model file or s3:// URL"
+_DATA = "files, folders, globs, hub dataset ids or s3:// URLs"
+
+
+def _add_goal(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("what to learn, and where to put it").add_argument
+    add(
+        "--replacement-languages",
+        **_MANY,
+        metavar="NAME",
+        help="the scripts whose ids are freed, such as CJK_merged (`tokenizer analyze BASE` lists them); "
+        "auto frees those that the corpus does not use, and placeholders frees pieces such as <unused7>",
+    )
+    add("--target-languages", **_MANY, metavar="NAME", help="the scripts to learn (default: the corpus's main ones)")
+    add("--vocab-size", type=int, metavar="N", help="the most pieces to learn (default: fill every freed id)")
+    add("--grow", type=int, metavar="N", help="append up to N ids once the freed ones are full")
+    add("--phrases", action="store_true", help="also learn pieces that span words or carry their punctuation")
+    add("--keep-text", **_MANY, metavar="DATA", help="text whose every line must keep exactly its ids")
+    if not parser.prog.endswith("merge"):
+        add("--add-pieces", metavar="FILE", help="terms, one a line, that must each become one piece")
+
+
+def _add_output(parser: ArgumentParser) -> None:
+    parser.add_argument("--output", required=True, metavar="DIR", help="the folder to write, local or s3://")
+    parser.add_argument("--gguf", action="store_true", help="also write a vocabulary-only GGUF for llama.cpp")
 
 
 def register(commands: Any) -> None:
-    pass
+    def command(name: str, run: Any, purpose: str) -> ArgumentParser:
+        parser: ArgumentParser = commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
+        parser.set_defaults(run=run)
+        return parser
+
+    pipeline = command("pipeline", _pipeline, "adapt a tokenizer to a corpus, in cached stages")
+    add = pipeline.add_argument
+    add("--original", **_MANY, required=True, metavar="BASE", help=f"{_BASE}; with several, each gets a subfolder")
+    add("--training-data", **_MANY, required=True, metavar="DATA", help=_DATA)
+    _add_output(pipeline)
+    add("--evaluate", action="store_true", help="measure before and after, on --test-text or else on held-out lines")
+    add("--test-text", **_MANY, metavar="DATA", help="the text to evaluate on")
+    add("--store", metavar="URL", help="the cache, a folder or s3:// URL (default: ~/.cache/tokengraft)")
+    add("--dask", metavar="ADDRESS", help="count the shards on this Dask scheduler")
+    _add_goal(pipeline)
+    add = pipeline.add_argument_group("the model's weights").add_argument
+    add("--weights", action="store_true", help="also write the weights, with new rows for the new pieces")
+    add("--checkpoint", metavar="DIR", help="take the weights from this trained checkpoint, not from the base")
+    add("--calibrate", action="store_true", help="improve a causal model's new rows from the corpus (needs torch)")
+    add("--calibrate-steps", type=int, metavar="N", help="then train the new rows alone for N steps")
+
+    train = command("train", _train, "learn pieces from a corpus, on top of a base or by themselves")
+    add = train.add_argument
+    add("--training-data", **_MANY, required=True, metavar="DATA", help=_DATA)
+    add("--output-prefix", required=True, metavar="PREFIX", help="write PREFIX.model (byte-level base: PREFIX.json)")
+    add("--original", metavar="BASE", help=f"{_BASE}; without it, the result is an ordinary SentencePiece model")
+    add("--model-type", type=str.lower, choices=("bpe", "unigram"), help="without --original (default: bpe)")
+    _add_goal(train)
+
+    merge = command("merge", _merge, "put a trained model's pieces in a base's freed ids")
+    merge.add_argument("--original", required=True, metavar="BASE", help=_BASE)
+    merge.add_argument("--new", required=True, metavar="MODEL", help="what `train` wrote, or any SentencePiece model")
+    _add_output(merge)
+    _add_goal(merge)
+
+    for parser in (pipeline, train, merge):
+        parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+        corpus_options.add_reading(parser)
+        if parser is not merge:
+            corpus_options.add_counting(parser)
+
+
+def _goal(args: Namespace) -> "Goal":
+    from tokengraft.settings import Goal
+
+    return Goal(**corpus_options.given(args, Goal.model_fields))
+
+
+def _show(report: dict[str, Any], as_json: bool) -> None:
+    from tokengraft.cli.terminal import print_json, print_table, visible
+    from tokengraft.report.summary import comparison, summary_lines
+
+    if as_json:
+        print_json(report)
+        return
+    for one in report.get("bases", [report]):
+        print(*map(visible, summary_lines(one)), sep="\n", end="\n\n" if one is not report else "\n")
+    if "bases" in report:
+        print_table(*comparison(report["bases"], report["failures"]))
+
+
+def _pipeline(args: Namespace) -> None:
+    from tokengraft.flows.engine import run_flow, warm_up
+    from tokengraft.settings import Settings
+
+    options = {"reading": corpus_options.reading(args), "counting": corpus_options.counting(args)}
+    settings = Settings(**corpus_options.given(args, Settings.model_fields) | options)
+    warm_up()
+    from tokengraft.flows.adapt import adapt
+    from tokengraft.flows.bases import BasesFailedError
+
+    try:
+        _show(run_flow(adapt, settings=settings), args.json)
+    except BasesFailedError as error:
+        if error.result:
+            _show(error.result, args.json)
+        raise
+
+
+def _train(args: Namespace) -> None:
+    from tokengraft.cli.terminal import print_json, visible
+    from tokengraft.steps import train
+
+    if args.original and args.model_type:
+        raise TokengraftError("With --original, the base decides the model's type. Leave out --model-type.")
+    for option in ("target_languages", "grow", "phrases", "keep_text", "add_pieces"):
+        if getattr(args, option) and not args.original:
+            raise TokengraftError(f"--{option.replace('_', '-')} needs a base. Add --original, or leave it out.")
+    trained = train(
+        args.training_data,
+        args.original,
+        _goal(args),
+        args.output_prefix,
+        reading=corpus_options.reading(args),
+        counting=corpus_options.counting(args),
+        keep_text=args.keep_text or (),
+        add_pieces=args.add_pieces,
+        model_type=args.model_type or "bpe",
+    )
+    if args.json:
+        print_json({"path": trained.path, "pieces": trained.pieces, "notes": trained.notes})
+    else:
+        lines = [f"Learnt {trained.pieces:,} pieces and wrote {trained.path}.", *trained.notes]
+        print(*map(visible, lines), "`tokenizer merge` puts them in a base's ids.", sep="\n")
+
+
+def _merge(args: Namespace) -> None:
+    from tokengraft.steps import merge
+    from tokengraft.vocab.source import fetch_tokenizer
+
+    goal, reading, new = _goal(args), corpus_options.reading(args), fetch_tokenizer(args.new)
+    report = merge(
+        args.original, new, goal, args.output, reading=reading, keep_text=args.keep_text or (), gguf=args.gguf
+    )
+    _show(report | {"output": args.output}, args.json)

@@ -33,14 +33,14 @@ def add_counting(parser: ArgumentParser) -> None:
 def reading(args: Namespace) -> "ReadOptions":
     from tokengraft.corpus.options import ReadOptions
 
-    return ReadOptions(**_given(args, ReadOptions.model_fields))
+    return ReadOptions(**given(args, ReadOptions.model_fields))
 
 
 def counting(args: Namespace) -> "CountOptions":
     from tokengraft.corpus.options import CountOptions
 
-    return CountOptions(**_given(args, CountOptions.model_fields))
+    return CountOptions(**given(args, CountOptions.model_fields))
 
 
-def _given(args: Namespace, names: Any) -> dict[str, Any]:
+def given(args: Namespace, names: Any) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(args, name, None)) is not None}

@@ -85,14 +85,18 @@ def broken_promises(
         ],
         "kept pieces are no longer produced": sorted(lost - base.unreachable(lost)) if lost else [],
         "characters were lost": [
-            i for i in evicted if len(base.pieces[i]) == 1 and (base.kind == "byte-level" or not base.habits.byte_fallback)
+            i
+            for i in evicted
+            if len(base.pieces[i]) == 1 and (base.kind == "byte-level" or not base.habits.byte_fallback)
         ],
     }
     new_pieces = {
         "are not ordinary": [i for i in fresh if not adapted.ordinary[i]],
         "can occur outside the target scripts": [i for i in fresh if not is_targeted(adapted.pieces[i])],
         "are never produced": sorted(adapted.unreachable(fresh)),
-        "hold characters that are not pieces": [i for i in fresh if not all(c in adapted.ids for c in adapted.pieces[i])],
+        "hold characters that are not pieces": [
+            i for i in fresh if not all(c in adapted.ids for c in adapted.pieces[i])
+        ],
         "have tied scores": [i for i in fresh if base.kind == "bpe" and scores[adapted.scores[i]] > 1],
         "outrank the base's": [i for i in fresh if base.kind == "bpe" and adapted.scores[i] >= base.lowest_score],
     }

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tokengraft.errors import TokengraftError
 from tokengraft.graft.slots import Slots, no_slots_error
-from tokengraft.learn.languages import replaced_scripts, target_scripts
+from tokengraft.learn.languages import replaced_scripts, target_scripts, used_scripts
 from tokengraft.learn.learning import finish, ids_in, learner_for, workbench
 from tokengraft.learn.lesson import Findings, Lesson
 from tokengraft.learn.rules import Rules
@@ -24,7 +24,8 @@ def adopt_texts(base: Vocabulary, texts: Sequence[str], goal: Goal, keep: Sequen
     if not any(map(str.isalpha, characters)):
         raise nothing_new
     targets = target_scripts(characters, goal.target_languages)
-    replaced = replaced_scripts(base, goal.replacement_languages, characters, targets, keep)
+    used = used_scripts(characters, targets, keep)
+    replaced = replaced_scripts(base, goal.replacement_languages, used)
     rules = Rules(base, targets, keep, goal.phrases)
     # With no corpus at hand, the model's own pieces show what its language uses.
     own = matcher(own=set(targets) & set(replaced)).search
@@ -37,7 +38,11 @@ def adopt_texts(base: Vocabulary, texts: Sequence[str], goal: Goal, keep: Sequen
         texts = sorted(texts, key=lambda text: len(text) > 1)
     bench = workbench(base, rules, set("".join(texts)))
     wanted = list(dict.fromkeys(map(base.spell, texts)))
-    pieces = finish(base, learner_for(base).adopt(bench, wanted, min(free, goal.vocab_size or free), rules), rules)
+    size = min(free, goal.vocab_size or free)
+    pieces = finish(base, learner_for(base).adopt(bench, wanted, size, rules), rules)
     if not pieces:
         raise nothing_new
-    return Lesson(pieces, Findings(replaced=replaced, targets=targets, phrases=goal.phrases, needed=needed))
+    findings = Findings(
+        replaced=replaced, targets=targets, used=used, phrases=goal.phrases, needed=needed, wanted=size, kept=bool(keep)
+    )
+    return Lesson(pieces, findings)

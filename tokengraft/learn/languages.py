@@ -1,6 +1,6 @@
 """Which scripts a run learns, and which it frees."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from tokengraft.errors import TokengraftError
 from tokengraft.vocab.names import AUTO, scripts_named
@@ -32,13 +32,15 @@ def target_scripts(characters: Mapping[str, int], named: Sequence[str]) -> list[
     return sorted(s for s, weight in weights.items() if weight == commonest or (weight >= MAIN_SHARE and s != "Latin"))
 
 
-def replaced_scripts(
-    base: Vocabulary, named: Sequence[str], characters: Mapping[str, int], targets: Sequence[str], keep: Sequence[str]
-) -> list[str]:
+def used_scripts(characters: Mapping[str, int], targets: Sequence[str], keep: Sequence[str]) -> list[str]:
+    """The scripts that `auto` leaves alone."""
+    used = {script for script, share in script_shares(characters).items() if share >= USED_SHARE}
+    return sorted(used.union(targets, scripts_in("".join(keep))))
+
+
+def replaced_scripts(base: Vocabulary, named: Sequence[str], used: Iterable[str]) -> list[str]:
     """The named scripts, with `auto` spelled out."""
     scripts = set(scripts_named(named))
     if AUTO in scripts:
-        used = {script for script, share in script_shares(characters).items() if share >= USED_SHARE}
-        used |= {"Latin", *targets} | scripts_in("".join(keep))
-        scripts = (scripts - {AUTO}) | (scripts_in("".join(base.texts)) - used)
+        scripts = (scripts - {AUTO}) | (scripts_in("".join(base.texts)) - {"Latin", *used})
     return sorted(scripts)

@@ -10,7 +10,7 @@ from tokengraft.corpus.prepare import Corpus
 from tokengraft.errors import TokengraftError
 from tokengraft.graft.slots import Slots, no_slots_error
 from tokengraft.learn import bpe, unigram
-from tokengraft.learn.languages import replaced_scripts, target_scripts
+from tokengraft.learn.languages import replaced_scripts, target_scripts, used_scripts
 from tokengraft.learn.lesson import Findings, Lesson
 from tokengraft.learn.rules import Rules
 from tokengraft.learn.runs import Runs, cut_runs, phrase_runs, spaced_words
@@ -81,20 +81,22 @@ def _joiner_notes(base: Vocabulary, corpus: Corpus) -> list[str]:
 def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = (), terms: Sequence[str] = ()) -> Lesson:
     with working("Learning pieces") as advance:
         targets = target_scripts(corpus.characters, goal.target_languages)
-        replaced = replaced_scripts(base, goal.replacement_languages, corpus.characters, targets, keep)
+        used = used_scripts(corpus.characters, targets, keep)
+        replaced = replaced_scripts(base, goal.replacement_languages, used)
         rules = Rules(base, targets, keep)
         phrase_rules = Rules(base, targets, keep, phrases=True) if goal.phrases else rules
         required = term_pieces(base, terms, phrase_rules)
         words = spaced_words(corpus.words)
-        usage = _replaced_usage(base, words, replaced, corpus)
+        # With no script named, a later merge may yet name the target's own.
+        usage = _replaced_usage(base, words, replaced or ([] if goal.grow else targets), corpus)
         slots = Slots(base, replaced, usage)
         pinned = ids_in(base, keep) | {base.ids[piece] for piece in required if piece in base.ids}
         is_target = matcher(own=targets).search
         spared_below = max(1, sum(corpus.characters.values()) // _SPARED_BELOW)
 
         def needs(usage: dict[int, int]) -> list[int]:
-            used = {i for i, count in usage.items() if count >= spared_below and is_target(base.texts[i])}
-            return sorted((pinned | used).intersection(slots.candidates))
+            busy = (i for i, count in usage.items() if count >= spared_below and is_target(base.texts[i]))
+            return sorted(pinned.union(busy))
 
         def room(needed: list[int]) -> int:
             if not goal.replacement_languages and not goal.grow:  # plain training, for a later merge to place
@@ -132,6 +134,9 @@ def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = ()
     findings = Findings(
         replaced=replaced,
         targets=targets,
+        used=used,
+        kept=bool(keep),
+        wanted=size,
         phrases=goal.phrases,
         usage=usage,
         needed=needed,

@@ -19,6 +19,9 @@ class Findings(BaseModel):
     base: str = ""  # a digest of the base's pieces
     replaced: list[str]
     targets: list[str]
+    used: list[str] = []  # the scripts of the corpus and the keep text
+    wanted: int = 0  # how many pieces training was after
+    kept: bool = False  # whether there was a keep text
     phrases: bool = False
     usage: dict[int, int] = {}  # of the base's evictable ids
     needed: list[int] = []  # ids that the keep text, the added terms or the target's own text cannot do without

@@ -18,7 +18,9 @@ from tokengraft.learn.runs import Runs
 from tokengraft.vocab.merging import splits, with_ingredients
 from tokengraft.vocab.vocabulary import Scored, Vocabulary
 
-_SURPLUS = tuple(map(float, os.environ.get("SUR", "1.6,1.25").split(",")))  # the pool's size in slots, each time that it is topped up
+_SURPLUS = tuple(
+    map(float, os.environ.get("SUR", "1.6,1.25").split(","))
+)  # the pool's size in slots, each time that it is topped up
 _PRUNE_TO = float(os.environ.get("PR", "0.85"))
 _MARGIN = 0.05
 
