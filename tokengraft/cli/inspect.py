@@ -1,5 +1,83 @@
-from typing import Any
+"""`analyze` and `evaluate`: looking at tokenizers without changing them."""
+
+from argparse import Namespace
+from typing import TYPE_CHECKING, Any
+
+from tokengraft.cli import corpus_options
+from tokengraft.errors import TokengraftError
+
+if TYPE_CHECKING:
+    from tokengraft.measure.encoders import Encoder
 
 
 def register(commands: Any) -> None:
-    pass
+    about = "list a base's pieces by language, and the slots that each would free"
+    parser = commands.add_parser("analyze", help=about, description=about)
+    parser.add_argument("base", metavar="BASE", help="a hub id, a model folder, a .model file or an s3:// URL")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.set_defaults(run=_analyze)
+
+    about = "measure the fertility of tokenizers on texts"
+    parser = commands.add_parser("evaluate", help=about, description=about)
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "required": True}
+    parser.add_argument("--tokenizer", **several, help="hub ids, model folders, tokenizer files or s3:// URLs")
+    parser.add_argument("--test-text", metavar="DATA", **several, help="texts, each measured by itself")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    corpus_options.add_reading(parser)
+    parser.set_defaults(run=_evaluate)
+
+
+def _analyze(args: Namespace) -> None:
+    from tokengraft.cli.terminal import print_json, print_table, visible
+    from tokengraft.measure.analysis import analyze
+    from tokengraft.progress import working
+    from tokengraft.vocab.load import load_vocabulary
+    from tokengraft.vocab.names import PLACEHOLDERS
+    from tokengraft.vocab.source import fetch_tokenizer
+
+    with working("Reading the vocabulary"):
+        analysis = analyze(load_vocabulary(fetch_tokenizer(args.base)))
+    if args.json:
+        print_json(analysis)
+        return
+    spelled = {name: ("yes" if v else "no") if isinstance(v, bool) else v for name, v in analysis["habits"].items()}
+    print(f"Type: {analysis['type']}, {analysis['pieces']:,} pieces, {analysis['special']:,} of them special or bytes")
+    print(visible("Habits: " + ", ".join(f"{name.replace('_', ' ')}: {v}" for name, v in spelled.items())), end="\n\n")
+    languages, placeholders = analysis["languages"], analysis["placeholders"]
+    if placeholders["slots"]:
+        languages = [*languages, {"name": PLACEHOLDERS, "pieces": placeholders["slots"]} | placeholders]
+    rows = [[one["name"], f"{one['pieces']:,}", f"{one['slots']:,}", " ".join(one["examples"])] for one in languages]
+    print_table(["Language", "Pieces", "Slots freed", "Examples"], rows)
+
+
+def _encoder_at(location: str) -> "Encoder":
+    from tokengraft.measure.encoders import encoder_in
+    from tokengraft.vocab.source import JSON, fetch_tokenizer
+
+    files = fetch_tokenizer(location)
+    try:
+        # A folder's two files can disagree, so the one that is named is the one measured.
+        return encoder_in({JSON: files[JSON]} if location.endswith(JSON) and JSON in files else files)
+    except TokengraftError as error:
+        raise TokengraftError(f"{location}: {error}") from error
+
+
+def _evaluate(args: Namespace) -> None:
+    from tokengraft.cli.terminal import print_json, print_table
+    from tokengraft.corpus.readers import read_lines
+    from tokengraft.measure.metrics import measure_all
+    from tokengraft.report.tables import METRICS, change, metric_cells
+
+    reading, encoders = corpus_options.reading(args), list(map(_encoder_at, args.tokenizer))
+    results, rows = [], []
+    for text in args.test_text:
+        measured = measure_all(encoders, read_lines([text], reading))
+        for tokenizer, metrics in zip(args.tokenizer, measured, strict=True):
+            results.append({"tokenizer": tokenizer, "text": text} | metrics.model_dump())
+            against = "" if metrics is measured[0] else change(measured[0].tokens, metrics.tokens)
+            rows.append([text, tokenizer, *metric_cells(results[-1]), against])
+    if args.json:
+        print_json(results[0] | {"results": results})
+    else:
+        header = ["Text", "Tokenizer", *METRICS, *["Against the first"] * (len(encoders) > 1)]
+        print_table(header, [row[: len(header)] for row in rows])

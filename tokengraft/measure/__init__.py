@@ -1,0 +1,1 @@
+"""What a vocabulary holds, and how many tokens it spends."""

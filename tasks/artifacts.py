@@ -1,0 +1,125 @@
+"""What a run shows in Prefect's UI."""
+
+import base64
+import json
+import re
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import copy_context
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
+
+import httpx
+from prefect.client.orchestration import get_client
+from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
+from prefect.logging import get_logger
+from prefect.runtime import flow_run
+
+from tokengraft import progress
+from tokengraft.report import plots, summary, tables
+from tokengraft.report.tables import Report, Table
+
+_UPDATE_SECONDS = 2
+
+
+@contextmanager
+def _dispensable() -> Iterator[None]:
+    """The result is in its folder, so a server that will not take an artifact is no reason to fail."""
+    try:
+        yield
+    except httpx.HTTPError as error:
+        get_logger("tokengraft").warning("An artifact was not posted (%s).", type(error).__name__)
+
+
+def _literal(text: str) -> str:
+    """Markdown that shows exactly this text. Only a code span also keeps addresses from becoming links."""
+    text = summary.legible(text)
+    if not re.search(r"[\\`*_\[\]<>&|~@$#!]|://|www\.", text.replace(" -> ", "")):
+        return text
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}"
+
+
+def _post(kind: str, key: str, description: str, data: Any) -> UUID | None:
+    key = "-".join(re.findall("[a-z0-9]+", key.lower()))
+    artifact = ArtifactCreate(type=kind, key=key, description=_literal(description), data=data, flow_run_id=flow_run.id)
+    with _dispensable():
+        return get_client(sync_client=True).create_artifact(artifact).id
+    return None
+
+
+def _post_table(key: str, description: str, table: Table) -> None:
+    if table.rows:
+        rows = [dict(zip(table.header, map(_literal, row), strict=True)) for row in table.rows]
+        _post("table", key, description, json.dumps(rows))
+
+
+def post_report(report: Report) -> None:
+    name = report["name"]
+    headline, *lines = map(_literal, summary.summary_lines(report))
+    blocks = [headline, "\n".join(f"- {line}" for line in lines)]
+    if checks := report.get("checks"):
+        blocks += ["#### Checks that passed", "\n".join(f"- {_literal(check)}" for check in checks)]
+    _post("markdown", f"summary {name}", f"Summary of {name}", "\n\n".join(blocks))
+    _post_table(f"fertility {name}", f"Fertility of {name}", tables.fertility(report))
+    _post_table(f"scripts {name}", f"Pieces by script in {name}", tables.scripts(report))
+    if drawn := list(plots.plots(report).values()):
+        image = base64.b64encode(plots.sheet(drawn).encode()).decode()
+        _post("image", f"plots {name}", f"Plots of {name}", f"data:image/svg+xml;base64,{image}")
+
+
+def post_comparison(reports: Sequence[Report], failures: Mapping[str, str]) -> None:
+    _post_table("comparison", "The bases side by side", summary.comparison(reports, failures))
+
+
+@dataclass(eq=False)
+class _Work:
+    label: str
+    total: float | None
+    done: float = 0
+
+
+@contextmanager
+def progress_artifacts() -> Iterator[None]:
+    """Show the latest piece of work in one artifact. A thread of its own posts it, so the work never waits."""
+    active: list[_Work] = []
+    ended, finished = threading.Event(), threading.Event()
+
+    @contextmanager
+    def display(label: str, total: float | None) -> Iterator[progress.Advance]:
+        def advance(amount: float) -> None:
+            work.done += amount
+
+        active.append(work := _Work(label, total))
+        try:
+            yield advance
+        finally:
+            active.remove(work)
+
+    def follow() -> None:
+        shown = (0.0, "Starting")
+        artifact = _post("progress", "progress", shown[1], shown[0])
+        over = False
+        while artifact and not over:
+            over, now = ended.wait(_UPDATE_SECONDS), shown
+            if over:
+                now = (100.0, "Finished") if finished.is_set() else (shown[0], f"Stopped: {shown[1]}")
+            for work in active[-1:] if not over else ():
+                now = (float(min(99, 100 * work.done // work.total)) if work.total else 0.0, work.label)
+            if now != shown:
+                with _dispensable():
+                    update = ArtifactUpdate(data=now[0], description=_literal(now[1]))
+                    get_client(sync_client=True).update_artifact(artifact, update)
+                shown = now
+
+    follower = threading.Thread(target=copy_context().run, args=[follow], daemon=True)
+    follower.start()
+    try:
+        with progress.showing(display):
+            yield
+        finished.set()
+    finally:
+        ended.set()
+        follower.join(_UPDATE_SECONDS)

@@ -1,0 +1,46 @@
+"""The publish stage, which runs every time because it changes the world."""
+
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from tokengraft.publish import publish_folder
+from tokengraft.report.page import REPLACED_IDS, render
+from tokengraft.report.summary import PAGE
+from tokengraft.store import Artifact, Store
+from tokengraft.tasks.artifacts import post_report
+from tokengraft.tasks.caching import current_run, uncached
+from tokengraft.vocab.source import JSON, model_name
+
+
+@uncached("publish")
+def _write(
+    store: Store, output: str, files: dict[str, Artifact], report: dict[str, Any], protected: Sequence[str]
+) -> dict[str, Any]:
+    with ExitStack() as stack:
+        paths = {name: stack.enter_context(store.local(artifact)) for name, artifact in files.items()}
+        shown = {
+            name: paths[name].read_bytes() for name in (REPLACED_IDS, JSON, model_name(list(paths))) if name in paths
+        }
+        contents: dict[str, bytes | Path] = {**paths, PAGE: render(report, shown)}
+        return publish_folder(output, contents, report, protected)
+
+
+def publish(
+    output: str,
+    files: dict[str, Artifact],
+    report: dict[str, Any],
+    protected: Sequence[str] = (),
+    shown: str | None = None,
+) -> dict[str, Any]:
+    """Write the result with its report.html, show it in the Prefect run, and return the report as written.
+
+    Where `output` is only a draft, `shown` is the folder that the report should name.
+    """
+    started = time.monotonic()
+    written = _write(output, files, report | {"output": shown or output}, protected)
+    post_report(written)
+    current_run().record("publish", report["name"], cached=False, started=started)
+    return written

@@ -1,0 +1,98 @@
+"""The few lines that a run ends with, and the table that compares several bases."""
+
+from collections.abc import Mapping, Sequence
+
+import regex
+
+from tokengraft.measure.costs import SAMPLE
+from tokengraft.report.tables import Report, Table, change, part
+from tokengraft.vocab.names import PLACEHOLDERS
+
+PAGE = "report.html"
+_NAMED = 3
+
+
+def legible(text: str) -> str:
+    """Users' text with the characters spelled out that could steer a terminal or turn a line around."""
+    return regex.sub(r"[\p{Cc}\p{Cs}\p{Bidi_Control}]", lambda found: ascii(found[0])[1:-1], text)
+
+
+def _some(items: Sequence[str]) -> str:
+    more = len(items) - _NAMED
+    return ", ".join(items) if more <= 1 else f"{', '.join(items[:_NAMED])} and {more} more"
+
+
+def headline(report: Report) -> str:
+    size = f"{report['vocabulary_size']:,}"
+    if report["kind"] == "build":
+        return f"Built a tokenizer of {size} pieces."
+    pieces, (before, after) = report["pieces"], (report["scripts"][side] for side in ("before", "after"))
+    freed = sorted(report["replacement_languages"], key=lambda script: after.get(script, 0) - before.get(script, 0))
+    freed = ["placeholder" if script == PLACEHOLDERS else script for script in freed]
+    places = [f"{pieces['replaced']:,} replace {_some(freed)} pieces"] * bool(pieces["replaced"])
+    places += [f"{pieces['appended']:,} are appended"] * bool(pieces["appended"])
+    return (
+        f"Learnt {pieces['new']:,} {_some(report['target_languages'])} pieces for {report['name']}: "
+        f"{' and '.join(places)}. The vocabulary has {size} ids."
+    )
+
+
+def _fertility(report: Report) -> list[str]:
+    before, after, text = (part(report, "evaluation", key) for key in ("before", "after", "text"))
+    if not after:
+        return []
+    figures = f"{after['fertility']:.3f} tokens a word"
+    if before:
+        figures = f"{before['fertility']:.3f} -> {figures} ({change(before['tokens'], after['tokens'])})"
+    return [f"Fertility on the {text or 'test text'}: {figures}."]
+
+
+def _costs(report: Report) -> list[str]:
+    costs = part(report, "evaluation", "costs") or []
+    lines = []
+    # The user's own lines of a replaced script may be a handful, or be the keep text, which cannot lose anything.
+    replaced = [cost for cost in costs if cost["role"] == "replaced"]
+    if lost := [cost for cost in replaced if cost["text"] == SAMPLE] or replaced:
+        changes = [f"{cost['language']} {change(cost['before'], cost['after'])}" for cost in lost]
+        source = "model-written samples" if lost[0]["text"] == SAMPLE else f"the {lost[0]['text']}"
+        lines.append(f"Tokens in the replaced scripts, on {source}: {_some(changes)}.")
+    neighbours = [cost for cost in costs if cost["role"] == "target" and cost["text"] == SAMPLE]
+    if len(neighbours) > 1 and any(cost["lines_changed"] for cost in neighbours):
+        changes = [f"{cost['language']} {cost['lines_changed']} of {cost['lines']}" for cost in neighbours]
+        lines.append(f"Model-written lines in the same script whose ids change: {', '.join(changes)}.")
+    return lines
+
+
+def findings(report: Report) -> list[str]:
+    """What the run measured, a sentence for each."""
+    lines = _fertility(report) + _costs(report)
+    if (changed := report.get("changed_ids")) is not None:
+        lines.append(f"Ids that differ from the previous version: {len(changed):,}.")
+    if bits := part(report, "weights", "bits_per_byte"):
+        figures = "{before:.3f} -> {after:.3f} by calibration; the base has {base:.3f}".format_map(bits)
+        lines.append(f"Bits per byte: {figures}.")
+    return lines
+
+
+def notes(report: Report) -> list[str]:
+    found = (part(report, *path) or [] for path in (["corpus", "notes"], ["notes"], ["weights", "notes"]))
+    return list(dict.fromkeys(note for some in found for note in some))
+
+
+def summary_lines(report: Report) -> list[str]:
+    output = report.get("output") or part(report, "settings", "output")
+    where = [f"Report: {output.rstrip('/')}/{PAGE}"] if output else []
+    return list(map(legible, [headline(report), *findings(report), *notes(report), *where]))
+
+
+def comparison(reports: Sequence[Report], failures: Mapping[str, str]) -> Table:
+    """A row for each base, those that failed included."""
+    header = ["Base", "Type", "Ids", "New pieces", "Fertility before", "Fertility after", "Tokens", "Result"]
+    rows = []
+    for report in reports:
+        before, after = (part(report, "evaluation", side, "fertility") for side in ("before", "after"))
+        measured = [f"{before:.3f}", f"{after:.3f}", change(before, after)] if before else [""] * 3
+        sizes = [f"{report['vocabulary_size']:,}", f"{report['pieces']['new']:,}"]
+        rows.append([report["name"], report["model"]["type"], *sizes, *measured, "done"])
+    rows += [[name, *[""] * (len(header) - 2), f"failed: {cause}"] for name, cause in failures.items()]
+    return Table(header, [list(map(legible, row)) for row in rows])
