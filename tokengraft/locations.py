@@ -1,5 +1,6 @@
 """Local paths and `s3://` URLs behind one interface, with their faults put in the user's terms."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,8 @@ from tokengraft.errors import NetworkError, TokengraftError
 
 # Stages retry on their own, so the client gives up soon enough for the user to learn why.
 S3_OPTIONS = {"use_listings_cache": False, "config_kwargs": {"connect_timeout": 10, "retries": {"max_attempts": 1}}}
+# Set for a deployment's runs, which start in a temporary folder that the worker then removes.
+NO_WORKING_FOLDER = "TOKENGRAFT_NO_WORKING_FOLDER"
 _BUSY = {"InternalError", "RequestTimeout", "ServiceUnavailable", "SlowDown", "500", "502", "503", "504"}
 
 
@@ -21,7 +24,13 @@ def is_s3(location: str) -> bool:
 def absolute(location: str) -> str:
     """The location in a form that means the same from any working folder."""
     if "://" not in location:
-        return str(Path(location).expanduser().absolute())
+        path = Path(location).expanduser()
+        if not path.is_absolute() and os.environ.get(NO_WORKING_FOLDER):
+            raise TokengraftError(
+                f"{location} is a relative path, but a worker runs in a temporary folder. "
+                "Give an absolute path on the worker's machine, or an s3:// URL."
+            )
+        return str(path.absolute())
     scheme, _, rest = location.partition("://")
     if scheme != "s3":
         raise TokengraftError(f"{scheme}:// locations are not supported. Give a local path or an s3:// URL.")

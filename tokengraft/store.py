@@ -5,8 +5,9 @@ import os
 import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -21,6 +22,12 @@ class Artifact(BaseModel):
     digest: str
     size: int
 
+    @classmethod
+    def of(cls, content: bytes | Path) -> Self:
+        if isinstance(content, Path):
+            return cls(digest=digest_file(content), size=content.stat().st_size)
+        return cls(digest=hashlib.sha256(content).hexdigest(), size=len(content))
+
 
 def default_store() -> str:
     cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
@@ -30,6 +37,17 @@ def default_store() -> str:
 def digest_file(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest_at(location: str) -> str | None:
+    """The SHA-256 of a local or remote file, or None if there is none."""
+    fs, path = filesystem(location)
+    with accessing(location), suppress(FileNotFoundError), fs.open(path, "rb") as file:
+        digest = hashlib.sha256()
+        while block := file.read(1 << 22):
+            digest.update(block)
+        return digest.hexdigest()
+    return None
 
 
 class Store:
@@ -47,10 +65,7 @@ class Store:
 
     def put(self, content: bytes | Path) -> Artifact:
         """Save bytes, or a copy of a file. Writes are atomic and idempotent, so runs need no lock."""
-        if isinstance(content, Path):
-            artifact = Artifact(digest=digest_file(content), size=content.stat().st_size)
-        else:
-            artifact = Artifact(digest=hashlib.sha256(content).hexdigest(), size=len(content))
+        artifact = Artifact.of(content)
         if not self.holds(artifact):
             write_whole(self.url(artifact), content)
         return artifact
@@ -60,16 +75,7 @@ class Store:
 
     def holds(self, artifact: Artifact) -> bool:
         """Whether the artifact is there, with every byte as it was written."""
-        fs, path = filesystem(self.url(artifact))
-        with accessing(self.location):
-            try:
-                with fs.open(path, "rb") as file:
-                    digest = hashlib.sha256()
-                    while block := file.read(1 << 22):
-                        digest.update(block)
-            except FileNotFoundError:
-                return False
-        return digest.hexdigest() == artifact.digest
+        return digest_at(self.url(artifact)) == artifact.digest
 
     def read(self, artifact: Artifact) -> bytes:
         with self.local(artifact) as path:
