@@ -1,13 +1,61 @@
-"""Training a tokenizer from scratch."""
+"""Training a tokenizer from scratch.
 
+download ─┬──────────────────────────────┬─► train ─► evaluate ─► publish
+          └─► count (per shard) ─► filter ┘   (counting only where characters are filtered or lines held out)
+"""
+
+from pathlib import PurePosixPath
 from typing import Any
 
 from prefect import flow
 
+from tokengraft.corpus.options import CountOptions
+from tokengraft.flows.naming import named_after_settings
+from tokengraft.flows.session import session
+from tokengraft.libraries import library_versions
+from tokengraft.publish import check_output
+from tokengraft.scratch.recipe_file import recipe_for
 from tokengraft.scratch.settings import BuildSettings
+from tokengraft.tasks.build import train_by_recipe
+from tokengraft.tasks.caching import patiently
+from tokengraft.tasks.corpus import corpus_stages, download_text
+from tokengraft.tasks.evaluate import evaluate_files
+from tokengraft.tasks.publish import publish
 
 
-@flow(name="build")
+@flow(name="build", flow_run_name=named_after_settings)
 def build(settings: BuildSettings) -> dict[str, Any]:
     """Train a tokenizer from scratch, by a recipe."""
-    raise NotImplementedError
+    with session(settings) as run:
+        recipe, reading = patiently(lambda: recipe_for(settings)), settings.reading
+        patiently(lambda: check_output(settings.output))
+        test = download_text(settings.test_text, reading) if settings.test_text else None
+        text = download_text(settings.training_data, reading)
+        hold_out, least = settings.evaluate and not test, recipe.min_character_count
+        held_out = characters = summary = evaluation = None
+        if hold_out or least:
+            counting = CountOptions(min_character_count=least) if least else CountOptions()
+            corpus = corpus_stages(settings.training_data, reading, counting, hold_out=hold_out, sample=False)
+            held_out = corpus.held_out
+            if least:  # the notes are about the counted words, which a build does not train on
+                characters, summary = corpus.characters, corpus.summary.model_dump() | {"notes": []}
+        built = train_by_recipe(recipe, text, held_out, characters)
+        if measured := test or held_out:
+            after = evaluate_files(built.files, measured).model_dump()
+            evaluation = {"after": after, "text": "test text" if test else "held-out text"}
+        elif hold_out:
+            built.notes.append("The corpus is too small to hold lines out, so nothing was measured. Give --test-text.")
+        report = {
+            "kind": "build",
+            "name": PurePosixPath(settings.recipe).stem,
+            "settings": settings.model_dump(mode="json"),
+            "recipe": recipe.model_dump(),
+            "libraries": library_versions(),
+            "digests": {"corpus": text.digest},
+            "corpus": summary,
+            "vocabulary_size": built.vocabulary_size,
+            "scripts": {"after": built.scripts},
+            "notes": built.notes,
+            "evaluation": evaluation,
+        }
+        return publish(settings.output, built.files, report) | {"stages": run.stages}

@@ -11,16 +11,20 @@ os.environ.setdefault("PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY", "false")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
+    from tokengraft.building import build_tokenizer
     from tokengraft.errors import TokengraftError
     from tokengraft.manager import TokenizerManager
+    from tokengraft.tokenizer import Tokenizer
 
 __version__ = "0.1.0"
-__all__ = ["TokengraftError", "TokenizerManager"]
+__all__ = ["TokengraftError", "Tokenizer", "TokenizerManager", "build_tokenizer"]
 
 # Loaded on first use, so that `tokenizer --help` imports none of it.
 _HOMES = {
     "TokengraftError": "errors",
+    "Tokenizer": "tokenizer",
     "TokenizerManager": "manager",
+    "build_tokenizer": "building",
 }
 
 

@@ -1,5 +1,145 @@
+"""`build` and `recipe` make a tokenizer from scratch. `encode`, `decode` and `explain` use any tokenizer."""
+
+import json
+import re
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from typing import Any
+
+from tokengraft.cli import corpus_options
+from tokengraft.errors import TokengraftError
+from tokengraft.scratch import BUILT_IN
+
+MAX_LINE_BYTES = 16 * 2**20
 
 
 def register(commands: Any) -> None:
-    pass
+    def command(name: str, run: Any, purpose: str) -> ArgumentParser:
+        parser: ArgumentParser = commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
+        parser.set_defaults(run=run)
+        if name not in ("build", "recipe"):
+            parser.add_argument("tokenizer", metavar="TOKENIZER", help="a hub id, folder, .model file or s3:// URL")
+        return parser
+
+    build = command("build", _build, "train a tokenizer from scratch, by a recipe")
+    add, many = build.add_argument, dict[str, Any](nargs="+", action="extend")
+    add("--recipe", required=True, metavar="NAME|FILE.toml", help=f"{', '.join(BUILT_IN)}, or a file of your own")
+    add("--training-data", **many, required=True, metavar="DATA", help="files, folders, globs, datasets or s3:// URLs")
+    add("--output", required=True, metavar="DIR", help="the folder to write, local or s3://")
+    add(
+        "--vocab-size", type=int, metavar="N", help="the number of ids, special tokens included (default: the recipe's)"
+    )
+    add("--model-type", type=str.lower, choices=("bpe", "unigram", "char", "word"), help="for the sentencepiece recipe")
+    add("--user-defined-symbols", **many, metavar="TEXT", help="strings that sentencepiece keeps as one piece each")
+    add("--evaluate", action="store_true", help="measure the result, on --test-text or else on held-out lines")
+    add("--test-text", **many, metavar="DATA", help="the text to evaluate on")
+    add("--store", metavar="URL", help="the cache, a folder or s3:// URL (default: ~/.cache/tokengraft)")
+    corpus_options.add_reading(build)
+
+    recipe = command("recipe", _recipe, "print a built-in recipe to start from, or list them")
+    recipe.add_argument("name", nargs="?", type=str.lower, choices=BUILT_IN)
+
+    add = command("encode", _encode, "turn each line of standard input into a line of ids").add_argument
+    add("--add-special-tokens", action="store_true", help="apply the model's template, such as [CLS] ... [SEP]")
+    add("--pieces", action="store_true", help="print each line's pieces, as a JSON list, in place of its ids")
+
+    add = command("decode", _decode, "turn each line of ids on standard input into text").add_argument
+    add("--skip-special-tokens", action="store_true", help="leave out tokens such as [CLS] and <unk>")
+
+    explain = command("explain", _explain, "show what each step of a tokenizer makes of a text")
+    explain.add_argument("text", metavar="TEXT")
+    for parser in (build, explain):
+        parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+
+
+def _build(args: Namespace) -> None:
+    from tokengraft.building import run_build
+    from tokengraft.cli.terminal import print_json
+    from tokengraft.scratch.settings import BuildSettings
+
+    options = corpus_options.given(args, BuildSettings.model_fields)
+    report = run_build(BuildSettings(**options, reading=corpus_options.reading(args)))
+    if args.json:
+        print_json(report)
+    else:
+        from tokengraft.report.summary import summary_lines
+
+        print(*summary_lines(report), sep="\n")
+
+
+def _recipe(args: Namespace) -> None:
+    from tokengraft.cli.terminal import print_table
+    from tokengraft.scratch.recipe_file import recipe_text
+
+    if args.name:
+        print(recipe_text(args.name), end="")
+    else:
+        print_table(("Recipe", "What it is"), ((name, recipe_text(name).split("\n")[0][2:]) for name in BUILT_IN))
+
+
+def _each_line(convert: Callable[[str], str]) -> None:
+    """One line out for each line in, at once, so that the next command of a pipe need not wait."""
+    from tokengraft.cli.terminal import visible
+
+    on_screen = sys.stdout.isatty()
+    for number, line in enumerate(iter(lambda: sys.stdin.buffer.readline(MAX_LINE_BYTES + 1), b""), 1):
+        try:
+            if len(line) > MAX_LINE_BYTES:
+                raise TokengraftError("It is over 16 MB. Split it into lines.")
+            text = line.decode("utf-8-sig" if number == 1 else "utf-8")
+            result = convert(text.removesuffix("\n").removesuffix("\r"))
+        except (TokengraftError, UnicodeDecodeError) as error:
+            cause = error if isinstance(error, TokengraftError) else "It is not UTF-8. Convert it, as `iconv` does."
+            raise TokengraftError(f"Cannot use line {number:,} of the input. {cause}") from None
+        sys.stdout.buffer.write((visible(result) if on_screen else result).encode() + b"\n")
+        sys.stdout.buffer.flush()
+
+
+def _encode(args: Namespace) -> None:
+    from tokengraft.tokenizer import Tokenizer
+
+    tokenizer, add = Tokenizer.load(args.tokenizer), args.add_special_tokens
+    if args.pieces:
+        _each_line(lambda line: json.dumps(tokenizer.tokenize(line, add_special_tokens=add), ensure_ascii=False))
+    else:
+        _each_line(lambda line: " ".join(map(str, tokenizer.encode(line, add_special_tokens=add))))
+
+
+def _ids(line: str) -> list[int]:
+    """Ids as `encode` prints them, or as Python prints a list."""
+    words = re.findall(r"[^\s,;\[\]]+", line)
+    if strange := next((word for word in words if not re.fullmatch("-?[0-9]{1,18}", word)), None):
+        raise TokengraftError(f"{strange[:40]!r} is not an id. Give whole numbers, separated by spaces or commas.")
+    return list(map(int, words))
+
+
+def _decode(args: Namespace) -> None:
+    from tokengraft.tokenizer import Tokenizer
+
+    tokenizer = Tokenizer.load(args.tokenizer)
+    _each_line(lambda line: tokenizer.decode(_ids(line), skip_special_tokens=args.skip_special_tokens))
+
+
+def _explain(args: Namespace) -> None:
+    from tokengraft.cli.terminal import print_json, visible
+    from tokengraft.scratch.explain import explain
+    from tokengraft.tokenizer import loadable_files
+
+    steps = explain(loadable_files(args.tokenizer), args.text)
+    if args.json:
+        print_json(steps)
+        return
+
+    def quoted(text: str) -> str:
+        return json.dumps(text, ensure_ascii=False)
+
+    shown = {
+        "Text": quoted(steps["text"]),
+        "Normalized": quoted(steps["normalized"]),
+        "Pre-tokens": "  ".join("{} {}-{}".format(quoted(one["text"]), *one["offsets"]) for one in steps["pre_tokens"]),
+        "Pieces": " ".join(map(quoted, steps["pieces"])),
+        "Ids": " ".join(map(str, steps["ids"])),
+        "Decoded": quoted(steps["decoded"]),
+    }
+    print(*(f"{step:<12}{visible(result)}" for step, result in shown.items()), sep="\n")

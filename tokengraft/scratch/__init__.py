@@ -1,0 +1,3 @@
+"""Training a tokenizer from scratch, by a recipe."""
+
+BUILT_IN = ("bert", "gpt2", "xlnet", "char-bpe", "sentencepiece")

@@ -1,0 +1,86 @@
+"""From a recipe and a corpus to the files of a folder that transformers loads."""
+
+import json
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from tokenizers import Tokenizer
+
+from tokengraft.errors import BrokenPromiseError
+from tokengraft.export.configs import GENERIC_CLASS, TOKENIZER_CONFIG
+from tokengraft.scratch.recipe import Recipe
+from tokengraft.scratch.text import TrainingText
+from tokengraft.scratch.with_sentencepiece import UNLEARNABLE, convert_model, train_model
+from tokengraft.scratch.with_tokenizers import train_tokenizers
+from tokengraft.vocab.scripts import count_by_script
+from tokengraft.vocab.source import JSON, MODEL
+from tokengraft.vocab.tokenizer_json import backend
+
+
+@dataclass
+class Trained:
+    files: dict[str, bytes]
+    vocabulary_size: int
+    scripts: dict[str, int]
+    notes: list[str]
+
+
+def train(
+    recipe: Recipe, corpus: Path, held_out: Collection[str] = (), characters: Collection[str] | None = None
+) -> Trained:
+    """Train on the lines of a file that are not held out, with only the given characters if any are given."""
+    # A special token in the text is matched before the model sees it, so no piece should be learnt from it.
+    text, files = TrainingText(corpus, frozenset(map(str.encode, held_out)), characters, recipe.specials), {}
+    if recipe.is_sentencepiece:
+        text.boundaries = [*recipe.specials, *UNLEARNABLE]
+        files[MODEL] = train_model(recipe, text)
+        document, notes = convert_model(files[MODEL]), []
+    else:
+        document, notes = train_tokenizers(recipe, text)
+    tokenizer = backend(document)
+    tokenizer.post_processor = recipe.component("post_processor")
+    if [tokenizer.token_to_id(token) for token in recipe.specials] != list(range(len(recipe.specials))):
+        raise BrokenPromiseError("The trainer moved a special token, so nothing was written. Please report this.")
+    files[JSON] = tokenizer.to_str().encode()
+    files[TOKENIZER_CONFIG] = json.dumps(_config(recipe, tokenizer), ensure_ascii=False, indent=2).encode()
+    size = tokenizer.get_vocab_size()
+    return Trained(files, size, _scripts(recipe, tokenizer), notes + _notes(recipe, size))
+
+
+def _config(recipe: Recipe, tokenizer: Tokenizer) -> dict[str, object]:
+    # A model without type embeddings, such as GPT-2, would take type ids for tokens.
+    typed = any(block.type == "TemplateProcessing" for block in recipe.post_processor)
+    typed = typed and any(tokenizer.encode("a", "b").type_ids)
+    others = [token for token in recipe.specials if token not in recipe.roles.values()]
+    return {
+        "tokenizer_class": GENERIC_CLASS,
+        "model_input_names": ["input_ids", *(["token_type_ids"] if typed else []), "attention_mask"],
+        "clean_up_tokenization_spaces": False,
+        "padding_side": "right",
+        **recipe.roles,
+        **({"additional_special_tokens": others} if others else {}),
+        **dict(sorted(recipe.transformers.items())),
+    }
+
+
+def _scripts(recipe: Recipe, tokenizer: Tokenizer) -> dict[str, int]:
+    ids = range(tokenizer.get_vocab_size())
+    if recipe.is_byte_level:
+        return count_by_script(tokenizer.decode([i]) for i in ids)
+    suffix = recipe.model.options.get("end_of_word_suffix", "")
+    first = len(recipe.specials)
+    return count_by_script(tokenizer.id_to_token(i).removesuffix(suffix) if i >= first else "" for i in ids)
+
+
+def _notes(recipe: Recipe, size: int) -> list[str]:
+    notes, kind = [], recipe.model.options.get("model_type")
+    if size < recipe.vocab_size and kind == "char":
+        notes.append(f"The vocabulary has {size:,} tokens, as a char model has one for each character of the corpus.")
+    elif size < recipe.vocab_size:
+        notes.append(
+            f"The corpus is too small for {recipe.vocab_size:,} tokens, so the vocabulary is smaller: {size:,} tokens."
+        )
+    if kind == "word":
+        notes.append("A run of unknown words is one unknown id in tokenizer.model, and one a word in tokenizer.json.")
+    return notes

@@ -1,0 +1,129 @@
+"""One small class for using any tokenizer: a base, an adapted one or a built one."""
+
+import json
+import operator
+import os
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Self
+
+import tokenizers
+
+from tokengraft.errors import TokengraftError
+from tokengraft.export.bare import bare_document, bare_settings, check_bare
+from tokengraft.export.configs import TOKENIZER_CONFIG, carried, configured_ids, named_tokens
+from tokengraft.locations import absolute, accessing, filesystem
+from tokengraft.store import write_whole
+from tokengraft.vocab.sentencepiece import SentencePieceVocabulary
+from tokengraft.vocab.source import CONFIG_NAMES, JSON, MODEL_NAMES, fetch_tokenizer, model_name
+from tokengraft.vocab.tokenizer_json import backend, read_json
+
+_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+# These describe the model, though transformers may choose the tokenizer's class by them.
+_MODEL_CONFIGS = {"config.json", "generation_config.json", "preprocessor_config.json", "processor_config.json"}
+
+
+def loadable_files(location: str) -> dict[str, bytes]:
+    """A tokenizer's files. A bare SentencePiece model gains the tokenizer.json that adapting it would start from."""
+    files = fetch_tokenizer(location)
+    if JSON not in files:
+        check_bare(files)
+        vocabulary = SentencePieceVocabulary.loads(files[model_name(list(files)) or ""])
+        files |= carried(files, (), 0, bare_settings(files, vocabulary))
+        files[JSON] = json.dumps(bare_document(files, vocabulary), ensure_ascii=False).encode()
+    return files
+
+
+def configured_backend(files: Mapping[str, bytes]) -> tokenizers.Tokenizer:
+    """tokenizer.json, with the tokens that transformers adds to it from the configs."""
+    tokenizer, config = backend(files[JSON]), read_json(files, TOKENIZER_CONFIG)
+    present = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
+    added = []
+    for token, i in sorted(configured_ids(files).items(), key=operator.itemgetter(1)):
+        entry = config.get("added_tokens_decoder", {}).get(str(i), {})
+        if entry or token not in present:
+            added.append(tokenizers.AddedToken(token, **{flag: entry[flag] for flag in _FLAGS if flag in entry}))
+    present.update(token.content for token in added)
+    added += [tokenizers.AddedToken(token, special=True) for token in named_tokens(files) if token not in present]
+    tokenizer.add_tokens(added)
+    tokenizer.encode_special_tokens = bool(config.get("split_special_tokens"))
+    return tokenizer
+
+
+def checked_text(text: str) -> str:
+    """The library would answer a lone surrogate with a puzzling TypeError."""
+    try:
+        str.encode(text)
+    except UnicodeEncodeError as error:
+        raise TokengraftError(f"The text is not valid Unicode at character {error.start + 1}. Give UTF-8.") from None
+    return text
+
+
+class Tokenizer:
+    """A tokenizer with the ids of its `tokenizer.json`, which are the rows of its model. Get one from `load`.
+
+    No special token is added or dropped unless asked for, so that `decode` undoes `encode`.
+    """
+
+    def __init__(self, files: Mapping[str, bytes]) -> None:
+        self._files = dict(files)
+        self._backend = configured_backend(files)
+
+    @classmethod
+    def load(cls, location: str | os.PathLike[str]) -> Self:
+        """Load from a hub id, a folder, a `.model` or `.json` file, or an `s3://` URL."""
+        return cls(loadable_files(os.fspath(location)))
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write a folder that `load` and transformers read. A model may be there, but no other tokenizer."""
+        target = absolute(os.fspath(folder))
+        fs, root = filesystem(target)
+        with accessing(target, "write"):
+            names = sorted({JSON, *MODEL_NAMES, *CONFIG_NAMES, *self._files})
+            present = [name for name in names if fs.exists(f"{root}/{name}")]
+            for name in present:
+                if name not in _MODEL_CONFIGS and fs.cat_file(f"{root}/{name}") != self._files.get(name):
+                    raise TokengraftError(
+                        f"{target}/{name} belongs to another tokenizer. Move it away, or choose another folder."
+                    )
+        # The files that make a folder load come last.
+        for name in sorted(self._files.keys() - present, key=lambda name: (name.endswith(".model"), name == JSON)):
+            write_whole(f"{target}/{name}", self._files[name])
+
+    @cached_property
+    def vocab_size(self) -> int:
+        """The number of tokens, special and added ones included."""
+        return self._backend.get_vocab_size()
+
+    def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
+        """The text's ids. With `add_special_tokens`, inside the model's template, such as `[CLS] ... [SEP]`."""
+        return self._backend.encode(checked_text(text), add_special_tokens=add_special_tokens).ids
+
+    def decode(self, ids: Iterable[int], *, skip_special_tokens: bool = False) -> str:
+        ids = list(map(operator.index, ids))
+        for i in set(ids):
+            self.id_to_token(i)  # the library would skip a strange id in silence
+        return self._backend.decode(ids, skip_special_tokens=skip_special_tokens)
+
+    def tokenize(self, text: str, *, add_special_tokens: bool = False) -> list[str]:
+        """The token of each id that `encode` gives."""
+        return list(map(self._backend.id_to_token, self.encode(text, add_special_tokens=add_special_tokens)))
+
+    def detokenize(self, tokens: Iterable[str], *, skip_special_tokens: bool = False) -> str:
+        ids = []
+        for token in tokens:
+            if (i := self.token_to_id(token)) is None:
+                raise TokengraftError(f"{token!r} is not a token of this tokenizer. Give what `tokenize` returned.")
+            ids.append(i)
+        return self.decode(ids, skip_special_tokens=skip_special_tokens)
+
+    def id_to_token(self, id: int) -> str:
+        if not 0 <= id < 2**32 or (token := self._backend.id_to_token(id)) is None:
+            raise TokengraftError(
+                f"There is no id {id} among this tokenizer's {self.vocab_size:,}. Use the tokenizer that made the ids."
+            )
+        return token
+
+    def token_to_id(self, token: str) -> int | None:
+        """The token's id, or None if the vocabulary lacks it."""
+        return self._backend.token_to_id(checked_text(token))
