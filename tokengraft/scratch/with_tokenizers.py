@@ -109,6 +109,8 @@ def train_tokenizers(recipe: Recipe, text: TrainingText) -> tuple[Document, list
     if len(model["vocab"]) > recipe.vocab_size:
         raise alphabets.too_small(recipe.vocab_size, len(model["vocab"]))
     tokenizer = backend(document)
+    # The feed may have done these steps for the trainer.
+    tokenizer.normalizer, tokenizer.pre_tokenizer = recipe.component("normalizers"), recipe.component("pre_tokenizers")
     tokenizer.add_special_tokens([AddedToken(token, special=True, normalized=False) for token in recipe.specials])
     tokenizer.decoder = recipe.component("decoder")
     return json.loads(tokenizer.to_str()), notes
