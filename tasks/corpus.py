@@ -1,25 +1,17 @@
-"""The corpus stages, wired."""
+"""The corpus stages, wired: download ─► count (per shard) ─► filter."""
 
 from collections.abc import Sequence
 
 from tokengraft.corpus.options import CountOptions, ReadOptions
-from tokengraft.corpus.prepare import CorpusRef, prepare_corpus, save_corpus
-from tokengraft.corpus.readers import read_lines
-from tokengraft.corpus.sources import fingerprint
-from tokengraft.store import Artifact, Store
-from tokengraft.tasks.caching import stage
-
-
-@stage("count", 0)
-def _count(
-    store: Store, sources: list[str], _: str, reading: ReadOptions, counting: CountOptions, hold_out: bool, sample: bool
-) -> CorpusRef:
-    return save_corpus(store, prepare_corpus(sources, reading, counting, hold_out=hold_out, sample=sample))
-
-
-@stage("download", 0)
-def _text(store: Store, sources: list[str], _: str, reading: ReadOptions) -> Artifact:
-    return store.put("\n".join(read_lines(sources, reading)).encode())
+from tokengraft.corpus.prepare import CorpusRef
+from tokengraft.corpus.readers import no_text
+from tokengraft.corpus.sources import listing
+from tokengraft.corpus.tables import needs_running_text
+from tokengraft.store import Artifact
+from tokengraft.tasks.caching import patiently
+from tokengraft.tasks.count import count_all
+from tokengraft.tasks.download import gather_text, identify_files
+from tokengraft.tasks.filter import filter_counts
 
 
 def corpus_stages(
@@ -31,8 +23,23 @@ def corpus_stages(
     sample: bool,
     dask: str | None = None,
 ) -> CorpusRef:
-    return _count(list(sources), fingerprint(sources, reading), reading, counting, hold_out, sample)
+    files = patiently(lambda: listing(sources, reading))
+    shards = [
+        file.model_copy(update={"digest": content.digest, "span": span})
+        for file, content in zip(files.shards, identify_files(files), strict=True)
+        for span in content.spans
+    ]
+    counts = count_all(shards, sample, dask)
+    if all(one.empty for one in counts):
+        raise no_text(sources)
+    for shard, one in zip(shards, counts, strict=True):
+        if (hold_out or sample) and not one.excerpt:
+            raise needs_running_text(shard.location)
+    corpus = filter_counts(sorted(counts, key=str), counting, hold_out, sample)
+    corpus.summary.notes += files.notes
+    return corpus
 
 
 def download_text(sources: Sequence[str], reading: ReadOptions) -> Artifact:
-    return _text(list(sources), fingerprint(sources, reading), reading)
+    """The lines that are not blank, in UTF-8, joined by line feeds."""
+    return gather_text(patiently(lambda: listing(sources, reading)))

@@ -12,19 +12,35 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from tokengraft.building import build_tokenizer
+    from tokengraft.corpus.chunks import chunk_boundaries
+    from tokengraft.corpus.counters import BigramCounts, WordCounts
+    from tokengraft.corpus.pretokenizer import PreTokenizer
     from tokengraft.errors import TokengraftError
     from tokengraft.manager import TokenizerManager
     from tokengraft.tokenizer import Tokenizer
 
 __version__ = "0.1.0"
-__all__ = ["TokengraftError", "Tokenizer", "TokenizerManager", "build_tokenizer"]
+__all__ = [
+    "BigramCounts",
+    "PreTokenizer",
+    "TokengraftError",
+    "Tokenizer",
+    "TokenizerManager",
+    "WordCounts",
+    "build_tokenizer",
+    "chunk_boundaries",
+]
 
 # Loaded on first use, so that `tokenizer --help` imports none of it.
 _HOMES = {
+    "BigramCounts": "corpus.counters",
+    "PreTokenizer": "corpus.pretokenizer",
     "TokengraftError": "errors",
     "Tokenizer": "tokenizer",
     "TokenizerManager": "manager",
+    "WordCounts": "corpus.counters",
     "build_tokenizer": "building",
+    "chunk_boundaries": "corpus.chunks",
 }
 
 

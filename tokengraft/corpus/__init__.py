@@ -1,0 +1,1 @@
+"""Reading a corpus in any form, and counting its words in bounded memory."""

@@ -1,38 +1,34 @@
 """A corpus as the learner takes it: counted and filtered."""
 
 import json
-import re
-import zlib
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import pyarrow as pa
 from pydantic import BaseModel
 
+from tokengraft.corpus.batch import Batch, as_mask, as_numpy, fold
+from tokengraft.corpus.countfile import as_rows, marked, store_counts
+from tokengraft.corpus.counting import WORDS, Counting, ShardCounts, stored_counts
+from tokengraft.corpus.excerpt import Excerpt
+from tokengraft.corpus.filtering import Dropped, Summary, filter_words
 from tokengraft.corpus.options import CountOptions, ReadOptions
-from tokengraft.corpus.readers import read_lines
+from tokengraft.corpus.readers import no_text
+from tokengraft.corpus.sources import listing
+from tokengraft.corpus.tables import needs_running_text
 from tokengraft.store import Artifact, Store
 
-
-class Dropped(BaseModel):
-    character: str
-    count: int
-    reason: str
-
-
-class Summary(BaseModel):
-    words: int
-    distinct_words: int
-    dropped_characters: int = 0
-    dropped: list[Dropped] = []
-    notes: list[str] = []
+__all__ = ["Corpus", "CorpusRef", "Dropped", "Summary", "combine", "load_corpus", "prepare_corpus", "save_corpus"]
 
 
 @dataclass
 class Corpus:
-    words: pa.Table
-    characters: dict[str, int]
+    """All of it depends on the text alone, and not on its form, order or sharding."""
+
+    words: pa.Table  # word, count, starts; sorted. `starts` is false for a part that follows a cut.
+    characters: dict[str, int]  # those that may be learnt
     held_out: list[str]
     sample: list[str]
     summary: Summary
@@ -46,6 +42,24 @@ class CorpusRef(BaseModel):
     summary: Summary
 
 
+def _negated(lines: dict[str, int]) -> Iterator[Batch]:
+    by_count = defaultdict(list)
+    for line, count in lines.items():
+        by_count[count].append(line)
+    for count, group in by_count.items():
+        batch = WORDS._count("\n".join(group).encode())
+        yield Batch(batch.words, batch.counts * -count)
+
+
+def _finish(
+    counts: Callable[[], Iterable[Batch]], excerpt: Excerpt, options: CountOptions, hold_out: bool, sample: bool
+) -> Corpus:
+    held_out, sampled = excerpt.divide(hold_out=hold_out, sample=sample)
+    taken_back = [fold(list(_negated(held_out)))]
+    words, characters, summary = filter_words(lambda: chain(counts(), taken_back), options)
+    return Corpus(pa.Table.from_batches([as_rows(words)]), characters, list(held_out), sampled, summary)
+
+
 def prepare_corpus(
     sources: Sequence[str],
     reading: ReadOptions,
@@ -54,36 +68,37 @@ def prepare_corpus(
     hold_out: bool = False,
     sample: bool = False,
 ) -> Corpus:
-    lines, held = list(read_lines(sources, reading)), []
-    if hold_out:
-        held = [line for line in lines if zlib.crc32(line.encode()) % 25 == 0]
-        lines = [line for line in lines if zlib.crc32(line.encode()) % 25]
-    counts = Counter(word for line in lines for word in line.split())
-    characters: Counter[str] = Counter()
-    for word, count in counts.items():
-        for char in word:
-            characters[char] += count
-    rare = {char for char, count in characters.items() if count < counting.min_character_count} | set(
-        "\u200e\u200f\ufeff"
-    )
-    cut, rows = re.compile(f"[{re.escape(''.join(rare))}]"), Counter[tuple[str, bool]]()
-    for word, count in counts.items():
-        for index, part in enumerate(cut.split(word)):
-            if part:
-                rows[part[:512], index == 0] += count
-    keys = sorted(rows)
-    words = pa.table({"word": [k[0] for k in keys], "count": [rows[k] for k in keys], "starts": [k[1] for k in keys]})
-    kept = {char: count for char, count in sorted(characters.items()) if char not in rare}
-    return Corpus(words, kept, held, lines if sample else [], Summary(words=counts.total(), distinct_words=len(keys)))
+    """Count and filter in this process, with no cache."""
+    files = listing(sources, reading)
+    excerpt = Excerpt(sample=sample)
+    counted = Counting(excerpt if hold_out or sample else None)
+    counted.count(files.shards)
+    if counted.without_text and (hold_out or sample):
+        raise needs_running_text(counted.without_text[0])
+    if not any(counted.words.unsorted()):
+        raise no_text(sources)
+    corpus = _finish(counted.words.unsorted, excerpt, counting, hold_out, sample)
+    corpus.summary.notes += files.notes
+    return corpus
+
+
+def combine(store: Store, shards: Sequence[ShardCounts], options: CountOptions, hold_out: bool, sample: bool) -> Corpus:
+    """The same corpus as `prepare_corpus` gives, from shards that were counted apart."""
+    excerpt = Excerpt(sample=sample)
+    for shard in shards:
+        if shard.excerpt and (hold_out or sample):
+            excerpt.add_counted(json.loads(store.read(shard.excerpt)).items())
+    return _finish(lambda: stored_counts(store, shards), excerpt, options, hold_out, sample)
 
 
 def save_corpus(store: Store, corpus: Corpus) -> CorpusRef:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_file(sink, corpus.words.schema) as writer:
-        writer.write_table(corpus.words)
+    batches = (
+        marked(Batch(rows["word"], as_numpy(rows["count"])), as_mask(rows["starts"]))
+        for rows in corpus.words.to_batches()
+    )
     held_out, sample = (store.put("\n".join(x).encode()) if x else None for x in (corpus.held_out, corpus.sample))
     return CorpusRef(
-        words=store.put(sink.getvalue().to_pybytes()),
+        words=store_counts(store, batches),
         characters=store.put(json.dumps(corpus.characters).encode()),
         held_out=held_out,
         sample=sample,
@@ -93,5 +108,5 @@ def save_corpus(store: Store, corpus: Corpus) -> CorpusRef:
 
 def load_corpus(store: Store, ref: CorpusRef) -> Corpus:
     held_out, sample = (store.read(x).decode().split("\n") if x else [] for x in (ref.held_out, ref.sample))
-    words = pa.ipc.open_file(store.read(ref.words)).read_all()
+    words = pa.ipc.open_file(store.read(ref.words)).read_all().replace_schema_metadata().combine_chunks()
     return Corpus(words, json.loads(store.read(ref.characters)), held_out, sample, ref.summary)

@@ -1,0 +1,89 @@
+"""The text column of a CSV or TSV file."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+
+from tokengraft.corpus import streams
+from tokengraft.corpus.columns import USUAL, choose_column, plain
+from tokengraft.errors import TokengraftError
+
+_HEADER_WITHIN = 20
+_JUDGED_FROM = 100
+_NUMBER = re.compile(r"[\W\d]*")
+_NAME = re.compile(r"(?:[^\W\d][\w.-]*|Unnamed: \d+)?")
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+
+
+def _find_header(lines: list[str], separators: str, wanted: str | None) -> tuple[int, str]:
+    """The header's index and separator. A title may stand above one that names a likely column."""
+    names = {plain(wanted)} if wanted else set(USUAL)
+    filled = [index for index, line in enumerate(lines) if line.strip(separators + " \r\n")]
+    rows = [(index, separator, _cells(lines[index], separator)) for index in filled for separator in separators]
+    named = [row for row in rows if names.intersection(map(plain, row[2]))]
+    index, separator, _ = min(named or rows, key=lambda row: (row[0], -len(row[2])), default=(len(lines), ",", []))
+    return index, separator
+
+
+def _rows(lines: Iterator[str], separator: str, width: int, number: int, name: str) -> Iterator[list[str]]:
+    """The rows after line `number`. Many TSV files know no quoting, which shows when a quote fails to parse."""
+    record: list[str] = []
+
+    def recording(lines: Iterable[str]) -> Iterator[str]:
+        for line in lines:
+            record.append(line)
+            yield line
+
+    reader, may_be_unquoted = csv.reader(recording(lines), delimiter=separator, strict=True), separator == "\t"
+    while True:
+        try:
+            if (row := next(reader, None)) is None:
+                return
+            filled = any(map(str.strip, row))
+            if filled and (len(row) < width or any(map(str.strip, row[width:]))):
+                raise csv.Error(f"{len(row)} fields, where the header has {width}")
+        except csv.Error as error:
+            if may_be_unquoted:
+                again = recording(chain(record.copy(), lines))
+                reader, may_be_unquoted = csv.reader(again, delimiter=separator, quoting=csv.QUOTE_NONE), False
+                record.clear()
+                continue
+            if "field limit" in str(error):
+                raise streams.too_long(name, f"line {number + 1:,}") from error
+            raise TokengraftError(
+                f"{name}, line {number + 1:,}: broken record ({error}). "
+                "Quote fields that hold the separator or a line break, and double the quotes inside them."
+            ) from error
+        if may_be_unquoted and (len(record) > 1 or ('""' in record[0] and any('"' in cell for cell in row))):
+            may_be_unquoted = False
+        number += len(record)
+        record.clear()
+        if filled:
+            yield row
+
+
+def csv_texts(lines: Iterator[str], usual_separator: str, wanted: str | None, name: str) -> Iterator[bytes]:
+    csv.field_size_limit(max(csv.field_size_limit(), streams.MAX_RECORD))
+    top = list(islice(lines, _HEADER_WITHIN))
+    index, separator = _find_header(top, usual_separator + ",;\t|", wanted)
+    if index == len(top):
+        if any(line.strip() for line in lines):
+            raise TokengraftError(f"{name} has no header in its first {_HEADER_WITHIN} lines. Add one.")
+        return
+    header = _cells(top[index], separator)
+    while not header[-1]:
+        header.pop()
+    rows = _rows(chain(top[index + 1 :], lines), separator, len(header), index + 1, name)
+    first = list(islice(rows, _JUDGED_FROM))
+    textual = header
+    if not wanted and not set(USUAL).intersection(map(plain, header)):
+        # Unless every cell looks like a name, the first row may be text, which would be lost.
+        named = all(map(_NAME.fullmatch, header))
+        textual = [cell for i, cell in enumerate(header) if named and not all(_NUMBER.fullmatch(r[i]) for r in first)]
+    column = header.index(choose_column(header, textual, wanted, f"{name}, with line {index + 1} as its header,"))
+    for row in chain(first, rows):
+        yield row[column].encode()

@@ -1,0 +1,31 @@
+"""Work spread over the cores. Threads suit a script with no `__main__` guard, and Arrow releases the GIL."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_parallel(work: Callable[[T], R], items: Iterable[T], workers: int | None = None) -> Iterator[R]:
+    """Like `map`. It takes items only as workers come free, so that memory stays bounded."""
+    workers = workers or cores()
+    running: deque[Future[R]] = deque()
+    with ThreadPoolExecutor(workers) as pool:
+        for item in items:
+            running.append(pool.submit(work, item))
+            if len(running) > 2 * workers:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+def for_each(work: Callable[[T], object], items: Iterable[T], workers: int | None = None) -> None:
+    deque(in_parallel(work, items, workers), maxlen=0)
