@@ -22,6 +22,7 @@ from tokengraft.report import plots, summary, tables
 from tokengraft.report.tables import Report, Table
 
 _UPDATE_SECONDS = 2
+_MARKUP = re.compile(r"[\\`*\[\]&|~@#]|<(?!\d)|^>|\b_|_\b|://|(?i:www)\.")
 
 
 @contextmanager
@@ -29,17 +30,23 @@ def _dispensable() -> Iterator[None]:
     """The result is in its folder, so a server that will not take an artifact is no reason to fail."""
     try:
         yield
-    except httpx.HTTPError as error:
+    except (httpx.HTTPError, RuntimeError) as error:  # the second, once the flow has closed its client
         get_logger("tokengraft").warning("An artifact was not posted (%s).", type(error).__name__)
 
 
 def _literal(text: str) -> str:
-    """Markdown that shows exactly this text. Only a code span also keeps addresses from becoming links."""
-    text = summary.legible(text)
-    if not re.search(r"[\\`*_\[\]<>&|~@$#!]|://|www\.", text.replace(" -> ", "")):
-        return text
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {text} {fence}"
+    """Markdown that shows this text as it is. The older UI reads table cells as Markdown too."""
+
+    def quoted(found: re.Match[str]) -> str:
+        word = found[0]
+        if found["command"] or not _MARKUP.search(word):
+            return word
+        # Unlike backslashes, a code span also keeps an address from becoming a link.
+        longest = max(map(len, re.findall("`+", word)), default=0)
+        fence, pad = "`" * (longest + 1), " " * bool(longest)
+        return f"{fence}{pad}{word}{pad}{fence}"
+
+    return re.sub(r"(?P<command>`tokenizer [a-z -]+`(?!`))|\S+", quoted, summary.legible(text))
 
 
 def _post(kind: str, key: str, description: str, data: Any) -> UUID | None:
@@ -122,4 +129,4 @@ def progress_artifacts() -> Iterator[None]:
         finished.set()
     finally:
         ended.set()
-        follower.join(_UPDATE_SECONDS)
+        follower.join(10 if finished.is_set() else 2)

@@ -28,7 +28,8 @@ def evaluate(
     keep: Artifact | None,
 ) -> dict[str, Any]:
     """Measure the test text before and after, and what other languages pay."""
-    base, adapted = load_vocabulary(store.read_all(base_files)), load_vocabulary(store.read_all(files))
+    base = load_vocabulary(store.read_all(base_files))
+    adapted = load_vocabulary({base.file_name: store.read(files[base.file_name])})
     lesson = read_lesson(load_vocabulary({base.file_name: store.read(trained)}))
     assert lesson, "the train stage always records its findings"
     return evaluate_graft(base, adapted, lesson, grow=grow, test=_lines(store, test), keep=_lines(store, keep))

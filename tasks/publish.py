@@ -6,8 +6,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from tokengraft.export.folder import TABLE
 from tokengraft.publish import publish_folder
-from tokengraft.report.page import REPLACED_IDS, render
+from tokengraft.report.page import render
 from tokengraft.report.summary import PAGE
 from tokengraft.store import Artifact, Store
 from tokengraft.tasks.artifacts import post_report
@@ -21,9 +22,7 @@ def _write(
 ) -> dict[str, Any]:
     with ExitStack() as stack:
         paths = {name: stack.enter_context(store.local(artifact)) for name, artifact in files.items()}
-        shown = {
-            name: paths[name].read_bytes() for name in (REPLACED_IDS, JSON, model_name(list(paths))) if name in paths
-        }
+        shown = {name: paths[name].read_bytes() for name in (TABLE, JSON, model_name(list(paths))) if name in paths}
         contents: dict[str, bytes | Path] = {**paths, PAGE: render(report, shown)}
         return publish_folder(output, contents, report, protected)
 

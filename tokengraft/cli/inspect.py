@@ -63,21 +63,27 @@ def _encoder_at(location: str) -> "Encoder":
 
 
 def _evaluate(args: Namespace) -> None:
-    from tokengraft.cli.terminal import print_json, print_table
+    from tokengraft.cli.terminal import print_json, print_table, visible
     from tokengraft.corpus.readers import read_lines
     from tokengraft.measure.metrics import measure_all
     from tokengraft.report.tables import METRICS, change, metric_cells
 
     reading, encoders = corpus_options.reading(args), list(map(_encoder_at, args.tokenizer))
-    results, rows = [], []
-    for text in args.test_text:
-        measured = measure_all(encoders, read_lines([text], reading))
-        for tokenizer, metrics in zip(args.tokenizer, measured, strict=True):
-            results.append({"tokenizer": tokenizer, "text": text} | metrics.model_dump())
-            against = "" if metrics is measured[0] else change(measured[0].tokens, metrics.tokens)
-            rows.append([text, tokenizer, *metric_cells(results[-1]), against])
+    by_text = [
+        [
+            {"tokenizer": tokenizer, "text": text} | metrics.model_dump()
+            for tokenizer, metrics in zip(
+                args.tokenizer, measure_all(encoders, read_lines([text], reading)), strict=True
+            )
+        ]
+        for text in args.test_text
+    ]
     if args.json:
-        print_json(results[0] | {"results": results})
-    else:
-        header = ["Text", "Tokenizer", *METRICS, *["Against the first"] * (len(encoders) > 1)]
-        print_table(header, [row[: len(header)] for row in rows])
+        print_json(by_text[0][0] | {"results": [result for results in by_text for result in results]})
+        return
+    for n, (first, *others) in enumerate(by_text):
+        print("\n" * bool(n) + visible(f"{first['text']}: {first['words']:,} words"))
+        rows = [[one["tokenizer"], *metric_cells(one)] for one in (first, *others)]
+        for row, other in zip(rows[1:], others, strict=True):
+            row[-1] += f" ({change(first['tokens'], other['tokens'])})"
+        print_table(["Tokenizer", *METRICS], rows)

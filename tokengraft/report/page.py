@@ -13,6 +13,7 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup
 
+from tokengraft.export.folder import TABLE
 from tokengraft.measure.costs import scripts_of, writing_of
 from tokengraft.measure.encoders import encoder_in
 from tokengraft.measure.excerpts import SENTENCES, direction, segments
@@ -21,8 +22,6 @@ from tokengraft.report import plots, summary, tables
 from tokengraft.report.tables import Report, Table, part
 from tokengraft.vocab.bytelevel import piece_bytes
 from tokengraft.vocab.scripts import SHARED
-
-REPLACED_IDS = "replaced_ids.csv"
 
 
 def _asset(name: str) -> str:
@@ -71,7 +70,7 @@ def _built_samples(report: Report, files: Mapping[str, bytes]) -> list[dict[str,
 def render(report: Report, files: Mapping[str, bytes]) -> bytes:
     """Of the result's `files`, an adapted one's page needs its table of ids, and a built one's its tokenizer."""
     built = report["kind"] == "build"
-    replaced = _replaced(report, files.get(REPLACED_IDS, b""))
+    replaced = _replaced(report, files.get(TABLE, b""))
     searchable = {
         "replaced": replaced,
         "changed": _version_changes(report, replaced),

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import regex
 
-from tokengraft.measure.costs import SAMPLE
+from tokengraft.measure.costs import EVICTED, SAMPLE
 from tokengraft.report.tables import Report, Table, change, part
 from tokengraft.vocab.names import PLACEHOLDERS
 
@@ -19,7 +19,8 @@ def legible(text: str) -> str:
 
 def _some(items: Sequence[str]) -> str:
     more = len(items) - _NAMED
-    return ", ".join(items) if more <= 1 else f"{', '.join(items[:_NAMED])} and {more} more"
+    *others, last = items if more <= 1 else [*items[:_NAMED], f"{more} more"]
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def headline(report: Report) -> str:
@@ -29,12 +30,11 @@ def headline(report: Report) -> str:
     pieces, (before, after) = report["pieces"], (report["scripts"][side] for side in ("before", "after"))
     freed = sorted(report["replacement_languages"], key=lambda script: after.get(script, 0) - before.get(script, 0))
     freed = ["placeholder" if script == PLACEHOLDERS else script for script in freed]
-    places = [f"{pieces['replaced']:,} replace {_some(freed)} pieces"] * bool(pieces["replaced"])
-    places += [f"{pieces['appended']:,} are appended"] * bool(pieces["appended"])
-    return (
-        f"Learnt {pieces['new']:,} {_some(report['target_languages'])} pieces for {report['name']}: "
-        f"{' and '.join(places)}. The vocabulary has {size} ids."
-    )
+    place = f"in the ids of {_some(freed)} pieces" if pieces["replaced"] else "in appended ids"
+    if pieces["replaced"] and pieces["appended"]:
+        place = f"{pieces['replaced']:,} {place} and {pieces['appended']:,} appended"
+    learnt = f"{pieces['new']:,} {_some(report['target_languages'])} pieces"
+    return f"Learnt {learnt} for {report['name']}, {place}. The vocabulary has {size} ids."
 
 
 def _fertility(report: Report) -> list[str]:
@@ -51,11 +51,10 @@ def _costs(report: Report) -> list[str]:
     costs = part(report, "evaluation", "costs") or []
     lines = []
     # The user's own lines of a replaced script may be a handful, or be the keep text, which cannot lose anything.
-    replaced = [cost for cost in costs if cost["role"] == "replaced"]
-    if lost := [cost for cost in replaced if cost["text"] == SAMPLE] or replaced:
-        changes = [f"{cost['language']} {change(cost['before'], cost['after'])}" for cost in lost]
-        source = "model-written samples" if lost[0]["text"] == SAMPLE else f"the {lost[0]['text']}"
-        lines.append(f"Tokens in the replaced scripts, on {source}: {_some(changes)}.")
+    for source, name in (SAMPLE, "model-written samples"), (EVICTED, "the evicted pieces alone"):
+        if lost := [cost for cost in costs if cost["role"] == "replaced" and cost["text"] == source]:
+            changes = [f"{cost['language']} {change(cost['before'], cost['after'])}" for cost in lost]
+            lines.append(f"Tokens in the replaced scripts, on {name}: {_some(changes)}.")
     neighbours = [cost for cost in costs if cost["role"] == "target" and cost["text"] == SAMPLE]
     if len(neighbours) > 1 and any(cost["lines_changed"] for cost in neighbours):
         changes = [f"{cost['language']} {cost['lines_changed']} of {cost['lines']}" for cost in neighbours]

@@ -26,8 +26,7 @@ def percent(share: float) -> str:
 
 def change(before: float, after: float) -> str:
     share = after / before - 1
-    sign = "+" if share > 0 else "-"
-    return "0%" if not share else f"{sign}{abs(share):.1%}" if abs(share) >= 0.001 else f"{sign}{abs(share):.3%}"
+    return ("+" if share > 0 else "-" if share else "") + percent(abs(share))
 
 
 METRICS = ["Fertility", "Characters per token", "Unknown", "Byte fallback", "Tokens"]
@@ -73,14 +72,16 @@ def curve(report: Report) -> Table:
 def costs(report: Report) -> Table:
     rows = [
         [
-            *(cost[key] for key in ("language", "role", "text")),
-            *(f"{cost[key]:,}" for key in ("before", "after")),
+            cost["language"],
             change(cost["before"], cost["after"]),
             f"{percent(cost['lines_changed'] / cost['lines'])} of {cost['lines']:,}",
+            *(f"{cost[side]:,}" for side in ("before", "after")),
+            cost["role"],
+            cost["text"],
         ]
         for cost in part(report, "evaluation", "costs") or []
     ]
-    return Table(["Language", "Script is", "Measured on", "Tokens before", "After", "Change", "Lines changed"], rows)
+    return Table(["Language", "Tokens", "Lines changed", "Before", "After", "Script is", "Measured on"], rows)
 
 
 def bits(report: Report) -> Table:

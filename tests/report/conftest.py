@@ -1,0 +1,42 @@
+import pytest
+
+
+def _metrics(tokens):
+    rates = {"unknown_rate": 0.0, "byte_fallback_rate": 0.0002}
+    return {"fertility": tokens / 100, "characters_per_token": 500 / tokens, "tokens": tokens, "words": 100} | rates
+
+
+def _cost(language, role, after, changed, text="model-written sample"):
+    figures = {"lines": 12, "lines_changed": changed, "before": 200, "after": after}
+    return {"language": language, "role": role, "text": text} | figures
+
+
+@pytest.fixture
+def report():
+    """An adaptation's report, with round figures."""
+    return {
+        "kind": "adapt",
+        "name": "base",
+        "base": "org/base",
+        "output": "merged",
+        "model": {"type": "bpe"},
+        "vocabulary_size": 32_000,
+        "replacement_languages": ["Han"],
+        "target_languages": ["Arabic"],
+        "pieces": {"offered": 1400, "new": 1400, "replaced": 1400, "appended": 0},
+        "scripts": {"before": {"Latin": 30_600, "Han": 1400}, "after": {"Latin": 30_600, "Arabic": 1400}},
+        "checks": ["No dead piece"],
+        "notes": ["The rows need new values."],
+        "evaluation": {
+            "text": "test text",
+            "before": _metrics(500),
+            "after": _metrics(250),
+            "curve": [{"slots": n, "fertility": value} for n, value in [(0, 5.0), (700, 3.0), (1400, 2.5)]],
+            "costs": [
+                _cost("Chinese", "replaced", 480, 12),
+                _cost("Arabic", "target", 100, 12),
+                _cost("Latin", "kept", 200, 0, "keep text"),
+            ],
+            "samples": [],
+        },
+    }

@@ -1,0 +1,90 @@
+import base64
+import json
+
+import httpx
+import pytest
+from markdown_it import MarkdownIt
+from prefect import flow
+from prefect.runtime import flow_run
+from support import wait_until
+
+from tokengraft.progress import working
+from tokengraft.report import plots
+from tokengraft.store import Store
+from tokengraft.tasks import artifacts
+from tokengraft.tasks.caching import running
+from tokengraft.tasks.publish import publish
+
+
+@pytest.fixture
+def posted(prefect_server):
+    def of_run(run_id):
+        chosen = {"artifacts": {"flow_run_id": {"any_": [run_id]}}}
+        return {one["key"]: one for one in httpx.post(f"{prefect_server}/artifacts/filter", json=chosen).json()}
+
+    return of_run
+
+
+def test_a_run_leaves_its_summary_tables_and_plots(report, posted, tmp_path):
+    @flow
+    def publishing():
+        with running(Store(str(tmp_path / "store"))) as run:
+            written = publish(str(tmp_path / "draft"), run.store.put_all({"a.txt": b"a"}), report, shown="final")
+            artifacts.post_comparison([written], {"<unk>": "Damaged."})
+            return flow_run.id, written, run.stages
+
+    run_id, written, stages = publishing()
+    assert list(written["files"]) == ["a.txt", "report.html"]
+    assert [(stage["name"], stage["cached"]) for stage in stages] == [("publish", False)]
+    found = posted(run_id)
+    assert "5.000 -> 2.500" in found["summary-base"]["data"] and "final/report.html" in found["summary-base"]["data"]
+    fertility, scripts, comparison = (
+        json.loads(found[key]["data"]) for key in ("fertility-base", "scripts-base", "comparison")
+    )
+    assert fertility[0] == {"Measure": "Fertility", "Before": "5.000", "After": "2.500"}
+    assert scripts[0] == {"Script": "Han", "Before": "1,400", "After": "0"}
+    assert [(row["Base"], row["Result"]) for row in comparison] == [("base", "done"), ("`<unk>`", "failed: Damaged.")]
+    image = base64.b64decode(found["plots-base"]["data"].removeprefix("data:image/svg+xml;base64,")).decode()
+    page = (tmp_path / "draft/report.html").read_text()
+    assert len(drawn := plots.plots(report)) == 4
+    assert all(plot.marks in image and plot.marks in page for plot in drawn.values())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<unk> <img src=x>",
+        "![a b](http://x/y)",
+        "*a b* _c_ ~~d~~",
+        "`a` ``<b> `",
+        "&lt; a\\",
+        "# a",
+        "> a",
+        "a_b <0.1%",
+    ],
+)
+def test_text_stays_text_in_markdown(text):
+    opening, inline, _ = MarkdownIt("commonmark").enable("strikethrough").parse(artifacts._literal(text))
+    assert opening.tag == "p" and {token.type for token in inline.children} <= {"text", "code_inline"}
+    assert "".join(token.content for token in inline.children) == text
+
+
+@pytest.mark.parametrize(("fails", "last"), [(False, (100, "Finished")), (True, (25, "Stopped: Counting"))])
+def test_progress_follows_the_work_in_one_artifact(posted, monkeypatch, fails, last):
+    monkeypatch.setattr(artifacts, "_UPDATE_SECONDS", 0.05)
+    run_ids = []
+
+    def shown():
+        return [(one["data"], one["description"]) for one in posted(run_ids[0]).values() if one["type"] == "progress"]
+
+    @flow
+    def counting():
+        run_ids.append(flow_run.id)
+        with artifacts.progress_artifacts(), working("Counting", 8) as advance:
+            advance(2)
+            wait_until(lambda: shown() == [(25, "Counting")], 30, "the progress artifact")
+            if fails:
+                raise ValueError
+
+    assert counting(return_state=True).is_failed() == fails
+    assert shown() == [last]
