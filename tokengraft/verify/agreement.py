@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tokengraft.export.parity import disagreements
 from tokengraft.verify.pieces import unreachable_in_json
 from tokengraft.verify.subject import Finding, Subject
 from tokengraft.vocab.sentencepiece import SentencePieceVocabulary
 from tokengraft.vocab.source import JSON, MODEL_NAMES
-from tokengraft.vocab.tokenizer_json import merge_pairs, model_type, read_json
+from tokengraft.vocab.tokenizer_json import Pair, merge_pairs, model_type, read_json
 from tokengraft.weights.tokens import Tokens, declared_tokens, is_spare
 
 _PLAIN = ("The quick brown fox jumps over the lazy dog.", "In 1984, it cost $12.50 (tax included)!", "a = f(b[0], 'c')")
@@ -49,26 +49,32 @@ def json_and_model(subject: Subject, lines: Sequence[str] = ()) -> Iterator[Find
         moved = [p for p, score in part["vocab"] if not math.isclose(score, scores.get(p, score), abs_tol=1e-4)]
         yield Finding(f"{cause} on scores", _REPLACE, moved)
     elif kind == "BPE" and model.kind == "bpe":
-        made = [piece for left, right in merge_pairs(part) if (piece := left + right) in scores]
-        yield Finding(f"{cause} on the order of merges", _REPLACE, _late([p for p in made if p.strip("▁")], scores))
+        yield Finding(f"{cause} on the order of merges", _REPLACE, _late(merge_pairs(part), scores))
         lost = {model.ids[piece] for piece in unreachable_in_json(subject, ordinary.values())}
         lost -= model.unreachable(lost)
         unmade = [model.pieces[i] for i in sorted(lost) if model.pieces[i].strip("▁")]
         yield Finding(f"{cause}, since its merges never make some pieces", _REPLACE, unmade)
-    yield Finding(f"{cause} on plain text", _REPLACE, disagreements(subject.files, _PLAIN))
+    odd = disagreements(subject.files, [*_PLAIN, "if x:\n        return  1", *lines])
+    yield Finding(f"{cause} on plain text", _REPLACE, [line for line in odd if line in _PLAIN])
     # The vocabularies were compared exactly. What is left is how the two libraries normalize and treat spaces.
-    odd = disagreements(subject.files, ["if x:\n        return  1", *lines])
-    yield Finding(f"{cause} on some text", "Many published models do; see --original", odd, fatal=False)
+    odd = [line for line in odd if line not in _PLAIN]
+    yield Finding(f"{cause} on some text", "Many published models do; --original tells if it is new", odd, fatal=False)
 
 
-def _late(made: list[str], scores: dict[str, float]) -> list[str]:
-    """The pieces whose merge comes after that of a piece with a lower score."""
-    late, lowest = {}, math.inf
-    for piece in made:
-        if scores[piece] > lowest:
-            late[piece] = True
-        lowest = min(lowest, scores[piece])
-    return list(late)
+def _late(merges: Iterable[Pair], scores: dict[str, float]) -> list[str]:
+    """The pieces whose first merge comes after that of a piece with a lower score. Runs of spaces are judged apart."""
+    late, seen, lowest = [], set(), math.inf
+    for pair in merges:
+        piece = "".join(pair)
+        if piece in scores and piece not in seen and piece.strip("▁"):
+            seen.add(piece)
+            # A merge has to wait for its halves in any case.
+            if scores[piece] > lowest and not any(
+                len(half) > 1 and scores.get(half, 0) < scores[piece] for half in pair
+            ):
+                late.append(piece)
+            lowest = min(lowest, scores[piece])
+    return late
 
 
 def added_tokens(subject: Subject) -> Iterator[Finding]:

@@ -62,10 +62,10 @@ def _excused(finding: Finding, inherited: list[Finding]) -> Finding:
 
 def verify(location: str, original: str | None = None, goal: Goal | None = None, lines: Sequence[str] = ()) -> Verdict:
     subject, base = Subject.at(location), Subject.at(original) if original else None
-    # Nothing else can be judged in a tokenizer that does not load.
-    for name, check in (("duplicates", pieces.duplicates), ("loading", _loads)):
-        if findings := _run(name, check, subject):
-            return Verdict([name], findings)
+    # Nothing else can be judged in a tokenizer that does not load. A duplicate is one reason why it may not.
+    twice = [finding for finding in _run("duplicates", pieces.duplicates, subject) if finding.examples]
+    if findings := twice or _run("loading", _loads, subject):
+        return Verdict([findings[0].check], findings)
     if base and (damage := _run("loading", _loads, base)):
         raise TokengraftError(f"The base {original} does not load: {damage[0]}")
 

@@ -40,7 +40,7 @@ def _stretches(line: str) -> Iterator[str]:
     yield line[start:]
 
 
-def _split(text: Iterable[str], test: Iterable[str], steps: int) -> tuple[list[str], list[str]]:
+def split_text(text: Iterable[str], test: Iterable[str], steps: int) -> tuple[list[str], list[str]]:
     """Lines to fit to, and lines to measure on. No line is in both."""
     fitting = sample_lines(text, _LINES + 8 * steps)
     candidates = sample_lines(test, _LINES) or fitting[::10]
@@ -67,7 +67,7 @@ def calibrated(
     if not ids:
         yield start
         return
-    fitting, measuring = _split(text, test, steps)
+    fitting, measuring = split_text(text, test, steps)
     with checkpoint.local() as paths:
         bits = {"base": LanguageModel(paths, checkpoint.tokens).bits_per_byte(measuring)}
     model = LanguageModel(start.files, tokens)

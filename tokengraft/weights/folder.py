@@ -4,15 +4,25 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any
 
+from tokengraft.adaptation import ROWS_NOTE
 from tokengraft.errors import TokengraftError
 from tokengraft.locations import absolute
 from tokengraft.publish import check_output, publish_folder, read_report
+from tokengraft.report.page import render
 from tokengraft.vocab.source import fetch_tokenizer, folder_of
 from tokengraft.weights import check_checkpoint
 from tokengraft.weights.checkpoint import INDEX, Checkpoint
 from tokengraft.weights.initialize import initialized
 
 PAGE = "report.html"
+
+
+def _with_weights(report: dict[str, Any], summary: dict[str, Any]) -> dict[str, Any]:
+    outdated = [
+        ROWS_NOTE.format(report.get("pieces", {}).get("new", 0)),
+        *(report.get("weights") or {}).get("notes", []),
+    ]
+    return report | {"weights": summary, "notes": [note for note in report.get("notes", []) if note not in outdated]}
 
 
 def write_model(
@@ -52,9 +62,7 @@ def write_model(
             from tokengraft.weights.calibrate import calibrated
 
             weights = stack.enter_context(calibrated(source, files, weights, text, test, steps=steps))
-        report = (report or {"kind": "weights", "base": source.location}) | {"weights": weights.summary}
+        report = _with_weights(report or {"kind": "weights", "base": source.location}, weights.summary)
         if PAGE in files:
-            from tokengraft.report.page import render
-
             files[PAGE] = render(report, files)
         return output, publish_folder(output, {**files, **weights.files}, report, [checkpoint])

@@ -1,0 +1,71 @@
+"""Small models with real tokenizers, for the tests of weights, verify and GGUF."""
+
+import json
+import shutil
+from contextlib import contextmanager
+
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
+from support import module
+
+from tokengraft.cli import main
+
+TEMPLATE = "{% for m in messages %}[INST] {{ m.content }} [/INST]{% endfor %}"
+SMOL, T5, XLMR = "HuggingFaceTB/SmolLM2-135M-Instruct", "google-t5/t5-small", "FacebookAI/xlm-roberta-base"
+
+
+def adapt(base, corpus, output, *goal):
+    """Train and merge. By default, 300 pieces take the ids of Chinese ones."""
+    goal = ["--original", base, *(goal or ["--replacement-languages", "CJK_merged", "--vocab-size", 300])]
+    prefix = output.with_name(f"{output.name}-learnt")
+    assert main(list(map(str, ["train", *goal, "--training-data", corpus, "--output-prefix", prefix]))) == 0
+    (learnt,) = prefix.parent.glob(f"{prefix.name}.*")
+    assert main(list(map(str, ["merge", *goal, "--new", learnt, "--output", output]))) == 0
+    return output
+
+
+def cut_down(model, path):
+    """Mistral's first merges and all its characters, 8,000 pieces, which load four times as fast."""
+    proto = ModelProto.FromString(model.read_bytes())
+    merged = [i for i, entry in enumerate(proto.pieces) if entry.type == entry.NORMAL and len(entry.piece) > 1]
+    for i in reversed(merged[8000 - len(proto.pieces) :]):
+        del proto.pieces[i]
+    path.write_bytes(proto.SerializeToString())
+    return path
+
+
+def llama(folder, tokenizer, dtype="float32", shard="1GB", **config):
+    """A random Llama for a .model file, or for the tokenizer in a folder."""
+    torch, transformers = module("torch"), module("transformers")
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 8000, "hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(num_attention_heads=2, **sizes | config))
+    model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=shard)
+    if tokenizer.is_dir():
+        for path in [*tokenizer.glob("tokenizer*"), *tokenizer.glob("chat_template*")]:
+            shutil.copy(path, folder)
+    else:
+        shutil.copy(tokenizer, folder / "tokenizer.model")
+        (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
+        (folder / "chat_template.jinja").write_text(TEMPLATE)
+    return folder
+
+
+def tensors(folder):
+    """As the format's own library reads them."""
+    module("torch")
+    from safetensors.torch import load_file
+
+    return {name: tensor for path in folder.glob("*.safetensors") for name, tensor in load_file(path).items()}
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@contextmanager
+def editing(path):
+    """Yields a JSON file's value or a .model file's proto, and writes it back."""
+    is_json = path.suffix == ".json"
+    value = json.loads(path.read_bytes()) if is_json else ModelProto.FromString(path.read_bytes())
+    yield value
+    path.write_bytes(json.dumps(value).encode() if is_json else value.SerializeToString())

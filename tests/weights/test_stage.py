@@ -1,0 +1,28 @@
+from small_models import contents, llama, tensors
+
+
+def test_the_stages_are_cached_until_the_checkpoint_changes(cli, prefect_server, small, arabic, tmp_path):
+    base, out = llama(tmp_path / "base", small), tmp_path / "out"
+
+    def computed(*more):
+        given = ("--original", base, "--training-data", arabic, "--grow", 50, "--store", tmp_path / "store")
+        report = cli("pipeline", *given, "--output", out, "--json", *more).json
+        return report, {stage["name"] for stage in report["stages"] if not stage["cached"]} & {
+            "train",
+            "weights",
+            "calibrate",
+        }
+
+    assert computed("--weights")[1] == {"train", "weights"}
+    assert len(tensors(out)["lm_head.weight"]) == 8050
+    assert cli("weights", out, "--output", tmp_path / "alone").status == 0
+    assert contents(tmp_path / "alone")["model.safetensors"] == contents(out)["model.safetensors"]
+
+    report, stages = computed("--calibrate")
+    assert stages == {"calibrate"}
+    assert report["weights"]["bits_per_byte"]["after"] < report["weights"]["bits_per_byte"]["before"]
+
+    llama(base, small, "float16")
+    assert computed("--weights")[1] == {"weights"}
+    assert tensors(out)["lm_head.weight"].element_size() == 2
+    assert computed("--weights")[1] == set()
