@@ -43,8 +43,6 @@ def build(settings: BuildSettings) -> dict[str, Any]:
         if measured := test or held_out:
             after = evaluate_files(built.files, measured).model_dump()
             evaluation = {"after": after, "text": "test text" if test else "held-out text"}
-        elif hold_out:
-            built.notes.append("The corpus is too small to hold lines out, so nothing was measured. Give --test-text.")
         report = {
             "kind": "build",
             "name": PurePosixPath(settings.recipe).stem,

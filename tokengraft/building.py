@@ -48,16 +48,17 @@ def build_tokenizer(
     cache = Store(os.fspath(store) if store else None)
     with using_token(hf_token):
         try:
+            options = ReadOptions(**reading)
             settings = BuildSettings(
                 recipe=os.fspath(recipe),
-                reading=ReadOptions(**reading),
-                training_data=as_sources(training_data, cache),
+                reading=options,
+                training_data=as_sources(training_data, cache, options),
                 output=os.fspath(output),
                 vocab_size=vocab_size,
                 model_type=model_type,
                 user_defined_symbols=user_defined_symbols,
                 evaluate=evaluate,
-                test_text=[] if test_text is None else as_sources(test_text, cache),
+                test_text=[] if test_text is None else as_sources(test_text, cache, options),
                 store=cache.location if store else None,
             )
         except ValidationError as error:

@@ -29,11 +29,6 @@ def too_small(size: int, needed: int) -> TokengraftError:
     )
 
 
-def affixes(recipe: Recipe) -> Options:
-    given = {key: value for key, value in recipe.model.options.items() if key.endswith(("_prefix", "_suffix"))}
-    return ({"continuing_subword_prefix": "##"} if recipe.model.type == "WordPiece" else {}) | given
-
-
 def initial_alphabet(recipe: Recipe) -> list[str]:
     every_byte = pre_tokenizers.ByteLevel.alphabet() if recipe.is_byte_level else []
     return sorted({*every_byte, *recipe.trainer.get("initial_alphabet", [])})
@@ -83,7 +78,7 @@ def find_alphabet(recipe: Recipe, feed: Feed) -> Alphabet:
     normalizer, splitter = feed.tokenizer.normalizer, feed.tokenizer.pre_tokenizer
     tokenizer = Tokenizer(models.BPE())
     tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, splitter
-    options = affixes(recipe) | {"initial_alphabet": initial_alphabet(recipe)}
+    options = recipe.affixes | {"initial_alphabet": initial_alphabet(recipe)}
     tokenizer.train_from_iterator(witnesses, trainers.BpeTrainer(vocab_size=0, show_progress=False, **options))
     symbols = sorted(tokenizer.get_vocab())
     characters = Counter({symbol: 0 for symbol in symbols if len(symbol) == 1})
@@ -97,7 +92,7 @@ def find_alphabet(recipe: Recipe, feed: Feed) -> Alphabet:
 
 def limit_alphabet(recipe: Recipe, alphabet: Alphabet) -> Alphabet:
     """The commonest characters, as far as `trainer.limit_alphabet` and `filter.fit_alphabet` ask."""
-    required, marks, total = initial_alphabet(recipe), affixes(recipe), alphabet.characters.total() or 1
+    required, marks, total = initial_alphabet(recipe), recipe.affixes, alphabet.characters.total() or 1
     ranked = list(dict.fromkeys([*required, *(char for char, _ in alphabet.characters.most_common())]))
     covered = np.cumsum([0, *(alphabet.characters[char] for char in ranked)]) / total
 

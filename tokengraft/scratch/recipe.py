@@ -59,6 +59,12 @@ class Recipe(BaseModel):
     def is_byte_level(self) -> bool:
         return any(block.type == "ByteLevel" for block in self.pre_tokenizers)
 
+    @property
+    def affixes(self) -> Options:
+        """The model's marks for the inside or the end of a word."""
+        given = {key: value for key, value in self.model.options.items() if key.endswith(("_prefix", "_suffix"))}
+        return ({"continuing_subword_prefix": "##"} if self.model.type == "WordPiece" else {}) | given
+
     def component(self, section: str) -> Any:
         """A section's blocks as one object of the library's, or None if it has none."""
         module, made = _MODULES[section], []
@@ -99,6 +105,17 @@ class Recipe(BaseModel):
         tokenizer.normalizer, tokenizer.pre_tokenizer = self.component("normalizers"), self.component("pre_tokenizers")
         return tokenizer
 
+    def _check_decoder(self) -> None:
+        decoders = {block.type: block.options for block in self.decoder}
+        if self.is_byte_level and not self.is_sentencepiece and "ByteLevel" not in decoders:
+            raise TokengraftError("decoder must hold a ByteLevel block, as pre_tokenizers does. Add one.")
+        for name, key, default, mark in (
+            ("WordPiece", "prefix", "##", self.affixes.get("continuing_subword_prefix")),
+            ("BPEDecoder", "suffix", "</w>", self.affixes.get("end_of_word_suffix")),
+        ):
+            if mark and name in decoders and decoders[name].get(key, default) != mark:
+                raise TokengraftError(f"decoder.{key} must be {mark!r}, as in [model]. Make the two the same.")
+
     def check(self) -> None:
         """Refuse blocks that do not fit together, before any text is read."""
         reserved = [*self.specials, *self.trainer.get("user_defined_symbols", [])]
@@ -124,6 +141,7 @@ class Recipe(BaseModel):
             )
         if self.trainer.get("byte_fallback") and self.model.options.get("model_type") == "word":
             raise TokengraftError("trainer.byte_fallback needs another model_type. Choose from: bpe, unigram, char.")
+        self._check_decoder()
         for section in _MODULES:
             if self.component(section) is not None and self.is_sentencepiece and section != "post_processor":
                 raise TokengraftError(f"{section}: SentencePiece has its own. Remove it, and use options in [trainer].")

@@ -4,13 +4,15 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
+from tokengraft.corpus.excerpt import passages
 from tokengraft.errors import TokengraftError
 from tokengraft.progress import working
 
@@ -31,14 +33,16 @@ class TrainingText:
     held_out: Collection[bytes] = frozenset()
     characters: Collection[str] | None = None
     boundaries: Collection[str] = ()
+    has_tabs: bool = field(default=False, init=False)  # known once the text has been read
 
     def _blocks(self, label: str) -> Iterator[bytes]:
         boundaries = sorted((boundary.encode() for boundary in self.boundaries), key=len, reverse=True)
         with self.path.open("rb") as file, working(label, self.path.stat().st_size) as advance:
             while block := file.read(_BLOCK) + file.readline():
-                size = len(block)
+                size, self.has_tabs = len(block), self.has_tabs or b"\t" in block
                 if self.held_out:
-                    block = b"\n".join(line for line in block.split(b"\n") if line not in self.held_out)
+                    lines = chain.from_iterable(map(passages, block.split(b"\n")))
+                    block = b"\n".join(line for line in lines if line not in self.held_out)
                 for boundary in boundaries:
                     if boundary[:1] in block:  # far quicker than a search for the whole
                         block = block.replace(boundary, b"\n")

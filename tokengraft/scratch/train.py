@@ -45,7 +45,13 @@ def train(
     files[JSON] = tokenizer.to_str().encode()
     files[TOKENIZER_CONFIG] = json.dumps(_config(recipe, tokenizer), ensure_ascii=False, indent=2).encode()
     size = tokenizer.get_vocab_size()
+    if recipe.is_sentencepiece and text.has_tabs and _loses_tabs(tokenizer):
+        notes.append("SentencePiece learns no tab, so the corpus's become unknown. Make one a user-defined symbol.")
     return Trained(files, size, _scripts(recipe, tokenizer), notes + _notes(recipe, size))
+
+
+def _loses_tabs(tokenizer: Tokenizer) -> bool:
+    return "\t" in tokenizer.normalizer.normalize_str("a\tb") and not {"\t", "<0x09>"} & tokenizer.get_vocab().keys()
 
 
 def _config(recipe: Recipe, tokenizer: Tokenizer) -> dict[str, object]:

@@ -49,7 +49,8 @@ def _counted_words(text: TrainingText) -> Iterator[str]:
     """`word<TAB>count` lines. The trainer holds all its input, so with these its memory follows distinct words."""
     for count, words in text.words_by_count().items():
         # The trainer puts the space back, as its dummy prefix.
-        yield "\n".join([f"{word.removeprefix(' ')}\t{count}" for word in words if word != " "])
+        if rows := [word.removeprefix(" ") for word in words if word != " "]:
+            yield f"\t{count}\n".join(rows) + f"\t{count}"
 
 
 def train_model(recipe: Recipe, text: TrainingText) -> bytes:

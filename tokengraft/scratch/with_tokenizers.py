@@ -74,7 +74,7 @@ def _train(recipe: Recipe, feed: Feed, options: Options) -> Document:
 
 def train_tokenizers(recipe: Recipe, text: TrainingText) -> tuple[Document, list[str]]:
     """The trained tokenizer.json without its post-processor, and what the user should know."""
-    kind, marks, feed, notes = recipe.model.type, alphabets.affixes(recipe), make_feed(recipe, text), []
+    kind, marks, feed, notes = recipe.model.type, recipe.affixes, make_feed(recipe, text), []
     options = recipe.trainer | marks | {"special_tokens": recipe.specials}
     symbols: list[str] = []
     if kind != "WordLevel":
@@ -91,8 +91,9 @@ def train_tokenizers(recipe: Recipe, text: TrainingText) -> tuple[Document, list
                     f"All of them need {len(recipe.specials) + len(whole.symbols):,} ids."
                 )
     reserved = list(dict.fromkeys([*recipe.specials, *symbols]))
-    if len(reserved) > recipe.vocab_size:
-        raise alphabets.too_small(recipe.vocab_size, len(reserved))
+    # With no room for a single piece, the Unigram trainer ignores the size.
+    if (needed := len(reserved) + (kind == "Unigram")) > recipe.vocab_size:
+        raise alphabets.too_small(recipe.vocab_size, needed)
     if kind == "Unigram":
         options["unk_token"] = recipe.roles.get("unk_token")
     else:
