@@ -14,6 +14,7 @@ from tokengraft.adaptation import Report, assemble_report, digest_of
 from tokengraft.corpus.options import ReadOptions
 from tokengraft.corpus.prepare import CorpusRef
 from tokengraft.flows.bases import Bases
+from tokengraft.flows.naming import named_after_settings
 from tokengraft.flows.session import session
 from tokengraft.libraries import library_versions
 from tokengraft.publish import check_output, publish_folder, read_report
@@ -57,7 +58,7 @@ class Result:
     report: Report
 
 
-@flow(name="adapt")
+@flow(name="adapt", flow_run_name=named_after_settings, persist_result=False)
 def adapt(settings: Settings) -> dict[str, Any]:
     """Learn pieces from a corpus, and put them in the ids of scripts that the base does not need."""
     bases = Bases(settings)
@@ -70,7 +71,7 @@ def adapt(settings: Settings) -> dict[str, Any]:
     def finish(location: str, output: str) -> Report:
         result = adapt_base(settings, inputs, inspected[location])
         report = result.report | {"name": bases.names[location]}
-        return publish(output, result.files, report, protected) | {"output": output}
+        return publish(output, result.files, report, protected)
 
     with session(settings) as run:
         patiently(lambda: check_output(settings.output, protected))
@@ -121,27 +122,24 @@ def adapt_base(settings: Settings, inputs: Inputs, base: Base, previous: Files |
     trained = train(base.files, words, goal, inputs.keep, inputs.terms)
     adapted, replacement = replace(base.files, trained, goal, inputs.keep, earlier.get(base.description["file"]))
     files, exported = export(base.files, adapted, settings.gguf, earlier.get(JSON))
-    notes, extras, weights = list(corpus.summary.notes), {}, None
+    weights = None
     if settings.weights:
         texts = {"calibration": corpus.sample, "test": inputs.test}
         checkpoint = settings.checkpoint or base.location
         weights = add_weights(checkpoint, files, **texts, calibrate=settings.calibrate, steps=settings.calibrate_steps)
-        extras["weights"] = weights.summary
-        notes += weights.summary.get("notes", [])
-    if inputs.test:
-        evaluation = evaluate(base.files, files, trained, goal.grow, inputs.test, inputs.keep)
-        extras["evaluation"] = evaluation | {"text": "test text" if settings.test_text else "held-out text"}
+    evaluation = evaluate(base.files, files, trained, goal.grow, inputs.test, inputs.keep)
+    text = "test text" if settings.test_text else "held-out text" if inputs.test else None
     report = assemble_report(
         base.location,
         base.description,
         replacement.model_dump(),
         exported,
-        notes=notes,
         settings=settings.model_dump(mode="json"),
         libraries=library_versions(),
         digests={"base": digest_of({n: a.digest for n, a in base.files.items()}), "corpus": corpus.words.digest},
         corpus=corpus.summary.model_dump(),
         changed_ids=exported["changed_ids"],
-        **extras,
+        evaluation=evaluation | {"text": text},
+        weights=weights.summary if weights else None,
     )
     return Result(files | (weights.files if weights else {}), report)

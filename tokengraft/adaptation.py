@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -73,7 +73,7 @@ def export_described(
 
 
 def assemble_report(
-    location: str, base: Report, replacement: Report, exported: Report, *, notes: Sequence[str] = (), **rest: Any
+    location: str, base: Report, replacement: Report, exported: Report, **rest: Any
 ) -> Report:
     """`rest` holds what only some runs have, such as the corpus, an evaluation or weights."""
     absent = dict.fromkeys(("corpus", "evaluation", "weights", "changed_ids"))
@@ -86,7 +86,7 @@ def assemble_report(
         "vocabulary_size": exported["vocabulary_size"],
         **{key: replacement[key] for key in ("replacement_languages", "target_languages", "pieces")},
         "checks": replacement["checks"] + exported["checks"],
-        "notes": [*notes, *replacement["notes"], *exported["notes"], *rows],
+        "notes": [*replacement["notes"], *exported["notes"], *rows],
         "scripts": {"before": base["scripts"], "after": exported["scripts"]},
         "learnt": exported["learnt"],
         **absent,

@@ -56,10 +56,10 @@ class TokenizerManager:
         # An iterator can be read only once, so it is saved now.
         self._options |= {key: self._sources(self._options.get(key)) for key in ("keep_text", "test_text")}
         self._options["training_data"] = self._sources(training_data)
-        self._settings(training_data=["-"], grow=self._options.get("grow") or 1)  # a mistake shows here, not later
 
     def _sources(self, data: Any) -> list[str]:
-        return [] if data is None else as_sources(data, Store(self._options.get("store")))
+        settings = self._settings(training_data=["-"], grow=1, keep_text=[], test_text=[])
+        return [] if data is None else as_sources(data, Store(settings.store), settings.reading)
 
     def _settings(self, **overrides: Any) -> Settings:
         options = self._options | overrides | {"original": self._bases}

@@ -17,6 +17,7 @@ from tokengraft.libraries import library_versions
 from tokengraft.locations import absolute, accessing, filesystem
 from tokengraft.publish import check_output, publish_folder
 from tokengraft.report.page import render
+from tokengraft.report.summary import PAGE
 from tokengraft.settings import Goal
 from tokengraft.store import write_whole
 from tokengraft.vocab.load import load_vocabulary
@@ -124,7 +125,8 @@ def merge(
         replacement.model_dump(),
         exported,
         settings=goal.model_dump() | {"phrases": replacement.phrases},
+        output=output,
         libraries=library_versions(),
         digests={"base": digest_of({name: hashlib.sha256(data).hexdigest() for name, data in files.items()})},
     )
-    return publish_folder(output, written | {"report.html": render(report, written)}, report, [original])
+    return publish_folder(output, written | {PAGE: render(report, written)}, report, [original])

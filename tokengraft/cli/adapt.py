@@ -152,4 +152,4 @@ def _merge(args: Namespace) -> None:
     report = merge(
         args.original, new, goal, args.output, reading=reading, keep_text=args.keep_text or (), gguf=args.gguf
     )
-    _show(report | {"output": args.output}, args.json)
+    _show(report, args.json)

@@ -1,16 +1,20 @@
 """New pieces for a BPE vocabulary. Each ranks below all before it, so it only ever joins what those leave."""
 
+import math
 from collections.abc import Iterable, Mapping
 from itertools import islice, pairwise
 
 from tokengraft.learn.characters import character_gains
-from tokengraft.learn.proposals import propose
+from tokengraft.learn.proposals import as_letter, propose, stretches
+from tokengraft.learn.refining import refine
 from tokengraft.learn.rules import Rules
 from tokengraft.learn.runs import Runs
 from tokengraft.vocab.merging import Merger, with_ingredients
 from tokengraft.vocab.vocabulary import Scored, Vocabulary
 
 _MAX_ROUNDS = 5
+_CHARACTERS_PER_SLOT = 150  # of distinct words, to refine on: more gave nothing
+_SURPLUS = 1.12  # how many more pieces than slots go into refining
 
 
 def _scored(merger: Merger, pieces: Iterable[str]) -> list[Scored]:
@@ -51,10 +55,10 @@ def learn(vocabulary: Vocabulary, runs: Runs, slots: int, rules: Rules) -> list[
     characters = character_gains(vocabulary, runs, slots)
     for piece in characters:
         _build(vocabulary, merger, piece, rules, {})
-    enough = len(merger.added) + slots
+    enough = len(merger.added) + round(slots * _SURPLUS)
     for round_ in range(_MAX_ROUNDS):
         # The trainer cannot span a refused join. Once a neighbour has grown, a later round can.
-        spare = slots // 8 + 16 if len(merger.added) < enough or (rules.keep and round_ < 3) else 0
+        spare = slots // 16 + 16 if len(merger.added) < enough or (rules.keep and round_ < 3) else 0
         if not spare:
             break
         before = len(merger.added)
@@ -75,4 +79,36 @@ def learn(vocabulary: Vocabulary, runs: Runs, slots: int, rules: Rules) -> list[
                 gains[half] += gains[piece]
     gains |= {piece: gain for piece, gain in characters.items() if piece in gains}
     best = sorted((piece for piece in pool if gains[piece] > 0), key=lambda piece: -gains[piece])
-    return _scored(merger, islice((piece for piece in with_ingredients(best, halves) if piece in gains), slots))
+    ranked = [piece for piece in with_ingredients(best, halves) if piece in gains]
+    # Characters do not take part in refining: they keep the ids that they have won here.
+    letters = {piece for piece in ranked[:slots] if len(piece) == 1}
+    late = {piece for piece in ranked[slots:] if len(piece) == 1}
+    ranked = [piece for piece in ranked if late.isdisjoint(piece)][: round(slots * _SURPLUS)]
+    chosen = set(ranked) - letters
+    joins = [piece for piece in pool if piece in chosen]
+    pinned = [piece for piece in joins if gains[piece] == math.inf]
+    alphabet = vocabulary.extended(_scored(merger, [piece for piece in pool if piece in letters]))
+    order = _refined(alphabet, runs, joins, halves, slots - len(letters), pinned) if joins else []
+
+    merger = vocabulary.merger()
+    for piece in [*alphabet.pieces[len(vocabulary.pieces) :], *order]:
+        merger.add(piece)
+    ranked = [piece for piece in ranked if piece in merger.added]
+    whole = (piece for piece in with_ingredients(ranked, merger.trees(ranked)) if piece in merger.added)
+    return _scored(merger, islice(whole, slots))
+
+
+def _refined(
+    alphabet: Vocabulary, runs: Runs, joins: list[str], halves: Mapping[str, tuple[str, ...]], slots: int, pinned: list[str]
+) -> list[str]:
+    """The joins that earn a slot, in their best merge order."""
+
+    def spelled(piece: str) -> str:
+        return as_letter(alphabet.ids[piece]) if piece in alphabet.ids else "".join(map(spelled, halves[piece]))
+
+    pieces = {spelled(piece): piece for piece in joins}
+    inner = {pair for piece in pieces for pair in pairwise(piece)}
+    runs = runs.thinned(_CHARACTERS_PER_SLOT * slots + 100_000)
+    words = stretches(*alphabet.segment(runs.texts), runs.counts, lambda a, b: (as_letter(a), as_letter(b)) in inner)
+    scores = refine(words, list(pieces), slots, set(map(spelled, pinned)))
+    return [pieces[piece] for piece in sorted(scores, key=lambda piece: -scores[piece])]

@@ -13,7 +13,7 @@ from tokengraft.learn import bpe, unigram
 from tokengraft.learn.languages import replaced_scripts, target_scripts, used_scripts
 from tokengraft.learn.lesson import Findings, Lesson
 from tokengraft.learn.rules import Rules
-from tokengraft.learn.runs import Runs, cut_runs, phrase_runs, spaced_words
+from tokengraft.learn.runs import Runs, cut_runs, phrase_runs, spaced_words, words_with
 from tokengraft.learn.terms import put_terms_first, term_pieces
 from tokengraft.progress import working
 from tokengraft.settings import Goal
@@ -23,6 +23,7 @@ from tokengraft.vocab.vocabulary import Scored, Vocabulary
 PHRASE_SHARE = float(os.environ.get("PS", "0.3"))
 # In the target's own script, a piece used less than once in so many characters is one that the corpus can spare.
 _SPARED_BELOW = 1_000_000
+_CHARACTERS_PER_SLOT = int(os.environ.get("CPS", 400))  # of distinct words; more of the rare ones changes little but the time
 _JOINERS = {"\u200c": "ZWNJ", "\u200d": "ZWJ"}
 
 
@@ -56,14 +57,14 @@ def finish(base: Vocabulary, pieces: list[Scored], rules: Rules) -> list[Scored]
         pieces = [scored for scored in pieces if scored.piece not in intruders]
 
 
-def _replaced_usage(vocabulary: Vocabulary, words: Runs, replaced: Sequence[str], corpus: Corpus) -> dict[int, int]:
+def _replaced_usage(vocabulary: Vocabulary, replaced: Sequence[str], corpus: Corpus) -> dict[int, int]:
     """How often the corpus uses the pieces that hold a replaced character, those too rare to learn included."""
     holds = matcher(own=replaced).search
-    chosen = [i for i, word in enumerate(words.texts) if holds(word)]
+    words = words_with(corpus, matcher(own=replaced))
     rare = [dropped for dropped in corpus.summary.dropped if holds(dropped.character)]
     runs = Runs(
-        [words.texts[i] for i in chosen] + [dropped.character for dropped in rare],
-        np.append(words.counts[chosen], [dropped.count for dropped in rare]).astype(np.int64),
+        words.texts + [dropped.character for dropped in rare],
+        np.append(words.counts, [dropped.count for dropped in rare]).astype(np.int64),
     )
     return {i: count for i, count in enumerate(runs.usage(vocabulary).tolist()) if count and holds(vocabulary.texts[i])}
 
@@ -86,9 +87,8 @@ def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = ()
         rules = Rules(base, targets, keep)
         phrase_rules = Rules(base, targets, keep, phrases=True) if goal.phrases else rules
         required = term_pieces(base, terms, phrase_rules)
-        words = spaced_words(corpus.words)
         # With no script named, a later merge may yet name the target's own.
-        usage = _replaced_usage(base, words, replaced or ([] if goal.grow else targets), corpus)
+        usage = _replaced_usage(base, replaced or ([] if goal.grow else targets), corpus)
         slots = Slots(base, replaced, usage)
         pinned = ids_in(base, keep) | {base.ids[piece] for piece in required if piece in base.ids}
         is_target = matcher(own=targets).search
@@ -108,6 +108,7 @@ def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = ()
         if not (size := room(needed)):
             raise no_slots_error(base, replaced)
         advance(0)
+        words = spaced_words(corpus, _CHARACTERS_PER_SLOT * size + 200_000)
         runs = cut_runs(words.texts, words.counts.tolist(), rules)
         alphabet = {*runs.characters, *"".join(terms), *(corpus.characters if goal.phrases else ())}
         bench, learner = workbench(base, rules, alphabet), learner_for(base)
@@ -115,7 +116,7 @@ def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = ()
         pieces = learner.learn(bench, runs, max(1, round(size * word_share)), rules)
         if base.kind == "unigram" and set(targets) & set(replaced):
             # New pieces have taken over from some of the base's, whose ids are now free as well.
-            after = _replaced_usage(base.extended(pieces), words, replaced, corpus)
+            after = _replaced_usage(base.extended(pieces), replaced, corpus)
             needed = needs({i: count for i, count in after.items() if i in usage})
             size = room(needed)
             if (more := round(size * word_share) - len(pieces)) > 0:

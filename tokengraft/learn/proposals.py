@@ -4,6 +4,8 @@ Each run is encoded with the vocabulary, and each token written as one character
 so what it learns are joins of whole tokens: with ` tok|en|iz|er` as `ABCD`, its piece `CD` is our `izer`.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
@@ -15,34 +17,38 @@ from tokengraft.vocab.vocabulary import Ids, Vocabulary
 _FIRST_LETTER = 0x10000  # no character from here on means anything to the trainer
 
 
-def _refused_joins(vocabulary: Vocabulary, ids: Ids, joinable: np.ndarray, rules: Rules) -> Ids:
-    """The positions whose token may not join the one before it."""
-    size, pieces = len(vocabulary.pieces), vocabulary.pieces
+def as_letter(i: int) -> str:
+    return chr(_FIRST_LETTER + i)
+
+
+def stretches(ids: Ids, lengths: Ids, counts: Ids, may_join: Callable[[int, int], bool]) -> dict[str, int]:
+    """Encoded runs as letters, cut between tokens that may not join, with their counts. Lone tokens are left out."""
+    joinable = (ids >= 0) & (np.roll(ids, 1) >= 0)
+    joinable[(np.cumsum(lengths) - lengths)[lengths > 0]] = False
     at = np.flatnonzero(joinable)
-    pairs, which = np.unique(ids[at - 1] * size + ids[at], return_inverse=True)
-    refused = [not rules.allows(pieces[pair // size] + pieces[pair % size]) for pair in pairs.tolist()]
-    return at[np.array(refused, bool)[which]]
+    pairs, which = np.unique(ids[at - 1] << 32 | ids[at], return_inverse=True)
+    joinable[at] = np.array([may_join(pair >> 32, pair & 0xFFFFFFFF) for pair in pairs.tolist()], bool)[which]
+    inside = joinable | np.roll(joinable, -1)
+    starts = np.flatnonzero(~joinable[inside])
+    letters = np.insert(ids[inside] + _FIRST_LETTER, starts[1:], ord("\n")).astype("<u4")
+    totals: dict[str, int] = {}
+    weights = np.repeat(counts, lengths)[inside][starts].tolist()
+    for stretch, weight in zip(letters.tobytes().decode("utf-32-le").split("\n"), weights, strict=False):
+        totals[stretch] = totals.get(stretch, 0) + weight
+    return totals
 
 
 def propose(vocabulary: Vocabulary, runs: Runs, wanted: int, rules: Rules) -> list[str]:
     """Up to `wanted` joins of the vocabulary's pieces, the most frequent first. The rules may still refuse some."""
-    ids, lengths = vocabulary.segment(runs.texts)
-    weights = np.repeat(runs.counts, lengths)
-    joinable = (ids >= 0) & (np.roll(ids, 1) >= 0)
-    joinable[(np.cumsum(lengths) - lengths)[lengths > 0]] = False
-    joinable[_refused_joins(vocabulary, ids, joinable, rules)] = False
-    # What is left are stretches of two tokens or more.
-    inside = joinable | np.roll(joinable, -1)
-    if wanted < 1 or not inside.any():
+    pieces = vocabulary.pieces
+    words = stretches(*vocabulary.segment(runs.texts), runs.counts, lambda a, b: rules.allows(pieces[a] + pieces[b]))
+    if wanted < 1 or not words:
         return []
-    starts = np.flatnonzero(~joinable[inside])
-    letters = np.insert(ids[inside] + _FIRST_LETTER, starts[1:], ord("\n")).astype("<u4")
-    stretches = letters.tobytes().decode("utf-32-le").split("\n")
     model = train_sentencepiece(
-        map("{}\t{}".format, stretches, weights[inside][starts].tolist()),
+        map("{}\t{}".format, words, words.values()),
         input_format="tsv",
         model_type="bpe",
-        vocab_size=int(np.count_nonzero(np.bincount(ids[inside]))) + wanted + 1,
+        vocab_size=len(set("".join(words))) + wanted + 1,
         hard_vocab_limit=False,
         character_coverage=1.0,
         max_sentence_length=1 << 20,
@@ -56,4 +62,4 @@ def propose(vocabulary: Vocabulary, runs: Runs, wanted: int, rules: Rules) -> li
         eos_id=-1,
     )
     learnt = (entry.piece for entry in ModelProto.FromString(model).pieces[1:] if len(entry.piece) > 1)
-    return ["".join(vocabulary.pieces[ord(letter) - _FIRST_LETTER] for letter in piece) for piece in learnt]
+    return ["".join(pieces[ord(letter) - _FIRST_LETTER] for letter in piece) for piece in learnt]

@@ -4,12 +4,16 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import regex
 
+import os
+from tokengraft.corpus.batch import arrow, as_numpy
+from tokengraft.corpus.prepare import Corpus
 from tokengraft.learn.rules import Rules
 from tokengraft.vocab.vocabulary import Ids, Vocabulary
 
@@ -32,6 +36,10 @@ class Runs:
         seen = np.flatnonzero(totals)
         return {chr(code): int(totals[code]) for code in seen[np.argsort(-totals[seen], kind="stable")]}
 
+    def thinned(self, limit: int) -> "Runs":
+        counts = thin(np.fromiter(map(len, self.texts), np.int64, len(self.texts)), self.counts, limit)
+        return Runs(list(compress(self.texts, counts.tolist())), counts[counts > 0])
+
     def usage(self, vocabulary: Vocabulary) -> Ids:
         """How often the vocabulary uses each of its ids on these runs."""
         ids, lengths = vocabulary.segment(self.texts)
@@ -53,12 +61,35 @@ def thin(lengths: Ids, counts: Ids, limit: int) -> Ids:
     return np.where(rare, np.diff(passed, prepend=0) * step, counts)
 
 
-def spaced_words(words: pa.Table, limit: int = MAX_CHARACTERS) -> Runs:
-    """The corpus's words with the space that comes before each, at the start of a line too."""
-    counts = thin(pc.utf8_length(words["word"]).to_numpy(), words["count"].to_numpy(), limit)
-    words = words.filter(counts > 0)
+def _spaced(words: pa.Table, counts: Ids) -> Runs:
+    """The words whose count is not zero, with the space that comes before each, at the start of a line too."""
+    words = words.filter(arrow(counts > 0))
     spaced = zip(words["word"].to_pylist(), words["starts"].to_pylist(), strict=True)
     return Runs([" " + word if starts else word for word, starts in spaced], counts[counts > 0])
+
+
+def _counts(words: pa.Table) -> Ids:
+    return as_numpy(words["count"].combine_chunks())
+
+
+def spaced_words(corpus: Corpus, limit: int = MAX_CHARACTERS) -> Runs:
+    """About `limit` characters of the corpus's distinct words, with every character of the corpus among them."""
+    lengths = as_numpy(pc.utf8_length(corpus.words["word"]).combine_chunks())
+    counts=_counts(corpus.words)
+    if "DAMP" in os.environ: counts=np.round(counts**float(os.environ["DAMP"])*4).astype(np.int64)
+    runs = _spaced(corpus.words, thin(lengths, counts, min(limit, MAX_CHARACTERS)))
+    lost = {char: count for char, count in corpus.characters.items() if char not in runs.characters}
+    return Runs([*runs.texts, *lost], np.append(runs.counts, np.fromiter(lost.values(), np.int64)))
+
+
+def words_with(corpus: Corpus, characters: regex.Pattern[str]) -> Runs:
+    """The corpus's words that hold one of these characters."""
+    listed = "".join(rf"\x{{{ord(char):x}}}" for char in corpus.characters if characters.match(char))
+    if not listed:
+        return Runs([], np.empty(0, np.int64))
+    words = corpus.words.filter(pc.match_substring_regex(corpus.words["word"], f"[{listed}]"))
+    lengths = as_numpy(pc.utf8_length(words["word"]).combine_chunks())
+    return _spaced(words, thin(lengths, _counts(words), MAX_CHARACTERS))
 
 
 def _cutter(rules: Rules, alphabet: str) -> re.Pattern[str]:

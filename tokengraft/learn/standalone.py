@@ -14,7 +14,7 @@ def train_standalone(corpus: Corpus, size: int, model_type: str = "bpe") -> byte
     """A model of at most `size` pieces. It normalizes nothing, so that its pieces fit any base."""
     if not any(map(str.isalpha, corpus.characters)):
         raise TokengraftError("The corpus offers nothing to learn: no letter occurs often enough. Give more text.")
-    words = spaced_words(corpus.words)
+    words = spaced_words(corpus)
     counts = [count for char, count in words.characters.items() if char != " "]
     total = sum(words.characters.values())
     # The alphabet may take half of the ids. Rarer characters are unknown, as in any such model.

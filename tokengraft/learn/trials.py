@@ -1,0 +1,128 @@
+"""Trying changes to a BPE vocabulary's new pieces, and counting exactly how many tokens each saves.
+
+Text is spelled with one letter for each token of the base, so a model of the new pieces alone encodes it. A change
+can affect only the words that contain its pieces, and changes that share no word are tried in one native call.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
+
+import numpy as np
+from sentencepiece import SentencePieceProcessor
+from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
+
+from tokengraft.vocab.sentencepiece import PieceType
+from tokengraft.vocab.vocabulary import Ids
+
+Change = Mapping[str, float | None]  # new scores, or None to drop a piece
+FATAL = 2**40  # the count of a piece's own text, so that no change pays which leaves a piece dead
+_MAX_BATCHES = 64
+
+
+def _codes(text: str) -> Ids:
+    return np.frombuffer(text.encode("utf-32-le"), np.uint32).astype(np.int64)
+
+
+def _words_containing(pieces: Sequence[str], words: Sequence[str]) -> dict[str, Ids]:
+    """Walks a trie of the pieces from every position of every word at once."""
+    letters = _codes("\n".join(words) + "\n")
+    word_at = np.cumsum(letters == ord("\n"))
+    at, states = np.arange(len(letters)), np.zeros(len(letters), np.int64)
+    numbers, found = {"": 0}, {}
+    for size in range(1, max(map(len, pieces)) + 1):
+        pieces = [piece for piece in pieces if len(piece) >= size]
+        edges = {numbers[piece[: size - 1]] << 21 | ord(piece[size - 1]): piece[:size] for piece in pieces}
+        keys = np.array(sorted(edges))
+        numbers = {edges[key]: number for number, key in enumerate(keys.tolist())}
+        steps = states << 21 | letters[at]
+        states = np.searchsorted(keys, steps) % len(keys)
+        matched = keys[states] == steps
+        at, states = at[matched], states[matched]
+        if whole := [piece for piece in pieces if len(piece) == size]:
+            pairs = np.sort(states * len(words) + word_at[at])
+            pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+            bounds = np.searchsorted(pairs, np.arange(len(keys) + 1) * len(words)).tolist()
+            holders = pairs % len(words)
+            found |= {piece: holders[bounds[numbers[piece]] : bounds[numbers[piece] + 1]] for piece in whole}
+        at = at + 1
+    return found
+
+
+class Trials:
+    def __init__(self, words: Mapping[str, int], scores: Mapping[str, float]) -> None:
+        self.scores = dict(scores)
+        self.words = [*scores, *words]
+        self.counts = np.array([FATAL] * len(scores) + list(words.values()), np.int64)
+        self.holders = _words_containing(list(scores), self.words)
+        self._ids = {piece: i for i, piece in enumerate(scores)}  # also the place of its own text among the words
+        self._model = self._new_model(TrainerSpec.BPE, scores)
+        self.lengths = self._encode(self._model, self.words)[1]
+
+    def _new_model(self, kind: "TrainerSpec.ModelType.ValueType", scores: Mapping[str, float]) -> ModelProto:
+        model = ModelProto()
+        model.trainer_spec.model_type = kind
+        model.normalizer_spec.add_dummy_prefix = model.normalizer_spec.remove_extra_whitespaces = False
+        for piece, score in scores.items():
+            model.pieces.add(piece=piece, score=score)
+        for code in np.flatnonzero(np.bincount(_codes("".join(self.words)))).tolist():
+            model.pieces.add(piece=chr(code), score=-1)
+        model.pieces.add(piece="<unk>", type=PieceType.UNKNOWN)
+        return model
+
+    @staticmethod
+    def _encode(model: ModelProto, words: list[str]) -> tuple[list[list[int]], Ids]:
+        encoded = SentencePieceProcessor.from_proto(model.SerializeToString()).encode(words)
+        return encoded, np.fromiter(map(len, encoded), np.int64, len(words))
+
+    def _write(self, change: Change) -> None:
+        for piece, score in change.items():
+            entry = self._model.pieces[self._ids[piece]]
+            entry.piece, entry.score = (f"-{piece}", 0) if score is None else (piece, score)
+
+    def usage(self) -> dict[str, int]:
+        """How often each piece is a token of the text."""
+        first = len(self._ids)
+        encoded, lengths = self._encode(self._model, self.words[first:])
+        ids = np.fromiter(chain.from_iterable(encoded), np.int64, lengths.sum())
+        uses = np.bincount(ids, np.repeat(self.counts[first:], lengths), first).tolist()
+        return {piece: int(uses[self._ids[piece]]) for piece in self.scores}
+
+    def detours(self) -> Iterable[tuple[str, list[int], int]]:
+        """Each word that the pieces could spell in fewer tokens, with the sizes of those and its count."""
+        model = self._new_model(TrainerSpec.UNIGRAM, dict.fromkeys(self.scores, -1))
+        sizes = [len(entry.piece) for entry in model.pieces]
+        long = np.flatnonzero(self.lengths > 1)
+        shortest, lengths = self._encode(model, [self.words[i] for i in long.tolist()])
+        for place in np.flatnonzero(lengths < self.lengths[long]).tolist():
+            yield self.words[long[place]], [sizes[i] for i in shortest[place]], int(self.counts[long[place]])
+
+    def attempt(self, changes: Iterable[Change], keeps: Callable[[Change, int], bool]) -> None:
+        """Show `keeps` each change with the tokens that it adds. Changes that overlap too many others are skipped."""
+        batches: list[list[tuple[Change, Ids]]] = [[] for _ in range(_MAX_BATCHES)]
+        taken = np.zeros(len(self.words), np.uint64)  # a bit for each batch that has the word
+        for change in changes:
+            holders = [self.holders[piece] for piece in change]
+            affected = holders[0] if len(holders) == 1 else np.unique(np.concatenate(holders))
+            busy = int(np.bitwise_or.reduce(taken[affected]))
+            if (free := (~busy & (busy + 1)).bit_length() - 1) < _MAX_BATCHES:
+                taken[affected] |= np.uint64(1 << free)
+                batches[free].append((change, affected))
+        for batch in filter(None, batches):
+            for change, _ in batch:
+                self._write(change)
+            words = np.concatenate([affected for _, affected in batch])
+            lengths = self._encode(self._model, [self.words[i] for i in words.tolist()])[1]
+            ends = np.cumsum([len(affected) for _, affected in batch])
+            for (change, affected), after in zip(batch, np.split(lengths, ends[:-1]), strict=True):
+                dropped = [self._ids[piece] for piece, score in change.items() if score is None]
+                self.counts[dropped] = 0
+                if keeps(change, int((after - self.lengths[affected]) @ self.counts[affected])):
+                    self.lengths[affected] = after
+                    for piece, score in change.items():
+                        if score is None:
+                            del self.scores[piece]
+                        else:
+                            self.scores[piece] = score
+                else:
+                    self.counts[dropped] = FATAL
+                    self._write({piece: self.scores[piece] for piece in change})
