@@ -114,7 +114,7 @@ def test_a_large_table_is_searched_whole_and_drawn_a_page_at_a_time(report, visi
     page.fill("#replaced input", " word31999x")
     assert rows(page, "replaced") == [["31999", "old31999", "▁Word31999x"]]
     assert page.inner_text("#replaced output") == "1 of 32,000" and page.is_hidden("#replaced button")
-    assert rows(page, "changed") == [["5", "▁Word5x"], ["40000", "(the base's again)"]]
+    assert rows(page, "changed") == [["5", "▁Word5x"], ["40000", "(no longer a new piece)"]]
 
 
 def test_it_fits_a_phone_and_follows_dark_mode(result, visit):

@@ -55,7 +55,7 @@ def _replaced(report: Report, content: bytes) -> Table:
 
 def _version_changes(report: Report, replaced: Table) -> Table:
     pieces = {i: new for i, _, new in replaced.rows}
-    rows = [[str(i), pieces.get(str(i), "(the base's again)")] for i in report.get("changed_ids") or []]
+    rows = [[str(i), pieces.get(str(i), "(no longer a new piece)")] for i in report.get("changed_ids") or []]
     return Table(["Id", "Piece now"], rows)
 
 

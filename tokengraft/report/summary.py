@@ -23,13 +23,20 @@ def _some(items: Sequence[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
+def _freed(report: Report) -> list[str]:
+    """The replaced scripts that gave up ids, most first. A relearnt script gains them back, so it may show no loss."""
+    before, after = (report["scripts"][side] for side in ("before", "after"))
+    losses = {script: before.get(script, 0) - after.get(script, 0) for script in report["replacement_languages"]}
+    hidden = [PLACEHOLDERS, *report["target_languages"]]
+    freed = [script for script, lost in losses.items() if lost > 0 or script in hidden] or list(losses)
+    return ["placeholder" if script == PLACEHOLDERS else script for script in sorted(freed, key=lambda s: -losses[s])]
+
+
 def headline(report: Report) -> str:
     size = f"{report['vocabulary_size']:,}"
     if report["kind"] == "build":
         return f"Built a tokenizer of {size} pieces."
-    pieces, (before, after) = report["pieces"], (report["scripts"][side] for side in ("before", "after"))
-    freed = sorted(report["replacement_languages"], key=lambda script: after.get(script, 0) - before.get(script, 0))
-    freed = ["placeholder" if script == PLACEHOLDERS else script for script in freed]
+    pieces, freed = report["pieces"], _freed(report)
     place = f"in the ids of {_some(freed)} pieces" if pieces["replaced"] else "in appended ids"
     if pieces["replaced"] and pieces["appended"]:
         place = f"{pieces['replaced']:,} {place} and {pieces['appended']:,} appended"
@@ -56,7 +63,8 @@ def _costs(report: Report) -> list[str]:
             changes = [f"{cost['language']} {change(cost['before'], cost['after'])}" for cost in lost]
             lines.append(f"Tokens in the replaced scripts, on {name}: {_some(changes)}.")
     neighbours = [cost for cost in costs if cost["role"] == "target" and cost["text"] == SAMPLE]
-    if len(neighbours) > 1 and any(cost["lines_changed"] for cost in neighbours):
+    neighbours.sort(key=lambda cost: -cost["lines_changed"])
+    if len(neighbours) > 1 and neighbours[0]["lines_changed"]:
         changes = [f"{cost['language']} {cost['lines_changed']} of {cost['lines']}" for cost in neighbours]
         lines.append(f"Model-written lines in the same script whose ids change: {', '.join(changes)}.")
     return lines
