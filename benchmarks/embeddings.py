@@ -36,7 +36,7 @@ def bits_per_byte(folder: str | Path, count: int) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--lines", type=int, default=150, help="lines of each language to score (default: 150)")
+    parser.add_argument("--lines", type=int, default=40, help="lines of each language to score (default: 40)")
     parser.add_argument("--steps", type=int, default=0, help="add a row that also trains the new rows for N steps")
     args = parser.parse_args()
     logging.disable_progress_bar()

@@ -52,6 +52,8 @@ FAULTS = {
     "merges lost": (JSON, lambda d: d["model"].update(merges=d["model"]["merges"][:-500]), "never make some pieces"),
     "another normalizer": (JSON, lambda d: d["normalizer"]["normalizers"].pop(0), "on plain text"),
     "no vocabulary": (JSON, lambda d: d.pop("model"), "tokenizer.json is damaged"),
+    "an added token with no id": (JSON, lambda d: d["added_tokens"][0].pop("id"), "tokenizer.json are damaged"),
+    "added tokens as a list": (CONFIG, lambda c: c.update(added_tokens_decoder=[1]), "are damaged"),
     "a config of another size": ("config.json", lambda c: c.update(vocab_size=8064), "config.json 8,064"),
     "a token with no row": (
         CONFIG,
@@ -72,6 +74,12 @@ def test_each_fault_is_named_without_a_base_or_a_report(cli, foreign, fault):
     with editing(foreign / name) as value:
         damage(value)
     assert cause in causes(cli("verify", foreign, "--json"))
+
+
+def test_files_saved_on_windows_pass(cli, base, foreign):
+    for name in (JSON, CONFIG, "config.json", "chat_template.jinja"):
+        (foreign / name).write_bytes(b"\xef\xbb\xbf" + (foreign / name).read_bytes().replace(b"\n", b"\r\n"))
+    assert cli("verify", foreign, "--original", base, "--strict").status == 0
 
 
 def test_a_stale_tokenizer_json_or_model(cli, foreign, small):

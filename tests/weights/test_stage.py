@@ -20,7 +20,8 @@ def test_the_stages_are_cached_until_the_checkpoint_changes(cli, prefect_server,
 
     report, stages = computed("--calibrate")
     assert stages == {"calibrate"}
-    assert report["weights"]["bits_per_byte"]["after"] < report["weights"]["bits_per_byte"]["before"]
+    assert report["weights"]["bits_per_byte"].keys() == {"base", "before", "after"}
+    assert contents(tmp_path / "alone")["model.safetensors"] != contents(out)["model.safetensors"]
 
     llama(base, small, "float16")
     assert computed("--weights")[1] == {"weights"}

@@ -58,7 +58,7 @@ def json_and_model(subject: Subject, lines: Sequence[str] = ()) -> Iterator[Find
     yield Finding(f"{cause} on plain text", _REPLACE, [line for line in odd if line in _PLAIN])
     # The vocabularies were compared exactly. What is left is how the two libraries normalize and treat spaces.
     odd = [line for line in odd if line not in _PLAIN]
-    yield Finding(f"{cause} on some text", "Many published models do; --original tells if it is new", odd, fatal=False)
+    yield Finding(f"{cause} on some text", "Published models differ too, on spaces and marks", odd, fatal=False)
 
 
 def _late(merges: Iterable[Pair], scores: dict[str, float]) -> list[str]:

@@ -10,9 +10,10 @@ from tokengraft.export.folder import TABLE
 from tokengraft.progress import working
 from tokengraft.settings import Goal
 from tokengraft.verify import agreement, completeness, pieces
-from tokengraft.verify.promises import promises, stale_rows
+from tokengraft.verify.promises import promises, same_ids, stale_rows
 from tokengraft.verify.subject import Finding, Subject
 from tokengraft.vocab.source import JSON
+from tokengraft.vocab.tokenizer_json import model_type
 from tokengraft.weights.checkpoint import shard_names
 
 Checks = dict[str, Callable[[Subject], Iterable[Finding]]]
@@ -83,8 +84,11 @@ def verify(location: str, original: str | None = None, goal: Goal | None = None,
         "files": lambda one: completeness.lost_files(one, base),
         "chat template": lambda one: completeness.chat_template(one, base),
     }
-    if base and (subject.model or not base.model):
+    # A lost .model is a fault already, and a kind that cannot be adapted can only be compared.
+    if base and (subject.model or (not base.model and model_type(subject.document) == "BPE")):
         relative["promises"] = lambda one: promises(one, base, goal or Goal(), lines)
+    elif base and not base.model:
+        relative["ids"] = lambda one: same_ids(one, base)
     if base and base.names and subject.names and shard_names(subject.folder) and shard_names(base.folder):
         relative["new rows"] = lambda one: stale_rows(one, base)
 

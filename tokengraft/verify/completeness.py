@@ -42,7 +42,11 @@ def lost_files(subject: Subject, base: Subject | None) -> Iterator[Finding]:
         yield Finding("The run that wrote this folder did not finish", "Run it again")
     written = subject.report.get("files", {})
     name = next((name for name in MODEL_NAMES if name in written), base and base.model_file)
-    if not subject.model_file and subject.names and (name or (not written and _was_sentencepiece(subject))):
+    if (
+        not subject.model_file
+        and subject.names
+        and (name or (not written and not base and _was_sentencepiece(subject)))
+    ):
         yield Finding(f"{name or MODEL} is missing, and llama.cpp and SentencePiece need it", _RESTORE)
     if JSON not in subject.files and subject.names and (JSON in written or (base and JSON in base.files)):
         yield Finding(f"{JSON} is missing, and transformers may give other ids without it", _RESTORE)

@@ -51,6 +51,7 @@ def unreachable_in_json(subject: Subject, pieces: Iterable[str]) -> list[str]:
 def dead_pieces(subject: Subject, new: Collection[str]) -> Iterator[Finding]:
     """`new` are the pieces known not to be the base's, of which none may be dead."""
     added = {subject.tokens.pieces[i] for i in subject.tokens.added}
+    pieces: Collection[str]
     if model := subject.model:
         name, pieces = subject.model_file or "", model.ordinary_scores.keys()
         kind = {TrainerSpec.BPE: "BPE", TrainerSpec.UNIGRAM: "Unigram"}.get(model.proto.trainer_spec.model_type)
@@ -62,7 +63,7 @@ def dead_pieces(subject: Subject, new: Collection[str]) -> Iterator[Finding]:
         # WordPiece takes the longest match, and a piece with an affix is not its own text.
         if kind not in _USUAL_SHARE or part.get("continuing_subword_prefix") or part.get("end_of_word_suffix"):
             return
-        pieces = dict.fromkeys(subject.tokens.pieces.values()).keys()
+        pieces = list(subject.tokens.pieces.values())
         dead = unreachable_in_json(subject, (piece for piece in pieces if not _BYTE.fullmatch(piece)))
         made = {
             merge.replace(" ", "") if isinstance(merge, str) else "".join(merge) for merge in part.get("merges", [])

@@ -59,6 +59,11 @@ def promises(subject: Subject, original: Subject, goal: Goal, lines: Sequence[st
     yield Finding("A promise is broken: added tokens lost their ids", _ADAPT, moved)
 
 
+def same_ids(subject: Subject, original: Subject) -> Iterator[Finding]:
+    lost = [piece for i, piece in original.tokens.pieces.items() if subject.tokens.pieces.get(i) != piece]
+    yield Finding("Pieces of the base lost their ids", "Check that this is the right base", lost)
+
+
 def stale_rows(subject: Subject, original: Subject) -> Iterator[Finding]:
     """A replaced id whose row is still the base's means what the evicted piece meant. A few are sampled."""
     changed = sorted(subject.tokens.changed_from(original.tokens).intersection(original.tokens.pieces))

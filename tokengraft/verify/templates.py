@@ -1,8 +1,10 @@
 """Chat templates, in each of the places where transformers has kept them."""
 
+import re
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 
+from tokengraft.errors import TokengraftError
 from tokengraft.vocab.source import TEMPLATES
 from tokengraft.vocab.tokenizer_json import read_json
 
@@ -15,18 +17,26 @@ def template_file(name: str) -> str:
     return TEMPLATE if name == "default" else f"{TEMPLATES}/{name}.jinja"
 
 
+def _text(content: bytes) -> str:
+    return content.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+
+
 def chat_templates(files: Mapping[str, bytes]) -> dict[str, str]:
     """The templates by name. Files of their own win over the configs, as in transformers."""
     templates = {
-        "default" if name == TEMPLATE else PurePosixPath(name).stem: content.decode(errors="replace")
+        "default" if name == TEMPLATE else PurePosixPath(name).stem: _text(content)
         for name, content in files.items()
         if name == TEMPLATE or name.startswith(f"{TEMPLATES}/")
     }
-    for name in ("tokenizer_config.json", "chat_template.json"):
-        if not templates and (inline := read_json(files, name).get("chat_template")):
-            listed = [{"name": "default", "template": inline}] if isinstance(inline, str) else inline
-            templates = {one["name"]: one["template"] for one in listed} if isinstance(listed, list) else listed
-    return {name: template for name, template in templates.items() if template.strip()}
+    try:
+        for name in ("tokenizer_config.json", "chat_template.json"):
+            if not templates and (inline := read_json(files, name).get("chat_template")):
+                listed = [{"name": "default", "template": inline}] if isinstance(inline, str) else inline
+                templates = {one["name"]: one["template"] for one in listed} if isinstance(listed, list) else listed
+        # A name becomes a file's when a template is restored.
+        return {re.sub(r"[^\w-]", "_", name): text for name, text in templates.items() if text.strip()}
+    except (LookupError, TypeError, AttributeError) as error:
+        raise TokengraftError("The chat_template setting is damaged. Give it a string, or remove it.") from error
 
 
 def turn_end(files: Mapping[str, bytes]) -> str | None:

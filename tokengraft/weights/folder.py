@@ -9,12 +9,11 @@ from tokengraft.errors import TokengraftError
 from tokengraft.locations import absolute
 from tokengraft.publish import check_output, publish_folder, read_report
 from tokengraft.report.page import render
+from tokengraft.report.summary import PAGE
 from tokengraft.vocab.source import fetch_tokenizer, folder_of
 from tokengraft.weights import check_checkpoint
 from tokengraft.weights.checkpoint import INDEX, Checkpoint
 from tokengraft.weights.initialize import initialized
-
-PAGE = "report.html"
 
 
 def _with_weights(report: dict[str, Any], summary: dict[str, Any]) -> dict[str, Any]:

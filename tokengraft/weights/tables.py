@@ -37,11 +37,10 @@ def architecture(config: Document) -> str:
 
 
 def is_causal(config: Document) -> bool:
-    return architecture(config).endswith(("ForCausalLM", "LMHeadModel")) or (
-        architecture(config).endswith("ForConditionalGeneration")
-        and "text_config" in config
-        and not config.get("is_encoder_decoder")
-    )
+    name = architecture(config)
+    if name.endswith("ForConditionalGeneration"):  # a multimodal model, unless it is of T5's kind
+        return "text_config" in config and not config.get("is_encoder_decoder")
+    return name.endswith("ForCausalLM") or ("GPT" in name and name.endswith("LMHeadModel"))
 
 
 def numbers(config: Document) -> Iterator[tuple[Document, str]]:

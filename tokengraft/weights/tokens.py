@@ -43,9 +43,12 @@ class Tokens:
         self.declared = {i: text for _, i, text in declared_tokens(files)}
         if JSON in files:
             unigram = model_type(self.document) == "Unigram"
-            listed = [piece for piece, _ in self.document["model"]["vocab"]] if unigram else []  # duplicates too
-            known = dict(enumerate(listed)) | {i: piece for piece, i in token_ids(self.document).items()}
-            self.added = {*self.declared, *(token["id"] for token in self.document.get("added_tokens", []))}
+            try:
+                listed = [piece for piece, _ in self.document["model"]["vocab"]] if unigram else []  # duplicates too
+                known = dict(enumerate(listed)) | {int(i): piece for piece, i in token_ids(self.document).items()}
+                self.added = {*self.declared, *(token["id"] for token in self.document.get("added_tokens", []))}
+            except (ValueError, LookupError, TypeError) as error:
+                raise TokengraftError(f"The tokens in {JSON} are damaged. Fetch it again.") from error
         else:
             known = dict(enumerate(entry.piece for entry in self._proto.pieces))
             self.added = set(self.declared)
@@ -97,6 +100,8 @@ class Change:
 
 def compare(old: Tokens, new: Tokens, rows: int) -> Change:
     """What must change in a matrix of `rows` rows that was trained with `old`, for it to serve `new`."""
+    if (kind := model_type(old.document)) not in ("BPE", "Unigram"):
+        raise TokengraftError(f"The checkpoint's tokenizer is {kind}, which cannot be adapted. Give another model.")
     # A tokenizer's class can add tokens that no file of the checkpoint lists, as T5's does. Their rows are trained.
     changed = new.changed_from(old) - {i for i in new.added if i < rows and i not in old.pieces}
     replaced = len(changed & old.pieces.keys())
@@ -109,5 +114,7 @@ def compare(old: Tokens, new: Tokens, rows: int) -> Change:
     # A growing matrix also gains rows for any old tokens that had none.
     changed |= set(range(rows, max(changed, default=0)))
     parts = {i: old.parts(new.pieces[i]) if i in new.pieces else [UNKNOWN] for i in sorted(changed)}
+    # An added token is plain text, where a piece is spelled as the vocabulary spells it.
+    parts |= {i: old.encode([new.pieces[i]])[0] or [UNKNOWN] for i in changed & new.added}
     within = {i: [part if part < rows else UNKNOWN for part in ids] for i, ids in parts.items()}
     return Change(within, replaced, len(changed) - replaced)
