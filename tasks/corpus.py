@@ -24,11 +24,7 @@ def corpus_stages(
     dask: str | None = None,
 ) -> CorpusRef:
     files = patiently(lambda: listing(sources, reading))
-    shards = [
-        file.model_copy(update={"digest": content.digest, "span": span})
-        for file, content in zip(files.shards, identify_files(files), strict=True)
-        for span in content.spans
-    ]
+    shards = [part.of(files.shards) for part in identify_files(files)]
     counts = count_all(shards, sample, dask)
     if all(one.empty for one in counts):
         raise no_text(sources)

@@ -42,8 +42,9 @@ def _cluster(address: str) -> Iterator[Any]:
 
 
 def count_all(shards: Sequence[Shard], sample: bool, dask: str | None) -> list[ShardCounts]:
+    place: Any = _cluster(dask) if dask else ThreadPoolTaskRunner(max_workers=_AT_ONCE)
     # Leaving `stoppable` first ends the other shards' work when one has failed.
-    with _cluster(dask) if dask else ThreadPoolTaskRunner(max_workers=_AT_ONCE) as runner, stoppable():
+    with place as runner, stoppable():
         waiting = []
         for shard in shards:
             with labelled(shard.name):

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from tokengraft.corpus.counting import Content, identify
+from tokengraft.corpus.digests import Part, identify
 from tokengraft.corpus.readers import store_text
 from tokengraft.corpus.sources import Listing
 from tokengraft.store import Artifact, Store
@@ -12,8 +12,8 @@ from tokengraft.tasks.caching import stage
 
 
 @stage("download")
-def identify_files(store: Store, files: Listing, _gives: Literal["digests"] = "digests") -> list[Content]:
-    """Name each file of the corpus by its content."""
+def identify_files(store: Store, files: Listing, _gives: Literal["digests"] = "digests") -> list[Part]:
+    """Name each shard of the corpus by its content."""
     return identify(store, files.shards)
 
 

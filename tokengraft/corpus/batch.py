@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 Ints = NDArray[Any]
 Mask = NDArray[np.bool_]
 
+_WIDE_SPACES = [int.from_bytes(c.encode().ljust(3, b"\0")) for c in map(chr, range(0x80, 0x3001)) if c.isspace()]
 _ROW_WEIGHT = 32
 _SLICE_WEIGHT = 1 << 20
 
@@ -47,6 +48,14 @@ def utf8_of(words: pa.StringArray) -> tuple[NDArray[np.uint8], Ints]:
     _, offsets, data = words.buffers()
     offsets = np.frombuffer(offsets, np.int32, len(words) + 1, words.offset * 4)
     return np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
+
+
+def _holds_whitespace(data: NDArray[np.uint8]) -> bool:
+    """May err towards yes. Past ASCII, the whitespace is U+0085, U+00A0, U+1680, U+3000 and some of U+20xx."""
+    starts = np.flatnonzero((data == 0xC2) | (data - np.uint8(0xE1) < 3))
+    first, second, third = (data[np.minimum(starts + n, len(data) - 1)].astype(np.int32) for n in range(3))
+    keys = first << 16 | second << 8 | np.where(first == 0xC2, 0, third)
+    return bool((data <= ord(" ")).any() or np.isin(keys, _WIDE_SPACES).any())
 
 
 @dataclass(frozen=True)
@@ -103,6 +112,10 @@ class Batch:
 
     def split_at_whitespace(self) -> "Batch":
         """Each word as `str.split` would leave it."""
+        trimmed = Batch(pc.ascii_rtrim(self.words, " \n"), self.counts)
+        if not _holds_whitespace(utf8_of(trimmed.words)[0]):  # several times quicker to find out than to split
+            filled = trimmed.sizes > 0
+            return trimmed if filled.all() else trimmed[filled]
         parts = pc.utf8_split_whitespace(self.words)
         split = Batch(parts.flatten(), np.repeat(self.counts, np.diff(as_numpy(parts.offsets))))
         return split[split.sizes > 0]
@@ -127,5 +140,5 @@ def count_words(block: bytes) -> Batch:
     # and are looked for in the distinct words only.
     data = np.frombuffer(block, np.uint8)
     ends = np.flatnonzero((data == ord(" ")) | (data == ord("\n"))) + 1
-    found = pc.value_counts(strings(block, np.concatenate([[0], ends, [len(block)]])))
-    return Batch(found.field(0), as_numpy(found.field(1))).split_at_whitespace()
+    found = pc.dictionary_encode(strings(block, np.concatenate([[0], ends, [len(block)]])))
+    return Batch(found.dictionary, np.bincount(as_numpy(found.indices))).split_at_whitespace()

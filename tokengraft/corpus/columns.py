@@ -48,15 +48,18 @@ def _is_missing(value: Any) -> bool:
 
 def path_to_text(records: Sequence[Any], wanted: str | None, name: str) -> tuple[str, ...]:
     """The keys that lead to the text, judged from the first records. None are needed where records are strings."""
-    if all(isinstance(record, str) or _is_missing(record) for record in records):
-        return ()
     leaves = [leaf for record in records for leaf in _leaves(record) if leaf[0]]
+    if not leaves:
+        return ()
     paths = {".".join(path): path for path, _ in leaves}
     textual = dict.fromkeys(
         ".".join(path)
         for path, value in leaves
         if isinstance(value, str) or (_is_missing(value) and ".".join(path) == (wanted or USUAL[0]))
     )
+    wrapped = [column for column in textual if paths[column][1:] == USUAL[:1]]  # as in {"data": [{"text": ...}]}
+    if not wanted and len(records) == len(wrapped) == 1 and not set(USUAL).intersection(map(plain, textual)):
+        return paths[wrapped[0]]
     return paths[choose_column(list(paths), list(textual), wanted, name)]
 
 

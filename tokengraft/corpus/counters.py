@@ -27,6 +27,8 @@ class _Counts(Counter[str]):
         return counts
 
     def _batch(self) -> Batch:
+        if any(FOLLOWS_CUT in word for word in self):
+            raise TokengraftError("A word cannot hold a line break. Remove those that do from the counts.")
         return Batch.of({word: count for word, count in self.items() if word and count > 0})
 
     def merge(self, *others: Self) -> Self:

@@ -8,50 +8,23 @@ import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from tokengraft.corpus.batch import Batch, as_mask
-from tokengraft.corpus.chunks import is_plain_text
 from tokengraft.corpus.countfile import FOLLOWS_CUT, is_saved_counts, marked, read_counts, store_counts
 from tokengraft.corpus.excerpt import Excerpt
 from tokengraft.corpus.pretokenizer import PreTokenizer
-from tokengraft.corpus.readers import head_of, read_blocks
-from tokengraft.corpus.shards import Shard, digest_of, opened
+from tokengraft.corpus.readers import read_blocks
+from tokengraft.corpus.shards import Shard, opened
 from tokengraft.corpus.tally import Tally
-from tokengraft.corpus.threads import for_each, in_parallel
+from tokengraft.corpus.threads import for_each
 from tokengraft.progress import Advance, working
 from tokengraft.store import Artifact, Store
 
-SHARD_BYTES = 1 << 30
 WORDS = PreTokenizer()
-
-
-class Content(BaseModel):
-    """What a file holds, and the stretches in which it is counted."""
-
-    digest: str
-    spans: list[tuple[int, int] | None]
 
 
 class ShardCounts(BaseModel):
     words: Artifact
     empty: bool
     excerpt: Artifact | None  # None for saved counts, which have no lines
-
-
-def _content(store: Store, shard: Shard) -> Content:
-    spans: list[tuple[int, int] | None] = [None]
-    if shard.size > SHARD_BYTES and shard.encoding == "utf-8":
-        with opened(shard) as file:
-            if is_plain_text(shard.location, head_of(file)):
-                spans = [(start, min(start + SHARD_BYTES, shard.size)) for start in range(0, shard.size, SHARD_BYTES)]
-    return Content(digest=digest_of(store, shard), spans=spans)
-
-
-def identify(store: Store, shards: Sequence[Shard]) -> list[Content]:
-    with working("Looking at the corpus", sum(shard.size for shard in shards)) as advance:
-        contents = []
-        for shard, content in zip(shards, in_parallel(lambda shard: _content(store, shard), shards), strict=True):
-            contents.append(content)
-            advance(shard.size)
-    return contents
 
 
 def as_words(saved: Batch) -> Batch:
@@ -90,7 +63,7 @@ class Counting:
                     yield from read_blocks(file, shard, advance)
 
     def count(self, shards: Sequence[Shard]) -> None:
-        total = sum(shard.span[1] - shard.span[0] if shard.span else shard.size for shard in shards)
+        total = sum(shard.length for shard in shards)
         with working(f"Counting {shards[0].name if len(shards) == 1 else 'words'}", total) as advance:
             for_each(self._add, self._blocks(shards, advance), self.workers)
 

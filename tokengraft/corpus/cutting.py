@@ -2,7 +2,7 @@
 
 import heapq
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 import numpy as np
@@ -114,7 +114,7 @@ def count_bigrams(batch: Batch) -> Batch:
 class BigramCutter:
     """Cuts between two characters of unspaced scripts unless they are a frequent pair."""
 
-    def __init__(self, frequent: Iterable[str], split_scripts: bool) -> None:
+    def __init__(self, frequent: Iterable[Sequence[str]], split_scripts: bool) -> None:
         # The last number is above every pair, so that a search always lands on an entry.
         self._frequent = np.sort([*(ord(left) * CODE_POINTS + ord(right) for left, right in frequent), CODE_POINTS**2])
         self._split_scripts = split_scripts

@@ -49,7 +49,8 @@ def _look_at(location: str) -> File | None:
 
 def _text_of(location: str) -> str:
     fs, path = filesystem(location)
-    return fs.cat_file(path, 0, 16 << 20).decode("utf-8-sig", "replace")
+    with fs.open(path, "rb") as file:
+        return file.read(16 << 20).decode("utf-8-sig", "replace")
 
 
 def _listed_in(location: str, key: str) -> list[str]:
@@ -66,10 +67,14 @@ class Walk:
     def __init__(self) -> None:
         self.left_out: list[str] = []
         self._seen: set[str] = set()
+        self._met_before = False
 
-    def files(self, location: str, options: ReadOptions) -> Iterator[File]:
-        for match in self._matches(location):
-            yield from self._within(match, _look_at(match), options)
+    def files(self, location: str, options: ReadOptions) -> list[File]:
+        self._met_before = False
+        found = [file for match in self._matches(location) for file in self._within(match, _look_at(match), options)]
+        if not found and not self._met_before:
+            raise TokengraftError(f"There is no text in {location}: it holds no data files. Check the path.")
+        return found
 
     def _matches(self, location: str) -> list[str]:
         fs, path = filesystem(location)
@@ -92,6 +97,7 @@ class Walk:
         path = Path(location)
         real = location if is_s3(location) else str(path.parent.resolve() / path.name if file else path.resolve())
         if real in self._seen:
+            self._met_before = True
             return
         if file:
             self._seen.add(real)

@@ -8,7 +8,7 @@ from typing import Any
 from tokengraft.corpus import streams
 from tokengraft.errors import TokengraftError
 
-_DECODER = json.JSONDecoder(strict=False)
+_DECODER = json.JSONDecoder()
 _CONTENT = re.compile(r"[^\s\ufeff]|\Z")
 # A fault this near the end of what has been read may be a value cut in two, such as `-Infinity`.
 _NEAR_END = 16

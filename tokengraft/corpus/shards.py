@@ -1,11 +1,8 @@
 """A shard: one file of a corpus, or a stretch of a large one. How it is opened, and how its content is named."""
 
-import hashlib
-import os
-import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
@@ -14,7 +11,6 @@ from pydantic import BaseModel, ConfigDict, Field
 from tokengraft.errors import TokengraftError
 from tokengraft.hub import asking
 from tokengraft.locations import accessing, filesystem, is_s3
-from tokengraft.store import Store, digest_file, write_whole
 
 Format = Literal["text", "json", "csv", "tsv", "table"]
 HUB = "hf://datasets/"
@@ -26,7 +22,6 @@ FORMATS: dict[str, Format] = {
     ".tsv": "tsv",
 }
 REMOTE_BLOCK = 16 << 20
-REMEMBERED_FROM = 4 << 20
 
 
 class Shard(BaseModel):
@@ -35,7 +30,7 @@ class Shard(BaseModel):
     model_config = ConfigDict(frozen=True)
     location: str = Field(exclude=True)
     stamp: str = Field(exclude=True, description="Changes when the file does, and is known without reading it.")
-    size: int
+    size: int = Field(exclude=True)
     format: Format
     encoding: str
     text_column: str | None
@@ -45,6 +40,10 @@ class Shard(BaseModel):
     @property
     def name(self) -> str:
         return self.location.rpartition("/")[2]
+
+    @property
+    def length(self) -> int:
+        return self.span[1] - self.span[0] if self.span else self.size
 
     @property
     def is_local(self) -> bool:
@@ -109,21 +108,3 @@ def opened(shard: Shard) -> Iterator[BinaryIO]:
         _check_unchanged(shard)  # that would be the real cause
         raise
     _check_unchanged(shard)
-
-
-def digest_of(store: Store, shard: Shard) -> str:
-    """A name for the content. Servers give one. A large local file is hashed once for each stamp."""
-    if not shard.is_local:
-        return shard.stamp
-    key = hashlib.sha256(os.fsencode(f"{shard.stamp} {shard.location}")).hexdigest()
-    memo, large = f"{store.location}/digests/{key}", shard.size >= REMEMBERED_FROM
-    if large:
-        fs, path = filesystem(memo)
-        with accessing(store.location), suppress(FileNotFoundError):
-            if re.fullmatch(rb"[0-9a-f]{64}", known := fs.cat_file(path)):
-                return known.decode()
-    with opened(shard):
-        digest = digest_file(Path(shard.location))
-    if large:
-        write_whole(memo, digest.encode())
-    return digest

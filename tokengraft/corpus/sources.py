@@ -11,14 +11,14 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field, computed_field
+from pydantic import BaseModel, Field, ValidationError, computed_field
 
 from tokengraft.corpus.columns import texts_of
 from tokengraft.corpus.folders import Walk
 from tokengraft.corpus.options import ReadOptions
 from tokengraft.corpus.shards import COMPRESSED, FORMATS, Shard, format_of
 from tokengraft.corpus.splits import choose, hub_files
-from tokengraft.errors import TokengraftError
+from tokengraft.errors import TokengraftError, describe_invalid
 from tokengraft.hub import looks_like_id
 from tokengraft.locations import absolute
 from tokengraft.store import Store
@@ -37,7 +37,7 @@ class Listing(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def fingerprint(self) -> str:
-        identity = [[shard.location, shard.stamp, shard.model_dump()] for shard in self.shards]
+        identity = [[shard.location, shard.size, shard.stamp, shard.model_dump()] for shard in self.shards]
         return hashlib.sha256(json.dumps(identity).encode()).hexdigest()
 
 
@@ -64,10 +64,15 @@ def _with_own(options: ReadOptions, own: str) -> ReadOptions:
     given = {key.replace("-", "_"): value for key, _, value in pairs}
     if not given.keys() <= ReadOptions.model_fields.keys():
         raise TokengraftError(f"{own} names an unknown option. A source takes {', '.join(ReadOptions.model_fields)}.")
-    return ReadOptions(**options.model_dump() | given)
+    try:
+        return ReadOptions(**options.model_dump() | given)
+    except ValidationError as error:
+        raise TokengraftError(f"{own}: {describe_invalid(error)}") from error
 
 
 def listing(sources: Sequence[str], options: ReadOptions) -> Listing:
+    if not sources:
+        raise TokengraftError("No source of text was given. Give a file, a folder or a dataset id.")
     walk, shards = Walk(), {}
     for source in sources:
         location, own = _apart(resolve(source))
@@ -77,8 +82,6 @@ def listing(sources: Sequence[str], options: ReadOptions) -> Listing:
             shards[url] = Shard(
                 location=url, stamp=stamp, size=size, format=form, encoding=reading.encoding, text_column=column
             )
-        if not shards:
-            raise TokengraftError(f"There is no text in {location}: it holds no data files. Check the path.")
     left_out = sorted(set(walk.left_out) - set(shards))
     named = ", ".join(left_out[:3]) + f" and {len(left_out) - 3} more" * (len(left_out) > 3)
     notes = [f"Not read as part of the corpus: {named}."] if left_out else []

@@ -28,13 +28,12 @@ def split_files(base: str, card: str, options: ReadOptions, name: str) -> list[s
     from datasets import data_files
     from datasets.utils.metadata import MetadataConfigs
     from huggingface_hub import DatasetCard
-    from yaml import YAMLError
 
     try:
-        described = DatasetCard(card, ignore_metadata_errors=True).data if card.startswith("---") else {}
+        described: Any = DatasetCard(card, ignore_metadata_errors=True).data if card.startswith("---") else {}
         configs: Any = MetadataConfigs.from_dataset_card_data(described)
         default = configs.get_default_config_name()
-    except (ValueError, YAMLError) as error:
+    except Exception as error:  # YAML of any shape, handed to two libraries
         raise TokengraftError(f"The header of README.md in {name} is broken. Name the data files instead.") from error
     configs = configs or {"default": {}}
     config = configs[choose(configs, options.dataset_config, default, "--dataset-config", name)]
@@ -54,6 +53,8 @@ def split_files(base: str, card: str, options: ReadOptions, name: str) -> list[s
                     raise
     except FileNotFoundError as error:
         raise TokengraftError(f"The dataset {name} lacks its data files ({error}). Check the dataset.") from error
+    if not files:
+        raise TokengraftError(f"The dataset {name} has no data files in a form that holds text. Check the dataset.")
     return sorted(files)
 
 
@@ -65,7 +66,7 @@ def hub_files(repo: str, options: ReadOptions) -> list[tuple[str, int, str]]:
         commit = HfApi().dataset_info(repo, revision=options.revision, timeout=30).sha
         fs, base = HfFileSystem(), f"{HUB}{repo}@{commit}"
         # `exists` would take a network fault for an absent file.
-        described = any(path.endswith("/README.md") for path in fs.ls(base, detail=False))
+        described = any(str(path).endswith("/README.md") for path in fs.ls(base, detail=False))
         card = fs.cat_file(f"{base}/README.md").decode("utf-8-sig", "replace") if described else ""
         found = {url: fs.info(url) for url in split_files(base, card, options, repo)}
     return [(url, info["size"], info["blob_id"]) for url, info in found.items()]

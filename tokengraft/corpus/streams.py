@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
+from types import SimpleNamespace
 from typing import BinaryIO
 
 import numpy as np
@@ -17,7 +18,7 @@ from tokengraft.corpus.batch import strings
 from tokengraft.errors import TokengraftError
 from tokengraft.locations import accessing
 
-CHUNK = 4 << 20
+CHUNK = 1 << 20  # the words of a larger one would not fit in a core's cache
 MAX_RECORD = 128 << 20
 MAX_EXPANSION = 500
 EXPANSION_CHECKED_FROM = 256 << 20
@@ -60,35 +61,39 @@ def is_outside_fault(error: Exception) -> bool:
     return isinstance(error, OSError) and (type(error) is not OSError or error.errno is not None)
 
 
+def _from_xz(file: BinaryIO) -> Iterator[bytes]:
+    """`lzma.open` would stop without a word at a damaged second stream."""
+    waiting = b""
+    while waiting := waiting.lstrip(b"\0") or file.read(CHUNK):
+        stream = lzma.LZMADecompressor()
+        while not stream.eof:
+            if stream.needs_input and not (waiting := waiting or file.read(CHUNK)):
+                raise EOFError("the stream has no end mark")
+            yield stream.decompress(waiting, CHUNK)
+            waiting = stream.unused_data
+
+
+def _from_arrow(file: BinaryIO, codec: str) -> Iterator[bytes]:
+    """Arrow's codecs notice both a cut stream and rubbish after one. It would close the file, were it given that."""
+    source = SimpleNamespace(read=file.read, close=lambda: None, closed=False)
+    with pa.CompressedInputStream(pa.PythonFile(source, "r"), codec) as stream:
+        while chunk := stream.read(CHUNK):
+            yield chunk
+
+
 def decompressed(file: BinaryIO, codec: str, name: str) -> Iterator[bytes]:
-    # Arrow's codecs release the GIL, and notice both a cut stream and rubbish after one.
     size = 0
-    with lzma.LZMAFile(file) if codec == "xz" else pa.CompressedInputStream(_Unclosed(file), codec) as stream:
-        try:
-            while chunk := stream.read(CHUNK):
-                check_expansion(size := size + len(chunk), file.tell(), name)
-                yield chunk
-            if file.read(1):
-                raise EOFError("something else follows the compressed data")
-        except (EOFError, lzma.LZMAError, OSError) as error:
-            if is_outside_fault(error):
-                raise
-            raise TokengraftError(
-                f"{name} is cut short or damaged at or before byte {file.tell():,} ({str(error).strip()}). "
-                "Download or compress it again."
-            ) from error
-
-
-class _Unclosed:
-    """Arrow closes the file under a stream, and ours is still needed."""
-
-    closed = False
-
-    def __init__(self, file: BinaryIO) -> None:
-        self.read = file.read
-
-    def close(self) -> None:
-        pass
+    try:
+        for chunk in filter(None, _from_xz(file) if codec == "xz" else _from_arrow(file, codec)):
+            check_expansion(size := size + len(chunk), file.tell(), name)
+            yield chunk
+    except (EOFError, lzma.LZMAError, OSError) as error:
+        if is_outside_fault(error):
+            raise
+        raise TokengraftError(
+            f"{name} is cut short or damaged at or before byte {file.tell():,} ({str(error).strip()}). "
+            "Download or compress it again."
+        ) from error
 
 
 def _undecodable(name: str, encoding: str, byte: int, offset: int, line: int | None) -> TokengraftError:

@@ -61,7 +61,11 @@ def _columns(file: BinaryIO, head: bytes, wanted: str | None, name: str) -> Iter
 
         reader = pq.ParquetFile(file, buffer_size=streams.CHUNK, pre_buffer=False, page_checksum_verification=True)
         path = _path_to_text(reader.schema_arrow, wanted, name)
-        batches = reader.iter_batches(_ROWS, columns=[path[0]], use_threads=False)
+        size = sum(reader.metadata.row_group(group).total_byte_size for group in range(reader.num_row_groups))
+        streams.check_expansion(size, stored := file.seek(0, os.SEEK_END), name)
+        # One huge value that many rows refer to would fill memory within a single batch.
+        rows = 1 if size > max(streams.CHUNK, 100 * stored) else _ROWS
+        batches = reader.iter_batches(rows, columns=[path[0]], use_threads=False)
     elif head.startswith(ARROW_FILE):
         reader = pa.ipc.open_file(file)
         path = _path_to_text(reader.schema, wanted, name)
