@@ -6,7 +6,7 @@ import json
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,6 +15,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, get_type_hints
 
 from prefect import Task
 from prefect.filesystems import RemoteFileSystem
+from prefect.serializers import JSONSerializer
 from prefect.states import State
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
@@ -22,6 +23,7 @@ from pydantic_core import to_jsonable_python
 from tokengraft.errors import NetworkError
 from tokengraft.libraries import library_versions
 from tokengraft.locations import S3_OPTIONS, accessing, filesystem, is_s3
+from tokengraft.pruning import in_use
 from tokengraft.store import Artifact, Store
 
 P = ParamSpec("P")
@@ -38,7 +40,7 @@ class Run:
     store: Store
     result_storage: Any
     stages: list[dict[str, Any]] = field(default_factory=list)
-    used: set[str] = field(default_factory=set)  # the cache keys, so that a version can name what it needs
+    used: set[str] = field(default_factory=set)  # files in the store, so that a version can name what it needs
 
     def record(self, name: str, label: str, *, cached: bool, started: float) -> None:
         seconds = round(time.monotonic() - started, 3)
@@ -52,7 +54,7 @@ current_run = _run.get
 
 @contextmanager
 def running(store: Store) -> Iterator[Run]:
-    """Stages called in this block keep their results in `store`."""
+    """Stages called in this block keep their results in `store`, which is not pruned meanwhile."""
     storage: Any = Path(store.results)
     if is_s3(store.location):
         # Prefect takes remote storage only as a saved block. Credentials stay in the AWS_* variables.
@@ -61,7 +63,9 @@ def running(store: Store) -> Iterator[Run]:
         storage.save(name, overwrite=True, _sync=True)
     token = _run.set(Run(store, storage))
     try:
-        yield _run.get()
+        with ExitStack() as stack:
+            patiently(lambda: stack.enter_context(in_use(store)))
+            yield _run.get()
     finally:
         _run.reset(token)
 
@@ -88,17 +92,19 @@ def artifacts_in(value: Any) -> Iterator[Artifact]:
 def recorded_result(store: Store, key: str) -> tuple[Artifact, Any] | None:
     """The document that Prefect's record for a key points at, and the value in it; None if either is damaged.
 
-    The record is read as plain JSON first, so that Prefect never opens one that names another serializer.
+    The record is read as plain JSON first, so that Prefect never opens one that names other code to decode it.
     """
     fs, path = filesystem(f"{store.results}/{key}")
     with accessing(store.location):
         try:
             record = json.loads(fs.cat_file(path))
             pointer = Artifact(**json.loads(record["result"]))
-            serializer = record["metadata"]["serializer"]["type"]
+            serializer = record["metadata"]["serializer"]
+            usual = JSONSerializer().model_dump(include={"type", "jsonlib", "object_decoder"})
+            plain = all(serializer[name] == value for name, value in usual.items())
         except (FileNotFoundError, ValueError, LookupError, TypeError):
             return None
-    if serializer != "json" or not store.holds(pointer):
+    if not plain or not store.holds(pointer):
         return None
     document = json.loads(store.read(pointer))
     return (pointer, document["value"]) if document.get("key") == key else None
@@ -116,8 +122,7 @@ def _as_task(function: Callable[..., Any], name: str, **options: Any) -> Task[..
         task_run_name=re.sub("[{}]", "", f"{name} {_label.get()}".strip()),
         retries=len(RETRY_DELAYS),
         retry_delay_seconds=RETRY_DELAYS,
-        retry_condition_fn=_may_pass,
-        **options,
+        **{"retry_condition_fn": _may_pass} | options,
     )
 
 
@@ -166,12 +171,15 @@ class Stage(Generic[P, R]):
             value = to_jsonable_python(function(store, *args, **kwargs))
             return store.put(json.dumps({"format": RESULT_FORMAT, "key": key, "value": value}).encode()).model_dump()
 
+        hit = patiently(intact)
         task = _as_task(
             compute,
             self.name,
             description=function.__doc__,
             cache_key_fn=lambda *_: key,
-            refresh_cache=not patiently(intact),
+            refresh_cache=not hit,
+            # A hit fails only in Prefect's own read: the store has gone away, or another run is rewriting the record.
+            retry_condition_fn=None if hit else _may_pass,
             persist_result=True,
             result_storage=run.result_storage,
             result_serializer="json",
@@ -182,10 +190,12 @@ class Stage(Generic[P, R]):
             if future:
                 future.wait()
             state = future.state if future else task(return_state=True)
-            pointer = Artifact(**(future or state).result())
+            with accessing(store.location) if hit else nullcontext():
+                pointer = Artifact(**(future or state).result())
+            value = json.loads(patiently(lambda: store.read(pointer)))["value"]
             run.record(self.name, label, cached=state.name == "Cached", started=started)
-            run.used.add(key)
-            return self._returns.validate_python(json.loads(patiently(lambda: store.read(pointer)))["value"])
+            run.used.update([f"{store.results}/{key}", *map(store.url, [pointer, *artifacts_in(value)])])
+            return self._returns.validate_python(value)
 
         return result
 

@@ -6,8 +6,8 @@ from pathlib import Path, PurePosixPath
 
 from filelock import FileLock
 
-from tokengraft.locations import accessing, filesystem, is_s3
-from tokengraft.store import write_whole
+from tokengraft.locations import accessing, filesystem, is_s3, s3_code
+from tokengraft.store import Artifact, digest_at, write_whole
 
 
 def names(folder: str) -> list[str]:
@@ -23,15 +23,17 @@ def create(location: str, content: bytes) -> bool:
     """Write a new file, whole. Of any number of writers with different content, one gets True."""
     fs, path = filesystem(location)
     with accessing(location, "write"):
-        if is_s3(location):
-            if not fs.exists(path):  # a conditional put; this look only narrows the gap on servers that ignore one
-                with suppress(FileExistsError):
-                    fs.pipe_file(path, content, mode="create")
-        else:
+        if not is_s3(location):
             with FileLock(Path(path).with_name(".lock")):  # the kernel releases it when its holder dies
                 if not fs.exists(path):
                     write_whole(location, content)
-        return bool(fs.cat_file(path) == content)
+        elif not fs.exists(path):  # this look only narrows the gap on servers that ignore the condition
+            try:
+                fs.pipe_file(path, content, mode="create")
+            except OSError as error:
+                if s3_code(error) not in ("PreconditionFailed", "ConditionalRequestConflict"):
+                    raise
+    return digest_at(location) == Artifact.of(content).digest
 
 
 def link(location: str, target: str) -> None:

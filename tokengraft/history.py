@@ -77,7 +77,7 @@ class History:
         fs, _ = filesystem(self.location)
         paths = [filesystem(self._entry(index + 1))[1] for index in range(count)]
         with accessing(self.location):
-            contents = fs.cat_ranges(paths, None, None, on_error="return")
+            contents = fs.cat_ranges(paths, 0, None, on_error="return")
         entries = []
         for path, content in zip(paths, contents, strict=True):
             with accessing(self.location):
@@ -201,8 +201,9 @@ class History:
                 folders.link(latest, f"versions/{self.latest.number}")
             elif differing(latest, self.latest.files):
                 self.require_intact(self.latest)
-                ever = {name for version in self.versions for name in version.files}
-                install(self.folder(self.latest), latest, self.latest.files, ever)
+                with accessing(latest):
+                    present = [f"s3://{path}".removeprefix(f"{latest}/") for path in filesystem(latest)[0].find(latest)]
+                install(self.folder(self.latest), latest, self.latest.files, present)
             if self.is_current():
                 return
             # Another run may have linked a newer version before this one linked an older.

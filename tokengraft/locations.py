@@ -60,6 +60,12 @@ def accessing(location: str, verb: str = "read") -> Iterator[None]:
         raise
 
 
+def s3_code(error: BaseException) -> str | None:
+    """The S3 server's own name for a fault, which s3fs wraps in an OSError."""
+    response = getattr(error.__cause__ or error, "response", None)
+    return response.get("Error", {}).get("Code") if isinstance(response, dict) else None
+
+
 def explain_fault(error: BaseException, location: str, verb: str) -> TokengraftError | None:
     """The user's error for a storage fault, or None for any other exception."""
     problem = f"Cannot {verb} {location}"
@@ -67,11 +73,12 @@ def explain_fault(error: BaseException, location: str, verb: str) -> TokengraftE
         from aiohttp import ClientError as TransferError
         from botocore import exceptions as boto
 
-        code = getattr(error.__cause__ or error, "response", None) or {}
+        code = s3_code(error)
         dropped = (boto.ConnectionError, boto.HTTPClientError, TransferError, ConnectionError, TimeoutError)
-        busy = isinstance(code, dict) and code.get("Error", {}).get("Code") in _BUSY
-        if busy or isinstance(error, dropped) or type(error).__name__ == "FSTimeoutError":
+        if code in _BUSY or isinstance(error, dropped) or type(error).__name__ == "FSTimeoutError":
             return NetworkError(f"{problem}: the S3 server does not answer. Check that it is up, and AWS_ENDPOINT_URL.")
+        if code == "NoSuchBucket":
+            return TokengraftError(f"{problem}: its bucket does not exist. Check the name, or create the bucket.")
         if isinstance(error, PermissionError | boto.NoCredentialsError | boto.PartialCredentialsError):
             return TokengraftError(
                 f"{problem}: S3 refused access. Check the credentials in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."

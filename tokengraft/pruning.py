@@ -76,6 +76,7 @@ def _list(store: Store, folder: str) -> dict[str, tuple[int, float]]:
     return {
         path.removeprefix(f"{root}/"): (info["size"], info.get("mtime") or info["LastModified"].timestamp())
         for path, info in found.items()
+        if info["type"] == "file"
     }
 
 

@@ -220,7 +220,11 @@ def install(source: str, target: str, files: Digests, earlier: Iterable[str]) ->
     with accessing(target, "write"):
         for attempt in range(8):
             started = time.monotonic()
-            write_whole(f"{target}/{REPORT}", _encode(unfinished))
+            if is_s3(target):
+                fs.pipe_file(f"{root}/{REPORT}", _encode(unfinished))
+            else:  # by way of the draft, so that a kill leaves no stray file
+                Path(origin, _OURS).write_bytes(_encode(unfinished))
+                Path(origin, _OURS).replace(Path(root, REPORT))
             for name in reversed(claimed):
                 with suppress(FileNotFoundError):
                     fs.rm_file(f"{root}/{name}")

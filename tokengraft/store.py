@@ -1,11 +1,12 @@
 """The content-addressed store, a folder or an `s3://` prefix, through which stages pass files."""
 
+import errno
 import hashlib
 import os
 import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -42,12 +43,18 @@ def digest_file(path: Path) -> str:
 def digest_at(location: str) -> str | None:
     """The SHA-256 of a local or remote file, or None if there is none."""
     fs, path = filesystem(location)
-    with accessing(location), suppress(FileNotFoundError), fs.open(path, "rb") as file:
-        digest = hashlib.sha256()
-        while block := file.read(1 << 22):
-            digest.update(block)
-        return digest.hexdigest()
-    return None
+    digest = hashlib.sha256()
+    with accessing(location):
+        try:
+            with fs.open(path, "rb") as file:
+                while block := file.read(1 << 22):
+                    digest.update(block)
+        except OSError as error:
+            # s3fs says "busy" of an object that was replaced while it was being read.
+            if isinstance(error, FileNotFoundError) or error.errno == errno.EBUSY:
+                return None
+            raise
+    return digest.hexdigest()
 
 
 class Store:

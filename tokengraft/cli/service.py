@@ -1,5 +1,173 @@
+"""The commands that run tokengraft as a service: serve, deploy, retrain, versions and store."""
+
+import signal
+from argparse import Namespace
 from typing import Any
+
+from tokengraft.errors import TokengraftError
+
+_FILE = "a TOML file of [retrain.NAME], [adapt.NAME] and [build.NAME] tables"
 
 
 def register(commands: Any) -> None:
-    pass
+    def command(name: str, run: Any, summary: str) -> Any:
+        parser = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        parser.set_defaults(run=run)
+        if run is not _serve:
+            parser.add_argument("--json", action="store_true", help="print one JSON object")
+        return parser
+
+    parser = command("serve", _serve, "start a Prefect server with its UI, and a worker, on this machine")
+    parser.add_argument("file", nargs="?", metavar="SETTINGS_FILE", help=f"also deploy {_FILE}")
+    parser.add_argument("--port", type=int, default=4200, metavar="N", help="the port on 127.0.0.1 (default: 4200)")
+
+    parser = command("deploy", _deploy, "register deployments and their schedules on the server at PREFECT_API_URL")
+    parser.add_argument("file", nargs="?", metavar="SETTINGS_FILE", help=f"{_FILE}; without it, only the blank forms")
+    parser.add_argument(
+        "--work-pool", default="tokengraft", metavar="NAME", help="created if absent (default: %(default)s)"
+    )
+
+    parser = command("retrain", _retrain, "write a new version now, if the corpus, base or settings changed")
+    parser.add_argument("file", metavar="SETTINGS_FILE", help=_FILE)
+    parser.add_argument("name", nargs="?", metavar="NAME", help="which [retrain.NAME] table, if there are several")
+
+    parser = command("versions", _versions, "list a retrained tokenizer's versions, or roll back")
+    parser.add_argument("output", metavar="OUTPUT", help="the retraining's output: a folder or s3:// URL")
+    parser.add_argument(
+        "--rollback",
+        nargs="?",
+        type=int,
+        default=False,
+        metavar="N",
+        help="point latest at version N, or with no N, at the version that it replaced",
+    )
+
+    parser = command("store", _store, "show the store's size, or prune what no version needs")
+    parser.add_argument("--store", metavar="URL", help="default: TOKENGRAFT_STORE, or ~/.cache/tokengraft")
+    parser.add_argument("--prune", action="store_true", help="remove what no version needs")
+    parser.add_argument("--dry-run", action="store_true", help="list what --prune would remove, and remove nothing")
+    parser.add_argument(
+        "--forget", action="append", default=[], metavar="OUTPUT", help="count this output's versions as retired"
+    )
+
+
+def _serve(args: Namespace) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means what it says
+            signal.signal(number, signal.default_int_handler)
+
+    from tokengraft.deployments.definitions import forms, read_definitions
+    from tokengraft.deployments.serve import serving
+
+    with serving(args.port, forms() + (read_definitions(args.file) if args.file else [])) as service:
+        try:
+            print(f"Prefect UI: {service.address}")
+            print(f"Deployments: {', '.join(service.deployments)}")
+            print(f"To send other commands here: export PREFECT_API_URL={service.address}/api")
+            print(f"Logs are in {service.home}. Press Ctrl-C to stop.", flush=True)
+            service.watch()
+        except KeyboardInterrupt:
+            print("Stopping...", flush=True)
+
+
+def _deploy(args: Namespace) -> None:
+    from prefect.settings import get_current_settings
+
+    from tokengraft.cli.terminal import print_json, print_table
+    from tokengraft.deployments import register
+    from tokengraft.deployments.definitions import forms, read_definitions
+    from tokengraft.flows.engine import check_server, quietly
+
+    definitions = forms() + (read_definitions(args.file) if args.file else [])
+    if not get_current_settings().api.url:
+        raise TokengraftError(
+            "No Prefect server is configured. Set PREFECT_API_URL, or start one with `tokenizer serve SETTINGS_FILE`."
+        )
+    with quietly():
+        check_server()
+        register.create_pool(args.work_pool)
+        outcomes = register.register(definitions, args.work_pool)
+    if args.json:
+        print_json({"work_pool": args.work_pool, "deployments": outcomes})
+    else:
+        when = {str(one): f"{one.schedule.cron} ({one.schedule.timezone})" for one in definitions if one.schedule}
+        print_table(["deployment", "schedule", ""], [(name, when.get(name, ""), how) for name, how in outcomes.items()])
+
+
+def _retrain(args: Namespace) -> None:
+    from tokengraft.flows.engine import run_flow, warm_up
+
+    warm_up()
+    from tokengraft.cli.terminal import print_json, visible
+    from tokengraft.deployments.definitions import read_definitions
+    from tokengraft.flows.bases import BasesFailedError
+    from tokengraft.flows.retrain import retrain
+
+    tables = {one.name: one.settings for one in read_definitions(args.file) if one.flow == "retrain"}
+    name = args.name or (next(iter(tables)) if len(tables) == 1 else None)
+    if name not in tables:
+        remedy = f"Name one of: {', '.join(tables)}." if tables else "It has no [retrain.NAME] table."
+        raise TokengraftError(f"Cannot tell what to retrain from {args.file}. {remedy}")
+
+    def show(result: dict[str, Any]) -> None:
+        if args.json:
+            print_json(result)
+        else:
+            print("\n".join(visible(f"{tick['output']}: {tick['message']}") for tick in result["bases"]))
+
+    try:
+        show(run_flow(retrain, settings=tables[name]))
+    except BasesFailedError as error:
+        if error.result:
+            show(error.result)
+        raise
+
+
+def _versions(args: Namespace) -> None:
+    from tokengraft.cli.terminal import print_json, print_table
+    from tokengraft.history import History
+
+    history = History(args.output)
+    history.require_versions()
+    if args.rollback is not False:
+        history.roll_back(args.rollback)
+    latest = history.entries[-1].latest
+    if args.json:
+        versions = [version.model_dump() | {"folder": history.folder(version)} for version in history.versions]
+        print_json({"latest": latest, "versions": versions})
+        return
+    rows = [
+        (
+            version.number,
+            version.created,
+            f"{version.fertility:.4f}",
+            f"{version.previous_fertility:.4f} (version {version.previous})" if version.previous else "",
+            version.changed_ids if version.previous else "",
+            "latest" if version.number == latest else "" if version.promoted else "worse",
+        )
+        for version in history.versions
+    ]
+    print_table(["version", "created", "fertility", "against", "changed ids", ""], rows)
+
+
+def _store(args: Namespace) -> None:
+    from rich.filesize import decimal
+
+    from tokengraft.cli.terminal import print_json, visible
+    from tokengraft.pruning import prune, usage
+    from tokengraft.store import Store
+
+    store, removing = Store(args.store), args.prune and not args.dry_run
+    found = (prune if removing else usage)(store, args.forget)
+    needed, unneeded = sum(found.needed.values()), sum(found.unneeded.values())
+    listed = sorted(found.unneeded) if args.dry_run else []
+    if args.json:
+        sizes = {"bytes": needed + unneeded, "needed_bytes": needed, "unneeded_bytes": unneeded}
+        print_json({"store": store.location, **sizes, "outputs": found.outputs, "pruned": removing, "dry_run": listed})
+        return
+    lines = [f"would remove {name}" for name in listed]
+    lines.append(f"{store.location}: {decimal(needed + unneeded)} in {len(found.needed) + len(found.unneeded):,} files")
+    lines.append(f"  {decimal(needed)} needed by versions" + (" in" if found.outputs else ""))
+    lines += [f"    {output}" for output in found.outputs]
+    lines.append(f"  {decimal(unneeded)} {'removed' if removing else 'that --prune would remove'}")
+    print("\n".join(map(visible, lines)))

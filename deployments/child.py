@@ -1,0 +1,19 @@
+"""Prefect's own command, made to stop when its input closes, so that it never outlives `tokenizer serve`."""
+
+import os
+import runpy
+import signal
+import sys
+import threading
+
+
+def _stop_with_input() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+if __name__ == "__main__":
+    # A shell ignores SIGINT in background jobs, and that is how the worker tells itself to stop.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=_stop_with_input, daemon=True).start()
+    runpy.run_module("prefect", run_name="__main__")

@@ -1,0 +1,91 @@
+"""The deployments: one open form for each flow, and those that a settings file describes (see example.toml)."""
+
+import re
+import tomllib
+from contextlib import chdir
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_type_hints
+
+from prefect import Flow
+from prefect.client.schemas.schedules import CronSchedule
+from pydantic import BaseModel, ValidationError
+
+from tokengraft.corpus.sources import resolve
+from tokengraft.errors import TokengraftError, describe_invalid
+from tokengraft.flows.adapt import adapt
+from tokengraft.flows.build import build
+from tokengraft.flows.retrain import retrain
+from tokengraft.locations import absolute, accessing
+from tokengraft.scratch import BUILT_IN
+
+WORK_POOL = "tokengraft"
+FORM = "custom"
+FLOWS: dict[str, Flow[..., Any]] = {"adapt": adapt, "retrain": retrain, "build": build}
+
+_PATHS = ("output", "store", "add_pieces")
+_PATHS_OR_IDS = ("original", "training_data", "test_text", "keep_text", "checkpoint")
+
+
+@dataclass(frozen=True)
+class Definition:
+    flow: str
+    name: str
+    settings: BaseModel | None = None
+    schedule: CronSchedule | None = None
+
+    def __str__(self) -> str:
+        return f"{self.flow}/{self.name}"
+
+
+def forms() -> list[Definition]:
+    return [Definition(flow, FORM) for flow in FLOWS]
+
+
+def read_definitions(file: str) -> list[Definition]:
+    """Every `[FLOW.NAME]` table of a TOML file, checked, with its paths made absolute from the file's folder."""
+    path = Path(file).expanduser().absolute()
+    with accessing(str(path)):
+        content = path.read_bytes()
+    try:
+        document = tomllib.loads(content.decode("utf-8-sig"))
+    except ValueError as error:
+        raise TokengraftError(f"{file} is not TOML in UTF-8: {error}.") from error
+    shape = "Settings belong in tables named [retrain.NAME], [adapt.NAME] or [build.NAME]."
+    definitions = []
+    for flow, tables in document.items():
+        if flow not in FLOWS or not isinstance(tables, dict):
+            raise TokengraftError(f"{file}: {flow!r} is not expected here. {shape}")
+        for name, table in tables.items():
+            if not isinstance(table, dict):
+                raise TokengraftError(f"{file}: [{flow}] has no name. {shape}")
+            try:
+                with chdir(path.parent):
+                    definitions.append(_define(flow, name, table))
+            except (TokengraftError, ValidationError) as error:
+                cause = describe_invalid(error) if isinstance(error, ValidationError) else error
+                raise TokengraftError(f"{file}, [{flow}.{name}]: {cause}") from error
+    if not definitions:
+        raise TokengraftError(f"{file} defines nothing. {shape}")
+    outputs = [dict(one.settings or {})["output"] for one in definitions]
+    if shared := next((output for output in outputs if outputs.count(output) > 1), None):
+        raise TokengraftError(f"{file}: two tables would write over each other in {shared}. Give each its own output.")
+    return definitions
+
+
+def _define(flow: str, name: str, table: dict[str, Any]) -> Definition:
+    if name == FORM or not re.fullmatch(r"[\w-]+", name):
+        raise TokengraftError(f"Choose a name of letters, digits and dashes, other than {FORM!r}.")
+    timing = {key: table.pop(key) for key in ("cron", "timezone") if key in table}
+    model = get_type_hints(FLOWS[flow].fn)["settings"]
+    if unknown := sorted(table.keys() - model.model_fields.keys()):
+        known = ", ".join(["cron", "timezone", *model.model_fields])
+        raise TokengraftError(f"There is no setting {unknown[0]!r}. The settings are {known}.")
+    settings = model(**table)
+    for key, value in settings:
+        anchor = absolute if key in _PATHS else resolve if key in _PATHS_OR_IDS else None
+        if key == "recipe" and value.lower() not in BUILT_IN:
+            anchor = absolute
+        if anchor and value:
+            table[key] = list(map(anchor, value)) if isinstance(value, list) else anchor(value)
+    return Definition(flow, name, model(**table), CronSchedule(**{"timezone": "UTC"} | timing) if timing else None)

@@ -1,0 +1,71 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tokengraft import publish
+from tokengraft.errors import TokengraftError
+from tokengraft.publish import check_output, publish_folder, read_report
+from tokengraft.store import write_whole
+
+
+def result(mark):
+    return dict.fromkeys(["tokenizer.json", "config.json", "model.safetensors", f"{mark}.txt"], mark.encode())
+
+
+@pytest.fixture(params=["local", "in place", "s3"])
+def output(request, tmp_path, monkeypatch):
+    if request.param == "in place":  # as for a mount point
+        monkeypatch.setattr(publish, "_must_stay", lambda folder: folder.exists())
+        (tmp_path / "out").mkdir()
+    return request.getfixturevalue("s3") if request.param == "s3" else str(tmp_path / "out")
+
+
+def test_an_earlier_result_is_replaced_and_other_files_stay(output, contents):
+    publish_folder(output, result("old"), {})
+    write_whole(f"{output}/notes/mine.md", b"mine")
+    report = publish_folder(output, result("new"), {"kind": "test"})
+    found = contents(output)
+    assert json.loads(found.pop("report.json")) == report == read_report(output)
+    assert found == result("new") | {"notes/mine.md": b"mine"}
+
+
+def test_nothing_of_the_users_is_overwritten(output, contents):
+    write_whole(f"{output}/theirs/config.json", b"{}")
+    with pytest.raises(TokengraftError, match="not empty"):
+        check_output(f"{output}/theirs")
+    publish_folder(f"{output}/ours", result("old"), {})
+    write_whole(f"{output}/ours/model.safetensors", b"trained for weeks")
+    before = contents(output)
+    with pytest.raises(TokengraftError, match="safetensors is not a file that tokengraft wrote"):
+        publish_folder(f"{output}/ours", result("new"), {})
+    assert contents(output) == before
+
+
+def test_a_kill_at_any_step_leaves_no_mixture_that_loads(output, contents, killed_at):
+    for step in range(100):
+        publish_folder(output, result("old"), {})
+        assert contents(output).keys() == {*result("old"), "report.json"}
+        with killed_at(step) as died:
+            publish_folder(output, result("new"), {})
+        found = {name: content for name, content in contents(output).items() if not name.startswith(".")}
+        report = json.loads(found.pop("report.json", '{"incomplete": true}'))
+        if "tokenizer.json" in found or "incomplete" not in report:
+            assert found in (result("old"), result("new"))
+        if not died:
+            break
+    assert not died and step > 5
+
+
+def test_runs_that_write_one_folder_at_once_leave_one_whole_result(output, contents):
+    publish_folder(output, dict.fromkeys(["tokenizer.json", "config.json"], b"first"), {})
+
+    def write(mark):
+        return publish_folder(output, dict.fromkeys(["tokenizer.json", "config.json"], mark.encode()), {"mark": mark})
+
+    for marks in ("ab", "cd", "ef"):
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(write, marks))
+        found = contents(output)
+        mark = json.loads(found.pop("report.json"))["mark"]
+        assert mark in marks and found == dict.fromkeys(["tokenizer.json", "config.json"], mark.encode())
