@@ -127,6 +127,7 @@ def test_lines_are_kept_as_they_are(write):
         ("a.csv", "Export of May\n\nID,Text\n1,one\n,\n2,two\n", None, ["one", "two"]),
         ("a.csv", "sep=;\nid; text ;;\n1;one, two;;\n", None, ["one, two"]),
         ("a.csv", ",stars,review\n0,4.5,good\n1,1,bad\n", None, ["good", "bad"]),
+        ("a.csv", 'id, text\n1, "one, two"\n', None, ["one, two"]),
         ("a.csv", "label,sentence\nyes,one\n", None, ["one"]),
         ("a.csv", "a,b\nx,y\n", "B", ["y"]),
         ("a.tsv", 'id\ttext\n1\t"Go," he said\n2\t"Open\n3\tend\n', None, ['"Go," he said', '"Open', "end"]),

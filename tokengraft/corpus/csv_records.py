@@ -29,7 +29,7 @@ def _find_header(lines: list[str], separators: str, wanted: str | None) -> tuple
     return index, separator
 
 
-def _rows(lines: Iterator[str], separator: str, width: int, number: int, name: str) -> Iterator[list[str]]:
+def _rows(lines: Iterator[str], separator: str, padded: bool, width: int, number: int, name: str) -> Iterator[list[str]]:
     """The rows after line `number`. Many TSV files know no quoting, which shows when a quote fails to parse."""
     record: list[str] = []
 
@@ -38,7 +38,8 @@ def _rows(lines: Iterator[str], separator: str, width: int, number: int, name: s
             record.append(line)
             yield line
 
-    reader, may_be_unquoted = csv.reader(recording(lines), delimiter=separator, strict=True), separator == "\t"
+    reader = csv.reader(recording(lines), delimiter=separator, skipinitialspace=padded, strict=True)
+    may_be_unquoted = separator == "\t"
     while True:
         try:
             if (row := next(reader, None)) is None:
@@ -77,7 +78,8 @@ def csv_texts(lines: Iterator[str], usual_separator: str, wanted: str | None, na
     header = _cells(top[index], separator)
     while not header[-1]:
         header.pop()
-    rows = _rows(chain(top[index + 1 :], lines), separator, len(header), index + 1, name)
+    padded = f"{separator} " in top[index]
+    rows = _rows(chain(top[index + 1 :], lines), separator, padded, len(header), index + 1, name)
     first = list(islice(rows, _JUDGED_FROM))
     textual = header
     if not wanted and not set(USUAL).intersection(map(plain, header)):
