@@ -160,6 +160,12 @@ def test_sentencepiece_says_how_to_keep_tabs(write):
     assert processor.encode("\tNew York")[1:] == tokenizer_of(trained).encode("\tNew York").ids[1:] == [2, 3]
 
 
+@pytest.mark.parametrize(("name", "language", "warned"), [("bert", "th", 1), ("gpt2", "th", 0), ("bert", "fi", 0)])
+def test_a_note_where_stripping_accents_deletes_vowels(corpus, name, language, warned):
+    notes = train(load_recipe(name, 400), corpus(language, 5000)).notes
+    assert sum("deletes marks that Thai needs" in note for note in notes) == warned
+
+
 def test_a_recipe_with_other_blocks(corpus, write):
     recipe = r"""
     normalizers = ["NFC"]

@@ -69,13 +69,13 @@ def _build(args: Namespace) -> None:
 
 
 def _recipe(args: Namespace) -> None:
-    from tokengraft.cli.terminal import print_table
     from tokengraft.scratch.recipe_file import recipe_text
 
     if args.name:
         print(recipe_text(args.name), end="")
     else:
-        print_table(("Recipe", "What it is"), ((name, recipe_text(name).split("\n")[0][2:]) for name in BUILT_IN))
+        for name in BUILT_IN:
+            print(f"{name:<15}{recipe_text(name).splitlines()[0].removeprefix('# ')}")
 
 
 def _each_line(convert: Callable[[str], str]) -> None:

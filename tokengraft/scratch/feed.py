@@ -15,7 +15,7 @@ from tokengraft.scratch.text import MAX_LINE, TrainingText
 
 _BY_CHARACTER = {"BertNormalizer", "Lowercase", "NFC", "NFD", "NFKC", "NFKD", "Nmt", "StripAccents"}
 _AT_WHITESPACE = {"BertPreTokenizer", "Whitespace", "WhitespaceSplit"}
-_WORDS_A_LINE = 400
+_WORDS_A_LINE = 100
 
 Batch = tuple[list[str], int]  # lines, and how often each occurs
 

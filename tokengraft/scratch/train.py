@@ -13,9 +13,12 @@ from tokengraft.scratch.recipe import Recipe
 from tokengraft.scratch.text import TrainingText
 from tokengraft.scratch.with_sentencepiece import UNLEARNABLE, convert_model, train_model
 from tokengraft.scratch.with_tokenizers import train_tokenizers
-from tokengraft.vocab.scripts import count_by_script
+from tokengraft.vocab.scripts import UNSPACED, count_by_script
 from tokengraft.vocab.source import JSON, MODEL
 from tokengraft.vocab.tokenizer_json import backend
+
+_INDIC = {"Bengali", "Devanagari", "Gujarati", "Gurmukhi", "Kannada", "Malayalam", "Oriya", "Tamil", "Telugu"}
+_NEED_MARKS = _INDIC | {"Sinhala"} | UNSPACED - {"Han"}
 
 
 @dataclass
@@ -47,11 +50,20 @@ def train(
     size = tokenizer.get_vocab_size()
     if recipe.is_sentencepiece and text.has_tabs and _loses_tabs(tokenizer):
         notes.append("SentencePiece learns no tab, so the corpus's become unknown. Make one a user-defined symbol.")
-    return Trained(files, size, _scripts(recipe, tokenizer), notes + _notes(recipe, size))
+    scripts = _scripts(recipe, tokenizer)
+    return Trained(files, size, scripts, notes + _notes(recipe, size) + _lost_marks(tokenizer, scripts))
 
 
 def _loses_tabs(tokenizer: Tokenizer) -> bool:
     return "\t" in tokenizer.normalizer.normalize_str("a\tb") and not {"\t", "<0x09>"} & tokenizer.get_vocab().keys()
+
+
+def _lost_marks(tokenizer: Tokenizer, scripts: dict[str, int]) -> list[str]:
+    """To strip accents is to delete every combining mark, and some scripts write their vowels with those."""
+    hurt = [script for script, count in scripts.items() if script in _NEED_MARKS and count * 20 > sum(scripts.values())]
+    if not hurt or not tokenizer.normalizer or "\u0e31" in tokenizer.normalizer.normalize_str("\u0e01\u0e31"):
+        return []
+    return [f"The recipe strips accents, which deletes marks that {hurt[0]} needs. Take that out of its normalizers."]
 
 
 def _config(recipe: Recipe, tokenizer: Tokenizer) -> dict[str, object]:
@@ -87,6 +99,8 @@ def _notes(recipe: Recipe, size: int) -> list[str]:
         notes.append(
             f"The corpus is too small for {recipe.vocab_size:,} tokens, so the vocabulary is smaller: {size:,} tokens."
         )
+    if recipe.model.type == "Unigram":
+        notes.append("The Unigram trainer is not repeatable: training again gives other ids. Keep this folder.")
     if kind == "word":
         notes.append("A run of unknown words is one unknown id in tokenizer.model, and one a word in tokenizer.json.")
     return notes

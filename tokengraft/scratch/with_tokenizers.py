@@ -7,6 +7,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+import pyarrow as pa
 from tokenizers import AddedToken
 
 from tokengraft.errors import TokengraftError
@@ -25,7 +26,13 @@ if sys.platform == "linux":
     ctypes.CDLL(None).prctl(1, signal.SIGKILL)
 tokenizer = tokenizers.Tokenizer.from_file("tokenizer.json")
 trainer = getattr(tokenizers.trainers, sys.argv[1])(show_progress=False, **json.load(open("options.json")))
-tokenizer.train_from_iterator((line[:-1] for line in open(0, encoding="utf-8", newline="\n")), trainer)
+os.environ.setdefault("TOKENIZERS_PARALLELISM", "true")
+def lines():
+    yield from (line[:-1] for line in open(0, encoding="utf-8", newline="\n"))
+    # On few cores, handing each merge to threads costs more than it saves.
+    if sys.argv[1] != "UnigramTrainer" and int(sys.argv[2]) <= 4:
+        os.environ["TOKENIZERS_PARALLELISM"] = "false"
+tokenizer.train_from_iterator(lines(), trainer)
 tokenizer.save("tokenizer.json", pretty=False)
 os._exit(0)
 """
@@ -37,7 +44,7 @@ def _train(recipe: Recipe, feed: Feed, options: Options) -> Document:
         saved = Path(scratch, "tokenizer.json")
         feed.tokenizer.save(str(saved))
         Path(scratch, "options.json").write_text(json.dumps(options))
-        argv = [sys.executable, "-c", _CHILD, trainer]
+        argv = [sys.executable, "-c", _CHILD, trainer, str(pa.cpu_count())]
         # A child that has failed reads no more, and its log says why.
         with (
             suppress(BrokenPipeError),

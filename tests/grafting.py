@@ -1,0 +1,82 @@
+"""Adapting a base through the library, and judging the result with plain sentencepiece."""
+
+import gzip
+import json
+import subprocess
+import sys
+from itertools import islice
+from pathlib import Path
+
+from sentencepiece import SentencePieceProcessor
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
+from support import EXAMPLES
+
+from tokengraft import TokenizerManager
+from tokengraft.measure.samples import sample_lines
+
+ARABIC = EXAMPLES / "arabic.txt"
+SAMPLES = sample_lines()
+# Model-written.
+AMHARIC = [
+    "ሰላም እንዴት ነህ። እኔ ደህና ነኝ።",
+    "ልጆቹ በጠዋት ወደ ትምህርት ቤት ይሄዳሉ።",
+    "ገበሬው በእርሻው ላይ ጤፍ እና ስንዴ ይዘራል።",
+    "ዛሬ በከተማው ውስጥ ብዙ ዝናብ ዘነበ።",
+    "እናቴ በየቀኑ ቡና ታፈላለች።",
+    "ተማሪዎቹ በቤተ መጻሕፍት ውስጥ መጽሐፍ ያነባሉ።",
+]
+MEDICAL = [
+    "The patient presented with tachycardia, dyspnea and bilateral pulmonary infiltrates.",
+    "Echocardiography showed hypertrophic cardiomyopathy with mitral regurgitation.",
+    "Thrombocytopenia and leukocytosis resolved after intravenous corticosteroids.",
+    "Laparoscopic cholecystectomy was performed for acute cholecystitis.",
+]
+
+
+def adapt(base, data, output, languages=("CJK_merged",), **options):
+    """Train and merge, and return the report."""
+    manager = TokenizerManager(base, data, replacement_languages=list(languages), output_path=output, **options)
+    manager.train()
+    return manager.merge()
+
+
+def lines_of(path, limit=None):
+    with (gzip.open if Path(path).suffix == ".gz" else open)(path, "rt", encoding="utf-8") as file:
+        return [line.rstrip("\n") for line in islice(file, limit) if line.strip()]
+
+
+def model_file(path):
+    return Path(path) / "tokenizer.model" if Path(path).is_dir() else Path(path)
+
+
+def proto(path):
+    return ModelProto.FromString(model_file(path).read_bytes())
+
+
+def processor(path):
+    return SentencePieceProcessor(model_file=str(model_file(path)))
+
+
+def tokens(path, lines):
+    return sum(map(len, processor(path).encode(lines)))
+
+
+def new_pieces(base, output):
+    """By id."""
+    old = [entry.piece for entry in proto(base).pieces]
+    return {i: entry for i, entry in enumerate(proto(output).pieces) if i >= len(old) or entry.piece != old[i]}
+
+
+def hub_file(repo, name):
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download(repo, name))
+
+
+def judge(shared, base, output, targets, test, replaced=("Han",), phrases=False):
+    """The independent checker's verdict, which must find nothing broken."""
+    argv = [shared / "tools/check_graft.py", base, model_file(output), "--test", test, "--target", *targets]
+    argv += ["--replaced", *replaced, "--keep", *sorted((shared / "corpora/keep").iterdir()), *["--phrases"] * phrases]
+    verdict = json.loads(subprocess.run([sys.executable, *map(str, argv)], capture_output=True, text=True).stdout)
+    assert verdict["broken"] == {}
+    return verdict
