@@ -10,7 +10,8 @@ from tokengraft.flows.adapt import Base, Inputs, adapt_base, inspect_base, prepa
 from tokengraft.flows.bases import Bases
 from tokengraft.flows.naming import named_after_settings
 from tokengraft.flows.session import session
-from tokengraft.history import History, Version
+from tokengraft.history import History
+from tokengraft.history_log import Version
 from tokengraft.pruning import pin
 from tokengraft.settings import Settings
 from tokengraft.store import Artifact

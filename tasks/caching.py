@@ -1,4 +1,4 @@
-"""What makes a function a cached stage: its key, the check of a hit, its retries and its timing."""
+"""What makes a function a stage of a run: a Prefect task with a cache key, a name and a timing."""
 
 import hashlib
 import inspect
@@ -15,22 +15,20 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, get_type_hints
 
 from prefect import Task
 from prefect.filesystems import RemoteFileSystem
-from prefect.serializers import JSONSerializer
-from prefect.states import State
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from tokengraft.errors import NetworkError
 from tokengraft.libraries import library_versions
-from tokengraft.locations import S3_OPTIONS, accessing, filesystem, is_s3
+from tokengraft.locations import S3_OPTIONS, accessing, is_s3
 from tokengraft.pruning import in_use
 from tokengraft.store import Artifact, Store
+from tokengraft.tasks.records import artifacts_in, is_intact
+from tokengraft.tasks.retrying import RETRY_DELAYS, may_pass, patiently
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 RESULT_FORMAT = 1
-RETRY_DELAYS = [1.0, 3.0, 8.0]
 
 
 @dataclass
@@ -80,40 +78,6 @@ def labelled(label: str) -> Iterator[None]:
         _label.reset(token)
 
 
-def artifacts_in(value: Any) -> Iterator[Artifact]:
-    """Every artifact that a JSON value refers to."""
-    if isinstance(value, dict) and value.keys() == {"digest", "size"}:
-        yield Artifact(**value)
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from artifacts_in(item)
-
-
-def recorded_result(store: Store, key: str) -> tuple[Artifact, Any] | None:
-    """The document that Prefect's record for a key points at, and the value in it; None if either is damaged.
-
-    The record is read as plain JSON first, so that Prefect never opens one that names other code to decode it.
-    """
-    fs, path = filesystem(f"{store.results}/{key}")
-    with accessing(store.location):
-        try:
-            record = json.loads(fs.cat_file(path))
-            pointer = Artifact(**json.loads(record["result"]))
-            serializer = record["metadata"]["serializer"]
-            usual = JSONSerializer().model_dump(include={"type", "jsonlib", "object_decoder"})
-            plain = all(serializer[name] == value for name, value in usual.items())
-        except (FileNotFoundError, ValueError, LookupError, TypeError):
-            return None
-    if not plain or not store.holds(pointer):
-        return None
-    document = json.loads(store.read(pointer))
-    return (pointer, document["value"]) if document.get("key") == key else None
-
-
-def _may_pass(_task: Any, _task_run: Any, state: State[Any]) -> bool:
-    return isinstance(state.data, NetworkError)
-
-
 def _as_task(function: Callable[..., Any], name: str, **options: Any) -> Task[..., Any]:
     return Task(
         function,
@@ -122,18 +86,8 @@ def _as_task(function: Callable[..., Any], name: str, **options: Any) -> Task[..
         task_run_name=re.sub("[{}]", "", f"{name} {_label.get()}".strip()),
         retries=len(RETRY_DELAYS),
         retry_delay_seconds=RETRY_DELAYS,
-        **{"retry_condition_fn": _may_pass} | options,
+        **{"retry_condition_fn": may_pass} | options,
     )
-
-
-def patiently(action: Callable[[], R]) -> R:
-    """Retry a look at the store outside a task as Prefect retries a task."""
-    for delay in RETRY_DELAYS:
-        try:
-            return action()
-        except NetworkError:
-            time.sleep(delay)
-    return action()
 
 
 class Stage(Generic[P, R]):
@@ -163,15 +117,11 @@ class Stage(Generic[P, R]):
         run, label, started = current_run(), _label.get(), time.monotonic()
         store, function, key = run.store, self.function, self.key(*args, **kwargs)
 
-        def intact() -> bool:
-            found = recorded_result(store, key)
-            return found is not None and all(map(store.holds, artifacts_in(found[1])))
-
         def compute() -> dict[str, Any]:
             value = to_jsonable_python(function(store, *args, **kwargs))
             return store.put(json.dumps({"format": RESULT_FORMAT, "key": key, "value": value}).encode()).model_dump()
 
-        hit = patiently(intact)
+        hit = patiently(lambda: is_intact(store, key))
         task = _as_task(
             compute,
             self.name,
@@ -179,7 +129,7 @@ class Stage(Generic[P, R]):
             cache_key_fn=lambda *_: key,
             refresh_cache=not hit,
             # A hit fails only in Prefect's own read: the store has gone away, or another run is rewriting the record.
-            retry_condition_fn=None if hit else _may_pass,
+            retry_condition_fn=None if hit else may_pass,
             persist_result=True,
             result_storage=run.result_storage,
             result_serializer="json",

@@ -65,6 +65,6 @@ def fill_the_disk():
 
 
 def without_patience():
-    from tokengraft.tasks import caching
+    from tokengraft.tasks import retrying
 
-    caching.RETRY_DELAYS[:] = [0.01]
+    retrying.RETRY_DELAYS[:] = [0.01]

@@ -8,56 +8,19 @@ A version is written as a draft, and exists from the moment its entry does. Only
 overlapping runs need no lock that a crash could leave behind. `settle` makes the folders agree with the log.
 """
 
-import json
 import re
 import uuid
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from pydantic import BaseModel
-
 from tokengraft import folders
 from tokengraft.errors import TokengraftError
+from tokengraft.history_log import Entry, Version, has_entry, now, read_log, write_entry
+from tokengraft.installing import differing, in_order, install
 from tokengraft.locations import absolute, accessing, filesystem, is_s3
-from tokengraft.publish import REPORT, differing, in_order, install, read_report
+from tokengraft.outputs import REPORT, read_report
 from tokengraft.store import digest_at
-
-HISTORY_FORMAT = 1
-
-
-class Version(BaseModel):
-    number: int
-    created: str
-    previous: int | None  # the version whose ids it kept, and which it was scored against
-    promoted: bool
-    fertility: float
-    previous_fertility: float | None
-    changed_ids: int | None
-    files: dict[str, str] = {}  # name -> SHA-256
-
-    def describe(self) -> str:
-        if self.previous is None:
-            return f"Version {self.number} is the latest, with fertility {self.fertility:.4f}."
-        scores = f"{self.fertility:.4f} against {self.previous_fertility:.4f} for version {self.previous}"
-        if not self.promoted:
-            return f"Version {self.number} is worse, with fertility {scores}, which stays the latest."
-        return f"Version {self.number} is the latest, with fertility {scores}. {self.changed_ids:,} ids changed."
-
-
-class Entry(BaseModel):
-    format: int = HISTORY_FORMAT
-    time: str
-    latest: int
-    fingerprint: str  # of the inputs as they are listed: names, sizes, times
-    content: str  # of the inputs as they were read
-    version: Version | None = None
-    draft: str | None = None
-
-
-def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 class History:
@@ -67,32 +30,7 @@ class History:
         self.location = absolute(location)
         # In this order, so that another run's first version is not mistaken for a stranger's files.
         self._others = [name for name in folders.names(self.location) if name != "history" and name[0] != "."]
-        names = [name for name in folders.names(f"{self.location}/history") if re.fullmatch(r"\d{6}\.json", name)]
-        self.entries = self._read(len(names) and int(max(names)[:6]))
-
-    def _entry(self, index: int) -> str:
-        return f"{self.location}/history/{index:06}.json"
-
-    def _read(self, count: int) -> list[Entry]:
-        fs, _ = filesystem(self.location)
-        paths = [filesystem(self._entry(index + 1))[1] for index in range(count)]
-        with accessing(self.location):
-            contents = fs.cat_ranges(paths, 0, None, on_error="return")
-        entries = []
-        for path, content in zip(paths, contents, strict=True):
-            with accessing(self.location):
-                try:
-                    if isinstance(content, Exception):
-                        raise content
-                    fields = json.loads(content)
-                    if fields["format"] > HISTORY_FORMAT:
-                        raise TokengraftError(f"{path} was written by a newer tokengraft. Upgrade to use it.")
-                    entries.append(Entry(**fields))
-                except (FileNotFoundError, ValueError, LookupError, TypeError):
-                    raise TokengraftError(
-                        f"{path} is missing or damaged. Restore it, or retrain into a new output folder."
-                    ) from None
-        return entries
+        self.entries = read_log(self.location)
 
     @property
     def versions(self) -> list[Version]:
@@ -176,15 +114,13 @@ class History:
 
     def _append(self, **fields: Any) -> bool:
         entry = Entry(time=now(), **fields)
-        created = folders.create(self._entry(len(self.entries) + 1), entry.model_dump_json(indent=2).encode())
+        created = write_entry(self.location, len(self.entries) + 1, entry)
         if created:
             self.entries.append(entry)
         return created
 
     def is_current(self) -> bool:
-        fs, path = filesystem(self._entry(len(self.entries) + 1))
-        with accessing(self.location):
-            return not fs.exists(path)
+        return not has_entry(self.location, len(self.entries) + 1)
 
     def settle(self, link: bool = True) -> None:
         """Finish whatever any run has recorded and not yet put in place. Runs may do this at the same time."""
@@ -207,7 +143,7 @@ class History:
             if self.is_current():
                 return
             # Another run may have linked a newer version before this one linked an older.
-            self.entries = History(self.location).entries
+            self.entries = read_log(self.location)
             self.settle(link=False)
 
     def _put_in_place(self, draft: str, version: Version) -> None:

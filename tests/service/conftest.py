@@ -23,9 +23,8 @@ def contents():
     def read(folder):
         fs, root = filesystem(str(folder))
         root = str(Path(root).resolve()) if root.startswith("/") else root
-        return {
-            path.removeprefix(f"{root}/"): fs.cat_file(path) for path in fs.find(root) if not Path(path).is_symlink()
-        }
+        paths = [path for path in fs.find(root) if path != root and not Path(path).is_symlink()]
+        return {path.removeprefix(f"{root}/"): fs.cat_file(path) for path in paths}
 
     return read
 

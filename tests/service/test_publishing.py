@@ -1,10 +1,12 @@
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tokengraft import publish
 from tokengraft.errors import TokengraftError
+from tokengraft.locations import filesystem
 from tokengraft.publish import check_output, publish_folder, read_report
 from tokengraft.store import write_whole
 
@@ -28,6 +30,33 @@ def test_an_earlier_result_is_replaced_and_other_files_stay(output, contents):
     found = contents(output)
     assert json.loads(found.pop("report.json")) == report == read_report(output)
     assert found == result("new") | {"notes/mine.md": b"mine"}
+
+
+def test_a_folder_that_was_emptied_can_be_written_again(output, contents):
+    publish_folder(output, result("old"), {})
+    fs, root = filesystem(output)
+    for name in contents(output):
+        fs.rm_file(f"{root}/{name}")
+    publish_folder(output, result("new"), {})
+    assert contents(output).keys() == {*result("new"), "report.json"}
+    with pytest.raises(TokengraftError, match="is a file"):
+        check_output(f"{output}/new.txt")
+
+
+def test_removing_the_lock_file_lets_no_two_writers_in(tmp_path):
+    inside = []
+
+    def write(_):
+        with publish._locked(tmp_path / "lock"):
+            inside.append(None)
+            time.sleep(0.002)
+            together = len(inside)
+            inside.pop()
+        return together
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(write, range(100))) == {1}
+    assert not list(tmp_path.iterdir())
 
 
 def test_nothing_of_the_users_is_overwritten(output, contents):
