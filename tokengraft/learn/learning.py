@@ -1,6 +1,5 @@
 """From a base and a counted corpus to the pieces worth adding."""
 
-import os
 from collections.abc import Sequence
 from types import ModuleType
 
@@ -20,10 +19,10 @@ from tokengraft.settings import Goal
 from tokengraft.vocab.scripts import matcher
 from tokengraft.vocab.vocabulary import Scored, Vocabulary
 
-PHRASE_SHARE = float(os.environ.get("PS", "0.3"))
+PHRASE_SHARE = 0.3
 # In the target's own script, a piece used less than once in so many characters is one that the corpus can spare.
 _SPARED_BELOW = 1_000_000
-_CHARACTERS_PER_SLOT = int(os.environ.get("CPS", 400))  # of distinct words; more of the rare ones changes little but the time
+_CHARACTERS_PER_SLOT = 400  # of distinct words; more of the rare ones changes little but the time
 _JOINERS = {"\u200c": "ZWNJ", "\u200d": "ZWJ"}
 
 

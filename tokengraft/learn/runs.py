@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import regex
 
-import os
 from tokengraft.corpus.batch import arrow, as_numpy
 from tokengraft.corpus.prepare import Corpus
 from tokengraft.learn.rules import Rules
@@ -75,9 +74,7 @@ def _counts(words: pa.Table) -> Ids:
 def spaced_words(corpus: Corpus, limit: int = MAX_CHARACTERS) -> Runs:
     """About `limit` characters of the corpus's distinct words, with every character of the corpus among them."""
     lengths = as_numpy(pc.utf8_length(corpus.words["word"]).combine_chunks())
-    counts=_counts(corpus.words)
-    if "DAMP" in os.environ: counts=np.round(counts**float(os.environ["DAMP"])*4).astype(np.int64)
-    runs = _spaced(corpus.words, thin(lengths, counts, min(limit, MAX_CHARACTERS)))
+    runs = _spaced(corpus.words, thin(lengths, _counts(corpus.words), min(limit, MAX_CHARACTERS)))
     lost = {char: count for char, count in corpus.characters.items() if char not in runs.characters}
     return Runs([*runs.texts, *lost], np.append(runs.counts, np.fromiter(lost.values(), np.int64)))
 

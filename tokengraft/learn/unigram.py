@@ -5,7 +5,6 @@ above a split into two ordinary pieces, and too low for a new piece with any oth
 """
 
 import math
-import os
 import zlib
 from itertools import islice
 
@@ -18,10 +17,8 @@ from tokengraft.learn.runs import Runs
 from tokengraft.vocab.merging import splits, with_ingredients
 from tokengraft.vocab.vocabulary import Scored, Vocabulary
 
-_SURPLUS = tuple(
-    map(float, os.environ.get("SUR", "1.6,1.25").split(","))
-)  # the pool's size in slots, each time that it is topped up
-_PRUNE_TO = float(os.environ.get("PR", "0.85"))
+_SURPLUS = (1.6, 1.25)  # the pool's size in slots, each time that it is topped up
+_PRUNE_TO = 0.85
 _MARGIN = 0.05
 
 
@@ -32,7 +29,7 @@ class _Pool:
         self.vocabulary, self.rules = vocabulary, rules
         scores = np.array(rules.base.scores)[rules.base.ordinary]
         # Unknown characters and user-defined pieces are scored from the base's extremes, so those must stand.
-        self._low, self._level, self._high = np.quantile(scores, [0, float(os.environ.get("Q", ".5")), 1]).tolist()
+        self._low, self._level, self._high = np.quantile(scores, [0, 0.5, 1]).tolist()
         self._alive = {i for i, ordinary in enumerate(vocabulary.ordinary) if ordinary}
         self._alive -= vocabulary.unreachable(self._alive)
         self._refused: set[str] = set()
@@ -46,7 +43,7 @@ class _Pool:
                 for part in needed:
                     # Runtimes break ties differently, so no two paths should have the same sum.
                     jitter = zlib.crc32(part.encode()) / 2**32
-                    score = self._level - float(os.environ.get("A", ".1")) * math.log(rank / len(pieces)) + 0.1 * jitter
+                    score = self._level - 0.1 * math.log(rank / len(pieces)) + 0.1 * jitter
                     self.scores[part] = float(np.float32(min(max(score, self._low), self._high)))
 
     def has(self, piece: str) -> bool:
