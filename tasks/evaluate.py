@@ -1,6 +1,5 @@
 """The evaluate stage, the only one that depends on the test text."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from tokengraft.learn.lesson import read_lesson
@@ -8,13 +7,8 @@ from tokengraft.measure.evaluation import evaluate_graft
 from tokengraft.measure.metrics import Metrics, measure
 from tokengraft.store import Artifact, Store
 from tokengraft.tasks.caching import stage
+from tokengraft.tasks.text import stored_lines
 from tokengraft.vocab.load import load_vocabulary
-
-
-def _lines(store: Store, text: Artifact | None) -> Iterator[str]:
-    if text:
-        with store.local(text) as path, path.open(encoding="utf-8", newline="\n") as file:
-            yield from (line.removesuffix("\n") for line in file)
 
 
 @stage("evaluate")
@@ -32,10 +26,10 @@ def evaluate(
     adapted = load_vocabulary({base.file_name: store.read(files[base.file_name])})
     lesson = read_lesson(load_vocabulary({base.file_name: store.read(trained)}))
     assert lesson, "the train stage always records its findings"
-    return evaluate_graft(base, adapted, lesson, grow=grow, test=_lines(store, test), keep=_lines(store, keep))
+    return evaluate_graft(base, adapted, lesson, grow=grow, test=stored_lines(store, test), keep=stored_lines(store, keep))
 
 
 @stage("evaluate")
 def evaluate_files(store: Store, files: dict[str, Artifact], text: Artifact) -> Metrics:
     """Measure one tokenizer on one text."""
-    return measure(store.read_all(files), _lines(store, text))
+    return measure(store.read_all(files), stored_lines(store, text))

@@ -6,11 +6,8 @@ from tokengraft.learn.lesson import dump_lesson
 from tokengraft.settings import Goal
 from tokengraft.store import Artifact, Store
 from tokengraft.tasks.caching import stage
+from tokengraft.tasks.text import stored_lines
 from tokengraft.vocab.load import load_vocabulary
-
-
-def lines_of(store: Store, text: Artifact | None) -> list[str]:
-    return store.read(text).decode().split("\n") if text else []
 
 
 @stage("train")
@@ -24,5 +21,5 @@ def train(
 ) -> Artifact:
     """Learn new pieces on top of the base's."""
     base = load_vocabulary(store.read_all(files))
-    lesson = learn(base, load_corpus(store, corpus), goal, lines_of(store, keep), lines_of(store, terms))
+    lesson = learn(base, load_corpus(store, corpus), goal, *(list(stored_lines(store, text)) for text in (keep, terms)))
     return store.put(dump_lesson(base, lesson))

@@ -67,6 +67,11 @@ def new_pieces(base, output):
     return {i: entry for i, entry in enumerate(proto(output).pieces) if i >= len(old) or entry.piece != old[i]}
 
 
+def old_pieces(base, output):
+    pieces = proto(base).pieces
+    return [pieces[i].piece for i in new_pieces(base, output)]
+
+
 def hub_file(repo, name):
     from huggingface_hub import hf_hub_download
 

@@ -2,7 +2,7 @@
 
 import pytest
 import regex
-from grafting import ARABIC, MEDICAL, SAMPLES, adapt, lines_of, new_pieces, processor, proto, tokens
+from grafting import ARABIC, MEDICAL, SAMPLES, adapt, lines_of, new_pieces, old_pieces, processor, proto, tokens
 
 from tokengraft import TokengraftError
 from tokengraft.corpus.options import CountOptions, ReadOptions
@@ -65,8 +65,15 @@ def test_auto_frees_what_neither_corpus_nor_keep_text_uses(mistral, tmp_path):
     assert {"Han", "Greek", "Hangul"} <= freed
     assert not freed & {"Latin", "Arabic", "Cyrillic"}
     assert any("Hangul" in note for note in report["notes"])
-    evicted = "".join(proto(mistral).pieces[i].piece for i in new_pieces(mistral, tmp_path))
+    evicted = "".join(old_pieces(mistral, tmp_path))
     assert not regex.search(r"[\p{Latin}\p{Cyrillic}\p{Arabic}]", evicted)
+
+
+def test_each_script_gives_up_its_rarest_pieces(mistral, tmp_path):
+    adapt(mistral, ARABIC, tmp_path, ["Han", "Cyrillic"], vocab_size=600)
+    evicted = old_pieces(mistral, tmp_path)
+    assert 200 < sum(bool(regex.search(r"\p{Han}", piece)) for piece in evicted) < 400
+    assert not {"的", "▁и", "а"} & set(evicted)
 
 
 def test_phrases_span_words_but_leave_other_text_alone(base, tmp_path):

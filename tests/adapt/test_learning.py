@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import regex
-from grafting import AMHARIC, ARABIC, MEDICAL, SAMPLES, adapt, judge, lines_of, new_pieces, processor, proto, tokens
+from grafting import AMHARIC, ARABIC, MEDICAL, SAMPLES, adapt, judge, lines_of, new_pieces, old_pieces, processor, proto, tokens
 from sentencepiece import SentencePieceProcessor
 
 
@@ -21,7 +21,7 @@ def test_worked_example(mistral, tmp_path):
     new = new_pieces(mistral, tmp_path)
     assert len(new) == 3
     assert processor(tmp_path).encode("كتب", out_type=str) == ["▁كتب"]
-    assert all(regex.fullmatch(r"\p{Han}", proto(mistral).pieces[i].piece) for i in new)
+    assert all(regex.fullmatch(r"\p{Han}", piece) for piece in old_pieces(mistral, tmp_path))
     assert any("The corpus ran out: it offers only 3 new pieces for 1,459 slots" in note for note in report["notes"])
 
 

@@ -1,11 +1,12 @@
 """Which ids of a base may be reused, and in what order."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from tokengraft.errors import TokengraftError
 from tokengraft.vocab.merging import with_ingredients
 from tokengraft.vocab.names import PLACEHOLDERS, language_name
-from tokengraft.vocab.scripts import count_by_script, matcher
+from tokengraft.vocab.scripts import count_by_script, first_script, matcher
 from tokengraft.vocab.vocabulary import Vocabulary
 
 
@@ -39,10 +40,14 @@ class Slots:
         self._base, self.candidates = base, evictable(base, replaced)
         pieces = [base.pieces[i] for i in self.candidates if base.ordinary[i]]
         self._ingredients = base.ingredients(pieces)
-        # Placeholders cost nothing to lose. A character costs most, as it falls back to several bytes.
+        # Placeholders cost nothing to lose. Each script gives up its rarest pieces, in proportion to how many it has.
+        by_script = defaultdict(list)
+        for i in sorted(self.candidates, key=lambda i: (base.scores[i], -i)):
+            by_script[first_script(base.texts[i])].append(i)
         worth = {
-            base.pieces[i]: (usage.get(i, 0), base.ordinary[i], len(base.texts[i]) == 1, base.scores[i])
-            for i in self.candidates
+            base.pieces[i]: (usage.get(i, 0), base.ordinary[i], rank / len(ids))
+            for ids in by_script.values()
+            for rank, i in enumerate(ids, 1)
         }
         for piece in sorted(pieces, key=len, reverse=True):
             for part in self._ingredients.get(piece, ()):

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 from tokengraft.vocab.bytelevel import ByteLevelVocabulary, piece_bytes
 from tokengraft.vocab.sentencepiece import SentencePieceVocabulary, parse_model
 from tokengraft.vocab.source import JSON, model_name
-from tokengraft.vocab.tokenizer_json import Document, backend, read_json, steps
+from tokengraft.vocab.tokenizer_json import Document, backend, is_byte_level, read_json
 from tokengraft.vocab.vocabulary import Vocabulary
 
 
@@ -50,7 +50,7 @@ class _SentencePiece:
 class _Tokenizers:
     def __init__(self, tokenizer: Tokenizer, document: Document) -> None:
         model = document["model"]
-        self._tokenizer, self._byte_level = tokenizer, _is_byte_level(document)
+        self._tokenizer, self._byte_level = tokenizer, is_byte_level(document)
         self.unknown_id = tokenizer.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
@@ -67,14 +67,10 @@ class _Tokenizers:
         return re.fullmatch("<0x[0-9A-F]{2}>", piece) is not None
 
 
-def _is_byte_level(document: Document) -> bool:
-    return any(step["type"] == "ByteLevel" for step in steps(document.get("pre_tokenizer")))
-
-
 def encoder_in(files: Mapping[str, bytes]) -> Encoder:
     """The tokenizer in files from `fetch_tokenizer`: the `.model` where there is one, as adapting goes by that."""
     name, document = model_name(list(files)), read_json(files, JSON)
-    if name and not _is_byte_level(document):
+    if name and not is_byte_level(document):
         return _SentencePiece(parse_model(files[name])[1])
     return _Tokenizers(backend(files[JSON]), document)
 

@@ -7,7 +7,7 @@ from tokengraft.errors import TokengraftError
 from tokengraft.vocab.bytelevel import ByteLevelVocabulary
 from tokengraft.vocab.sentencepiece import SentencePieceVocabulary
 from tokengraft.vocab.source import JSON, model_name
-from tokengraft.vocab.tokenizer_json import Document, backend, model_type, read_json, steps
+from tokengraft.vocab.tokenizer_json import Document, backend, is_byte_level, model_type, read_json
 from tokengraft.vocab.vocabulary import Vocabulary
 
 # These list every added token, so being named there does not show that a placeholder is in use.
@@ -19,7 +19,7 @@ def load_vocabulary(files: Mapping[str, bytes]) -> Vocabulary:
     name, document = model_name(list(files)), read_json(files, JSON)
     config = read_json(files, "tokenizer_config.json")
     vocabulary: Vocabulary
-    if JSON in files and (_is_byte_level(document) or not name):
+    if JSON in files and (is_byte_level(document) or not name):
         vocabulary = _byte_level(document, files[JSON])
     else:
         vocabulary = SentencePieceVocabulary.loads(files[name or ""])
@@ -35,12 +35,6 @@ def load_vocabulary(files: Mapping[str, bytes]) -> Vocabulary:
     return vocabulary
 
 
-def _is_byte_level(document: Document) -> bool:
-    return model_type(document) == "BPE" and any(
-        step["type"] == "ByteLevel" for step in steps(document.get("pre_tokenizer"))
-    )
-
-
 def _byte_level(document: Document, content: bytes) -> ByteLevelVocabulary:
     kind, tokenizer = model_type(document), backend(content)
     if kind in ("WordPiece", "WordLevel"):
@@ -49,7 +43,8 @@ def _byte_level(document: Document, content: bytes) -> ByteLevelVocabulary:
             "or train a new tokenizer with `tokenizer build`."
         )
     model = document["model"]
-    if not _is_byte_level(document) or model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"):
+    marked = model.get("continuing_subword_prefix") or model.get("end_of_word_suffix")
+    if kind != "BPE" or not is_byte_level(document) or marked:
         raise TokengraftError(
             f"This tokenizer.json is {kind} but not plain byte-level BPE, and has no SentencePiece .model beside it. "
             "Give a folder that has the .model file; `tokenizer verify --restore` puts a lost one back."

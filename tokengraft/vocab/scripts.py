@@ -28,10 +28,13 @@ def scripts_in(text: str) -> set[str]:
     return set(map(script_of, text)) - {SHARED}
 
 
+def first_script(text: str) -> str:
+    return next((script for script in map(script_of, text) if script != SHARED), SHARED)
+
+
 def count_by_script(texts: Iterable[str]) -> dict[str, int]:
     """Pieces by the script of their first letter, commonest first, so that the counts add up to the size."""
-    firsts = (next((script for script in map(script_of, text) if script != SHARED), SHARED) for text in texts)
-    return dict(Counter(firsts).most_common())
+    return dict(Counter(map(first_script, texts)).most_common())
 
 
 def matcher(own: Iterable[str] = (), extended: Iterable[str] = ()) -> regex.Pattern[str]:

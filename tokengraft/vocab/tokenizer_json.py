@@ -52,6 +52,10 @@ def steps(component: Document | None) -> Iterator[Document]:
         yield component
 
 
+def is_byte_level(document: Document) -> bool:
+    return any(step["type"] == "ByteLevel" for step in steps(document.get("pre_tokenizer")))
+
+
 def token_ids(document: Document) -> dict[str, int]:
     vocab = document["model"]["vocab"]
     ids = {piece: i for i, (piece, _) in enumerate(vocab)} if isinstance(vocab, list) else dict(vocab)
