@@ -26,7 +26,9 @@ def evaluate(
     adapted = load_vocabulary({base.file_name: store.read(files[base.file_name])})
     lesson = read_lesson(load_vocabulary({base.file_name: store.read(trained)}))
     assert lesson, "the train stage always records its findings"
-    return evaluate_graft(base, adapted, lesson, grow=grow, test=stored_lines(store, test), keep=stored_lines(store, keep))
+    return evaluate_graft(
+        base, adapted, lesson, grow=grow, test=stored_lines(store, test), keep=stored_lines(store, keep)
+    )
 
 
 @stage("evaluate")

@@ -1,5 +1,6 @@
-"""The publish stage, which runs every time because it changes the world."""
+"""The publish stage, which looks at the output every time, and writes it unless it is there already."""
 
+import json
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -7,24 +8,37 @@ from pathlib import Path
 from typing import Any
 
 from tokengraft.export.folder import TABLE
+from tokengraft.outputs import Digests, encode_report, read_report
 from tokengraft.publish import publish_folder
 from tokengraft.report.page import render
 from tokengraft.report.summary import PAGE
-from tokengraft.store import Artifact, Store
+from tokengraft.store import Artifact, Store, digest_at
 from tokengraft.tasks.artifacts import post_report
 from tokengraft.tasks.caching import current_run, uncached
 from tokengraft.vocab.source import JSON, model_name
 
 
+def already_published(location: str, digests: Digests, report: dict[str, Any]) -> dict[str, Any] | None:
+    """The report in a folder that holds this very result, with every file as it was written."""
+    there = read_report(location)
+    if not there or any(there.get(key) != value for key, value in json.loads(encode_report(report)).items()):
+        return None
+    listed = there.get("files", {})
+    whole = digests.items() <= listed.items() and all(digest_at(f"{location}/{n}") == d for n, d in listed.items())
+    return there if whole else None
+
+
 @uncached("publish")
 def _write(
     store: Store, output: str, files: dict[str, Artifact], report: dict[str, Any], protected: Sequence[str]
-) -> dict[str, Any]:
+) -> tuple[dict[str, Any], bool]:
+    if there := already_published(output, {name: artifact.digest for name, artifact in files.items()}, report):
+        return there, True
     with ExitStack() as stack:
         paths = {name: stack.enter_context(store.local(artifact)) for name, artifact in files.items()}
         shown = {name: paths[name].read_bytes() for name in (TABLE, JSON, model_name(list(paths))) if name in paths}
         contents: dict[str, bytes | Path] = {**paths, PAGE: render(report, shown)}
-        return publish_folder(output, contents, report, protected)
+        return publish_folder(output, contents, report, protected), False
 
 
 def publish(
@@ -39,7 +53,7 @@ def publish(
     Where `output` is only a draft, `shown` is the folder that the report should name.
     """
     started = time.monotonic()
-    written = _write(output, files, report | {"output": shown or output}, protected)
+    written, cached = _write(output, files, report | {"output": shown or output}, protected)
     post_report(written)
-    current_run().record("publish", report["name"], cached=False, started=started)
+    current_run().record("publish", report["name"], cached=cached, started=started)
     return written

@@ -72,9 +72,7 @@ def export_described(
     }
 
 
-def assemble_report(
-    location: str, base: Report, replacement: Report, exported: Report, **rest: Any
-) -> Report:
+def assemble_report(location: str, base: Report, replacement: Report, exported: Report, **rest: Any) -> Report:
     """`rest` holds what only some runs have, such as the corpus, an evaluation or weights."""
     absent = dict.fromkeys(("corpus", "evaluation", "weights", "changed_ids"))
     rows = [] if rest.get("weights") else [ROWS_NOTE.format(replacement["pieces"]["new"])]

@@ -49,10 +49,8 @@ def _path_for(prefix: str, name: str, base: Files) -> str:
         if not fs.exists(path):
             return location
         present = fs.cat_file(path)
-    ours = (
-        suffix != ".json"
-        or b'"tokengraft"' in present
-        and "tokengraft" in read_json({JSON: present}, JSON).get("model", {})
+    ours = suffix != ".json" or (
+        b'"tokengraft"' in present and "tokengraft" in read_json({JSON: present}, JSON).get("model", {})
     )
     if present in base.values() or not ours:
         owner = "the base's own file" if ours or present in base.values() else "not an earlier result of training"

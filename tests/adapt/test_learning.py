@@ -3,7 +3,20 @@
 import numpy as np
 import pytest
 import regex
-from grafting import AMHARIC, ARABIC, MEDICAL, SAMPLES, adapt, judge, lines_of, new_pieces, old_pieces, processor, proto, tokens
+from grafting import (
+    AMHARIC,
+    ARABIC,
+    MEDICAL,
+    SAMPLES,
+    adapt,
+    judge,
+    lines_of,
+    new_pieces,
+    old_pieces,
+    processor,
+    proto,
+    tokens,
+)
 from sentencepiece import SentencePieceProcessor
 
 

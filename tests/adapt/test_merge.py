@@ -16,7 +16,10 @@ def test_training_without_a_base_gives_an_ordinary_model(cli, mistral, tmp_path,
     assert cli("train", "--training-data", ARABIC, *options).json["pieces"] == 300
     own = processor(tmp_path / "own.model")
     assert (len(own), own.decode(own.encode("في المدينة"))) == (300, "في المدينة")
-    assert cli("merge", "--original", mistral, "--new", tmp_path / "own.model", *HAN, "--output", tmp_path / "out").status == 0
+    assert (
+        cli("merge", "--original", mistral, "--new", tmp_path / "own.model", *HAN, "--output", tmp_path / "out").status
+        == 0
+    )
     assert tokens(tmp_path / "out", lines_of(ARABIC)) < tokens(mistral, lines_of(ARABIC)) * 0.7
 
 
@@ -30,11 +33,18 @@ def test_a_small_corpus_gives_fewer_pieces_and_says_so(cli, tmp_path):
 def test_anyones_model_merges_with_the_promises_kept(cli, shared, mistral, hub_model, tmp_path, name, kind):
     base = mistral if name == "mistral" else shared / "bases/llm-jp.model"
     if name == "xlm-r":
-        base = shutil.copy(hub_file(hub_model("FacebookAI/xlm-roberta-base"), "sentencepiece.bpe.model"), tmp_path / "x.model")
+        base = shutil.copy(
+            hub_file(hub_model("FacebookAI/xlm-roberta-base"), "sentencepiece.bpe.model"), tmp_path / "x.model"
+        )
     lines = lines_of(shared / "corpora/ar.train.txt.gz", 1500) + lines_of(shared / "corpora/keep/en.txt", 300)
     options = {"model_type": kind, "vocab_size": 4000, "split_by_number": False, "user_defined_symbols": ["<x>"]}
-    SentencePieceTrainer.train(sentence_iterator=iter(lines), model_prefix=tmp_path / "theirs", minloglevel=2, **options)
-    assert cli("merge", "--original", base, "--new", tmp_path / "theirs.model", *HAN, "--output", tmp_path / "out").status == 0
+    SentencePieceTrainer.train(
+        sentence_iterator=iter(lines), model_prefix=tmp_path / "theirs", minloglevel=2, **options
+    )
+    assert (
+        cli("merge", "--original", base, "--new", tmp_path / "theirs.model", *HAN, "--output", tmp_path / "out").status
+        == 0
+    )
     verdict = judge(shared, base, tmp_path / "out", ["Arabic"], shared / "corpora/ar.test.txt")
     assert verdict["share_of_lines_changed"]["en.txt"] == 0
     assert verdict["fertility"] < verdict["base_fertility"] * (1 if name == "xlm-r" else 0.55)

@@ -99,7 +99,12 @@ def learn(vocabulary: Vocabulary, runs: Runs, slots: int, rules: Rules) -> list[
 
 
 def _refined(
-    alphabet: Vocabulary, runs: Runs, joins: list[str], halves: Mapping[str, tuple[str, ...]], slots: int, pinned: list[str]
+    alphabet: Vocabulary,
+    runs: Runs,
+    joins: list[str],
+    halves: Mapping[str, tuple[str, ...]],
+    slots: int,
+    pinned: list[str],
 ) -> list[str]:
     """The joins that earn a slot, in their best merge order."""
 
