@@ -40,5 +40,6 @@ def cramped(monkeypatch):
         monkeypatch.setattr(tally, "HELD_WEIGHT", 5000)
         monkeypatch.setattr(tally, "_MERGED_AT_ONCE", 3)
         monkeypatch.setattr(batch, "_SLICE_WEIGHT", 2000)
+        monkeypatch.setattr(batch, "_BUCKETED_FROM", 160)
 
     return cramp

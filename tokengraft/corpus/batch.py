@@ -3,7 +3,7 @@
 `pa.array` and `to_numpy` are avoided: they import pandas, which takes longer than counting a small corpus.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -13,12 +13,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from tokengraft.corpus.threads import in_parallel
+
 Ints = NDArray[Any]
 Mask = NDArray[np.bool_]
 
-_WIDE_SPACES = [int.from_bytes(c.encode().ljust(3, b"\0")) for c in map(chr, range(0x80, 0x3001)) if c.isspace()]
+_WIDE_SPACES = np.array(
+    [int.from_bytes(c.encode().ljust(3, b"\0")) for c in map(chr, range(0x80, 0x3001)) if c.isspace()]
+)
 _ROW_WEIGHT = 32
 _SLICE_WEIGHT = 1 << 20
+_BUCKETS = 16
+_BUCKETED_FROM = 150_000
 
 
 def strings(data: Any, offsets: Ints) -> pa.StringArray:
@@ -55,7 +61,9 @@ def _holds_whitespace(data: NDArray[np.uint8]) -> bool:
     starts = np.flatnonzero((data == 0xC2) | (data - np.uint8(0xE1) < 3))
     first, second, third = (data[np.minimum(starts + n, len(data) - 1)].astype(np.int32) for n in range(3))
     keys = first << 16 | second << 8 | np.where(first == 0xC2, 0, third)
-    return bool((data <= ord(" ")).any() or np.isin(keys, _WIDE_SPACES).any())
+    return bool(
+        (data <= ord(" ")).any() or (_WIDE_SPACES.take(_WIDE_SPACES.searchsorted(keys), mode="clip") == keys).any()
+    )
 
 
 @dataclass(frozen=True)
@@ -106,9 +114,25 @@ class Batch:
         for start, end in pairwise([*np.flatnonzero(np.diff(parts, prepend=-1)).tolist(), len(self)]):
             yield self[start:end]
 
+    def _in_order(self, order: Ints) -> "Batch":
+        return Batch(self.words.take(arrow(order)), self.counts[order])
+
     def sorted(self) -> "Batch":
-        order = pc.array_sort_indices(self.words)
-        return Batch(self.words.take(order), self.counts[as_numpy(order)])
+        return self._in_order(as_numpy(pc.array_sort_indices(self.words)))
+
+    def sorted_slices(self) -> Iterator["Batch"]:
+        """With no second copy of the whole in memory."""
+        order = as_numpy(pc.array_sort_indices(self.words))
+        return map(self._in_order, np.array_split(order, 1 + self.weight // _SLICE_WEIGHT))
+
+    def buckets(self) -> list["Batch"]:
+        """Divided by each word's length and two of its bytes, so that equal words always share a bucket."""
+        data, offsets = utf8_of(self.words)
+        sizes = np.diff(offsets)
+        early, last = (data.take(at, mode="clip") for at in (offsets[:-1] + np.minimum(3, sizes - 1), offsets[1:] - 1))
+        keys = (early * 3 + last + sizes.astype(np.uint8)) % _BUCKETS
+        grouped = self._in_order(np.argsort(keys, kind="stable"))
+        return [grouped[start:end] for start, end in pairwise(offsets_of(np.bincount(keys, minlength=_BUCKETS)))]
 
     def split_at_whitespace(self) -> "Batch":
         """Each word as `str.split` would leave it."""
@@ -121,8 +145,20 @@ class Batch:
         return split[split.sizes > 0]
 
 
-def fold(batches: Sequence[Batch]) -> Batch:
-    """Each word once, with the sum of its counts, unless that is zero."""
+def fold(batches: list[Batch], workers: int | None = 1) -> Batch:
+    """Each word once, with the sum of its counts, unless that is zero. No word may be empty.
+
+    The list is emptied, so that no batch is held both as it came and in buckets.
+    """
+    drained = (batches.pop() for _ in range(len(batches)))
+    if sum(map(len, batches)) < _BUCKETED_FROM:
+        return _fold(drained)
+    # Twice as quick even on one core, since a bucket's hash table stays in its cache.
+    buckets = zip(*in_parallel(Batch.buckets, filter(None, drained), workers), strict=True)
+    return Batch.joined(list(in_parallel(_fold, buckets, workers)))
+
+
+def _fold(batches: Iterable[Batch]) -> Batch:
     batches = [batch for batch in batches if len(batch)]
     if not batches:
         return Batch.of({})

@@ -29,7 +29,9 @@ def _find_header(lines: list[str], separators: str, wanted: str | None) -> tuple
     return index, separator
 
 
-def _rows(lines: Iterator[str], separator: str, padded: bool, width: int, number: int, name: str) -> Iterator[list[str]]:
+def _rows(
+    lines: Iterator[str], separator: str, padded: bool, width: int, number: int, name: str
+) -> Iterator[list[str]]:
     """The rows after line `number`. Many TSV files know no quoting, which shows when a quote fails to parse."""
     record: list[str] = []
 

@@ -30,7 +30,7 @@ def _table(characters: str) -> Mask:
 
 
 def _unspaced(codes: Ints) -> Mask:
-    return _table(rf"[{_UNSPACED}&&[\p{{L}}\p{{M}}]]")[codes]
+    return _table(rf"[{_UNSPACED}&&[\p{{L}}\p{{M}}]]").take(codes)
 
 
 def _changes(flags: Mask) -> Mask:
@@ -92,12 +92,17 @@ def cut_words(batch: Batch, dropped: Mask) -> tuple[Batch, Batch]:
 
     A dropped character is a boundary, since deleting it would glue false words together.
     """
-    characters = _Characters(batch)
+    # Most words have nothing to cut, and that is much quicker to find out.
+    codes, offsets = batch.code_points()
+    whole = ~np.logical_or.reduceat(dropped.take(codes) | _unspaced(codes), offsets[:-1]) & (
+        np.diff(offsets) <= MAX_WORD
+    )
+    characters = _Characters(batch[~whole])
     codes = characters.codes
     in_run = characters.spread(np.logical_or.reduceat(_unspaced(codes), characters.offsets[:-1]))
     gone = dropped[codes]
     parts, runs = characters.cut(_changes(gone) | (in_run & _changes(_table(r"\p{P}")[codes])), gone)
-    return parts[~runs], parts[runs]
+    return Batch.joined([batch[whole], parts[~runs]]), parts[runs]
 
 
 def count_bigrams(batch: Batch) -> Batch:

@@ -13,7 +13,7 @@ from itertools import chain
 import pyarrow as pa
 
 from tokengraft.corpus.batch import Batch, arrow, as_numpy, fold
-from tokengraft.corpus.threads import in_parallel
+from tokengraft.corpus.threads import cores, in_parallel
 from tokengraft.locations import accessing
 
 HELD_WEIGHT = 48 << 20
@@ -68,6 +68,7 @@ class Tally:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
+        self._folding = threading.Semaphore(max(1, cores() // 2))  # each fold takes memory of its own
         self._held: list[Batch] = []
         self._weight = 0
         self._runs: list[_Run] = []
@@ -81,12 +82,12 @@ class Tally:
             if self._weight < HELD_WEIGHT:
                 return
             held, self._held, self._weight = self._held, [], 0
-        batch = fold(held)
-        del held
-        if batch.weight < HELD_WEIGHT * 0.6:
-            self.add(batch)
-        else:
-            self._keep(_Run([batch.sorted()]))
+        with self._folding:
+            batch = fold(held)
+            if batch.weight >= HELD_WEIGHT * 0.6:
+                self._keep(_Run(batch.sorted_slices()))
+                return
+        self.add(batch)
 
     def _keep(self, run: _Run) -> None:
         with self._lock:
@@ -100,12 +101,12 @@ class Tally:
     def unsorted(self) -> Iterator[Batch]:
         """Quicker than iterating, but a word may come more than once."""
         if not self._settled and len(self._held) > 1:
-            self._held = [fold(self._held)]
+            self._held = [fold(self._held, workers=None)]
         return chain(*self._runs, self._held)
 
     def __iter__(self) -> Iterator[Batch]:
         if not self._settled:
-            self._held = list(fold(self._held).sorted().slices())
+            self._held = list(fold(self._held, workers=None).sorted().slices())
             if self._runs:
                 self._runs, self._held, self._weight = [_merged([*self._runs, self._held])], [], 0
             self._settled = True

@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -17,6 +17,9 @@ def cores() -> int:
 def in_parallel(work: Callable[[T], R], items: Iterable[T], workers: int | None = None) -> Iterator[R]:
     """Like `map`. It takes items only as workers come free, so that memory stays bounded."""
     workers = workers or cores()
+    if workers == 1:
+        yield from map(work, items)
+        return
     running: deque[Future[R]] = deque()
     with ThreadPoolExecutor(workers) as pool:
         for item in items:
@@ -28,4 +31,15 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T], workers: int | None 
 
 
 def for_each(work: Callable[[T], object], items: Iterable[T], workers: int | None = None) -> None:
-    deque(in_parallel(work, items, workers), maxlen=0)
+    """In any order, so that one slow item leaves no other worker idle."""
+    workers = workers or cores()
+    running: set[Future[object]] = set()
+    with ThreadPoolExecutor(workers) as pool:
+        for item in items:
+            running.add(pool.submit(work, item))
+            if len(running) > 2 * workers:
+                done, running = wait(running, return_when=FIRST_COMPLETED)
+                for future in done:
+                    future.result()
+        for future in running:
+            future.result()
