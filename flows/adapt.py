@@ -31,7 +31,7 @@ from tokengraft.tasks.publish import publish
 from tokengraft.tasks.replace import replace
 from tokengraft.tasks.train import train
 from tokengraft.tasks.weights import add_weights
-from tokengraft.vocab.source import JSON
+from tokengraft.vocab.source import JSON, MODEL_CONFIGS
 from tokengraft.weights import check_checkpoint
 
 Files = dict[str, Artifact]
@@ -119,8 +119,9 @@ def adapt_base(settings: Settings, inputs: Inputs, base: Base, previous: Files |
     """One base's stages. `previous` is the last version's tokenizer, whose surviving pieces keep their ids."""
     goal, corpus, earlier = settings.goal(), inputs.corpus, previous or {}
     words = corpus.model_copy(update={"held_out": None, "sample": corpus.sample if goal.phrases else None})
-    trained = train(base.files, words, goal, inputs.keep, inputs.terms)
-    adapted, replacement = replace(base.files, trained, goal, inputs.keep, earlier.get(base.description["file"]))
+    tokenizer = {name: file for name, file in base.files.items() if name not in MODEL_CONFIGS}
+    trained = train(tokenizer, words, goal, inputs.keep, inputs.terms)
+    adapted, replacement = replace(tokenizer, trained, goal, inputs.keep, earlier.get(base.description["file"]))
     files, exported = export(base.files, adapted, settings.gguf, earlier.get(JSON))
     weights = None
     if settings.weights:

@@ -31,6 +31,10 @@ def _token(block: str | None) -> str | None:
 
 @contextmanager
 def session(settings: _Settings) -> Iterator[Run]:
-    with using_token(_token(settings.hf_token_block)), running(Store(settings.store)) as run:
-        with stoppable(), progress_artifacts():
-            yield run
+    with (
+        using_token(_token(settings.hf_token_block)),
+        running(Store(settings.store)) as run,
+        stoppable(),
+        progress_artifacts(),
+    ):
+        yield run

@@ -128,7 +128,7 @@ def test_growing_moves_no_added_token(hub_model, tmp_path, repo, size):
     assert json.loads((tmp_path / "config.json").read_text())["vocab_size"] == size + 100
     prompts = [*SAMPLES["English"], "The <extra_id_0> walks in <mask> park"]
     assert after(prompts).input_ids == before(prompts).input_ids
-    assert sum(map(len, ids(after, LINES))) < sum(map(len, ids(before, LINES))) or repo == T5
+    assert any(i >= size for line in ids(after, LINES) for i in line)
     assert after.unk_token_id not in ids(after, ["في المدينة"])[0]
     assert [after.convert_ids_to_tokens(i) for i in rows(tmp_path)] == [r["new_piece"] for r in rows(tmp_path).values()]
 

@@ -12,16 +12,14 @@ from tokengraft.locations import absolute, accessing, filesystem, is_s3
 MODEL = "tokenizer.model"
 JSON = "tokenizer.json"
 MODEL_NAMES = (MODEL, "spiece.model", "sentencepiece.bpe.model", "sentencepiece.model", "spm.model")
+MODEL_CONFIGS = ("config.json", "generation_config.json", "preprocessor_config.json", "processor_config.json")
 CONFIG_NAMES = (
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template.jinja",
     "chat_template.json",
-    "config.json",
-    "generation_config.json",
-    "preprocessor_config.json",
-    "processor_config.json",
+    *MODEL_CONFIGS,
 )
 TEMPLATES = "additional_chat_templates"
 MAX_TOKENIZER_BYTES = 256 * 2**20
