@@ -40,8 +40,9 @@ def test_only_what_depends_on_a_change_runs_again(pipeline, base, tmp_path):
     for name in ("tokenizer.model", "tokenizer.json", "tokenizer_config.json"):
         assert (tmp_path / "out" / name).read_bytes() == (tmp_path / "steps" / name).read_bytes()
 
-    (tmp_path / "corpus.txt").touch()
     assert computed(pipeline("--json")) == set()
+    (tmp_path / "corpus.txt").touch()
+    assert computed(pipeline("--json")) == {"download"}
     (tmp_path / "out/tokenizer.model").write_text("damaged")
     assert computed(pipeline("--json")) == {"publish"}
     assert computed(pipeline("--json", "--test-text", ARABIC)) == {"download", "evaluate", "publish"}

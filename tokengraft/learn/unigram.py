@@ -1,7 +1,7 @@
 """New pieces for a Unigram vocabulary, which needs no intermediate pieces but must be given scores.
 
-All new pieces score about the same, so among them the best path is the shortest. That level is the base's median:
-above a split into two ordinary pieces, and too low for a new piece with any other to beat a piece of the base.
+Scores follow Zipf's law by rank, and end at the base's median, which is above a split into two ordinary pieces.
+Where a piece, new or old, would then never be produced, a new piece's score is moved.
 """
 
 import math
@@ -36,14 +36,14 @@ class _Pool:
         self.scores: dict[str, float] = {}
 
     def add(self, pieces: list[str]) -> None:
-        """Add those that the rules allow, with their characters. Earlier ones score a little higher."""
+        """Add those that the rules allow, with their characters. Earlier ones score higher."""
         for rank, piece in enumerate(pieces, len(self.scores) + 1):
             needed = [part for part in dict.fromkeys([*piece, piece]) if not self.has(part)]
             if not self.has(piece) and all(part not in self._refused and self.rules.allows(part) for part in needed):
                 for part in needed:
                     # Runtimes break ties differently, so no two paths should have the same sum.
                     jitter = zlib.crc32(part.encode()) / 2**32
-                    score = self._level - 0.1 * math.log(rank / len(pieces)) + 0.1 * jitter
+                    score = self._level - math.log(rank / len(pieces)) + 0.1 * jitter
                     self.scores[part] = float(np.float32(min(max(score, self._low), self._high)))
 
     def has(self, piece: str) -> bool:
