@@ -15,7 +15,7 @@ from tokengraft.measure.samples import sample_lines
 from tokengraft.progress import working
 from tokengraft.settings import Goal
 from tokengraft.vocab.names import AUTO, PLACEHOLDERS
-from tokengraft.vocab.scripts import count_by_script, scripts_in
+from tokengraft.vocab.scripts import matcher, scripts_in
 from tokengraft.vocab.vocabulary import Vocabulary
 
 
@@ -67,8 +67,8 @@ def _notes(base: Vocabulary, lesson: Lesson, goal: Goal, placed: int, offered: i
             f"The slots ran out: {placed:,} of the {asked:,} pieces asked for fit. "
             "Name more --replacement-languages, or use --grow."
         )
-    known = count_by_script(text for text in base.texts if len(text) > 1)
-    if (shared := [script for script in findings.targets if known.get(script)]) and not findings.kept:
+    joined = "".join(text for text in base.texts if len(text) > 1)
+    if (shared := [script for script in findings.targets if matcher([script]).search(joined)]) and not findings.kept:
         notes.append(
             f"Other text in {' or '.join(shared)} script{', English too,' * ('Latin' in shared)} can get other ids. "
             "Text given with --keep-text keeps exactly its ids."

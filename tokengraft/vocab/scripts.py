@@ -29,7 +29,10 @@ def scripts_in(text: str) -> set[str]:
 
 
 def first_script(text: str) -> str:
-    return next((script for script in map(script_of, text) if script != SHARED), SHARED)
+    for char in text:
+        if (script := script_of(char)) != SHARED:
+            return script
+    return SHARED
 
 
 def count_by_script(texts: Iterable[str]) -> dict[str, int]:
