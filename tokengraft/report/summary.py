@@ -37,7 +37,9 @@ def headline(report: Report) -> str:
     if report["kind"] == "build":
         return f"Built a tokenizer of {size} pieces."
     pieces, freed = report["pieces"], _freed(report)
-    place = f"in the ids of {_some(freed)} pieces" if pieces["replaced"] else "in appended ids"
+    place = "in appended ids"
+    if pieces["replaced"]:
+        place = f"in the ids of {_some(freed)} {'scripts' if len(freed) > _NAMED + 1 else 'pieces'}"
     if pieces["replaced"] and pieces["appended"]:
         place = f"{pieces['replaced']:,} {place} and {pieces['appended']:,} appended"
     learnt = f"{pieces['new']:,} {_some(report['target_languages'])} pieces"
