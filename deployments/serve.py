@@ -2,46 +2,25 @@
 
 import os
 import socket
-import subprocess
-import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import httpx
 from prefect import settings
-from prefect.client.orchestration import get_client
+from prefect.client.orchestration import SyncPrefectClient, get_client
+from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterState, FlowRunFilterStateType
+from prefect.client.schemas.objects import FlowRun, StateType
+from prefect.states import Cancelled, Cancelling, State
 
 from tokengraft.deployments.definitions import WORK_POOL, Definition
+from tokengraft.deployments.parts import STOP_SECONDS, Part, started
 from tokengraft.deployments.register import create_pool, register
 from tokengraft.errors import TokengraftError
 from tokengraft.flows.engine import bypass_proxy, quietly
-from tokengraft.locations import accessing
-from tokengraft.progress import working
-
-START_SECONDS = 300
-STOP_SECONDS = 40  # a worker gives its runs 30
-
-
-@dataclass
-class Part:
-    name: str
-    process: subprocess.Popen[bytes]
-    log: Path
-
-    def require_running(self) -> None:
-        if self.process.poll() is not None:
-            raise TokengraftError(f"The Prefect {self.name} stopped. Its log is {self.log}.")
-
-    def wait_for(self, ready: Callable[[], object]) -> None:
-        deadline = time.monotonic() + START_SECONDS
-        with working(f"Starting the {self.name}"):
-            while not ready():
-                self.require_running()
-                if time.monotonic() > deadline:
-                    raise TokengraftError(f"The Prefect {self.name} did not start. Its log is {self.log}.")
-                time.sleep(0.2)
 
 
 @dataclass
@@ -57,28 +36,6 @@ class Service:
             for part in self.parts:
                 part.require_running()
             time.sleep(0.5)
-
-
-@contextmanager
-def _started(name: str, options: list[str], home: Path, env: dict[str, str]) -> Iterator[Part]:
-    log = home / f"{name}.log"
-    with accessing(str(home), "write"):
-        home.mkdir(parents=True, exist_ok=True)
-        output = log.open("ab")
-    with output:
-        argv = [sys.executable, "-P", "-m", "tokengraft.deployments.child", name, "start", *options]
-        # In a session of its own Ctrl-C does not reach it, so the worker can be stopped before the server.
-        process = subprocess.Popen(
-            argv, env=env, stdin=subprocess.PIPE, stdout=output, stderr=output, start_new_session=True
-        )
-    try:
-        yield Part(name, process, log)
-    finally:
-        try:
-            process.communicate(timeout=STOP_SECONDS)
-        except (subprocess.TimeoutExpired, KeyboardInterrupt):
-            process.kill()
-            process.wait()
 
 
 def _environment(address: str, home: Path) -> dict[str, str]:
@@ -101,6 +58,26 @@ def _environment(address: str, home: Path) -> dict[str, str]:
     return defaults | dict(os.environ) | fixed
 
 
+def _runs_of(client: SyncPrefectClient, worker: str) -> list[FlowRun]:
+    unfinished = FlowRunFilterStateType(any_=[StateType.PENDING, StateType.RUNNING, StateType.CANCELLING])
+    runs = client.read_flow_runs(flow_run_filter=FlowRunFilter(state=FlowRunFilterState(type=unfinished)))
+    return [run for run in runs if run.labels.get("prefect.worker.name") == worker]
+
+
+def _move_runs(client: SyncPrefectClient, worker: str, state: State[Any]) -> None:
+    with suppress(httpx.HTTPError):  # it may be the server that has stopped
+        for run in _runs_of(client, worker):
+            client.set_flow_run_state(run.id, state)
+
+
+def _cancel_runs(client: SyncPrefectClient, worker: str) -> None:
+    deadline = time.monotonic() + STOP_SECONDS
+    with suppress(httpx.HTTPError, KeyboardInterrupt):
+        _move_runs(client, worker, Cancelling())
+        while time.monotonic() < deadline and any(run.state_name == "Cancelling" for run in _runs_of(client, worker)):
+            time.sleep(0.5)
+
+
 @contextmanager
 def serving(port: int, definitions: list[Definition]) -> Iterator[Service]:
     try:
@@ -119,12 +96,15 @@ def serving(port: int, definitions: list[Definition]) -> Iterator[Service]:
         stack.enter_context(settings.temporary_settings(client_settings))
         stack.enter_context(quietly())
         client = stack.enter_context(get_client(sync_client=True))
-        server = stack.enter_context(_started("server", ["--host", "127.0.0.1", "--port", str(port)], home, env))
+        server = stack.enter_context(started("server", ["--host", "127.0.0.1", "--port", str(port)], home, env))
         server.wait_for(lambda: client.api_healthcheck() is None)
         create_pool()
         name = f"{socket.gethostname()} {os.getpid()}"
         options = ["--pool", WORK_POOL, "--type", "process", "--name", name, "--install-policy", "never"]
-        worker = stack.enter_context(_started("worker", options, home, env))
+        # A worker that stops kills its runs and leaves them as Running, so they are cancelled first.
+        stack.callback(_move_runs, client, name, Cancelled(message="The service was stopped."))
+        worker = stack.enter_context(started("worker", options, home, env))
+        stack.callback(_cancel_runs, client, name)
         deployments = register(definitions)
         worker.wait_for(lambda: name in [one.name for one in client.read_workers_for_work_pool(WORK_POOL)])
         yield Service(address, home, deployments, [server, worker])

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from tokengraft import folders
+from tokengraft import folders, hub
 from tokengraft.errors import TokengraftError
 from tokengraft.locations import absolute, accessing, filesystem, is_s3
 from tokengraft.store import digest_at
@@ -44,7 +44,7 @@ def resolved(location: str) -> str:
 def check_output(location: str, protected: Iterable[str] = ()) -> dict[str, str]:
     """Refuse a folder that is not ours to write. Returns the digests of the earlier result's files, by name."""
     target = resolved(location)
-    for base in map(resolved, protected):
+    for base in (resolved(one) for one in protected if not hub.looks_like_id(one)):
         if target == base or (target == base.rpartition("/")[0] and base.endswith((".model", JSON))):
             raise TokengraftError(f"{location} is the base's own folder. Choose another output folder.")
     fs, root = filesystem(target)
