@@ -110,6 +110,19 @@ def test_another_encoding_must_be_named(form, encoding, write):
     assert "--encoding" in refusal(path)
 
 
+@pytest.mark.parametrize("text", ["مرحبا بالعالم من هنا", "\ufeffyö"])
+def test_utf8_is_not_garbled_by_an_encoding_meant_for_another_source(text, write):
+    assert "#encoding=utf-8" in refusal(write("a.txt", text), encoding="cp1256")
+    assert read(write("b.txt", "plain"), encoding="cp1256") == ["plain"]
+
+
+def test_a_named_format_overrides_the_suffix(write):
+    record = '{"text": "one"}'
+    assert read(write("a.txt", record), data_format="json") == ["one"]
+    assert read(write("a.txt", record), write("a.json", record), data_format="text") == [record, record]
+    assert read(write("a.dat", "id\ttext\n1\tone\n") + "#data_format=tsv") == ["one"]
+
+
 def test_utf16_that_would_pass_for_utf8_is_refused(write):
     assert "utf-16" in refusal(write("a.txt", "مرحبا بالعالم من هنا\n".encode("utf-16-le")))
 
@@ -132,6 +145,11 @@ def test_lines_are_kept_as_they_are(write):
         ("a.csv", "a,b\nx,y\n", "B", ["y"]),
         ("a.tsv", 'id\ttext\n1\t"Go," he said\n2\t"Open\n3\tend\n', None, ['"Go," he said', '"Open', "end"]),
         ("a.tsv", 'id\ttext\n1\t"Never closed\n2\tend\n', None, ['"Never closed', "end"]),
+        ("a.tsv", 'id\ttext\n1\t"Open\n2\tshut"\n', None, ['"Open', 'shut"']),
+        ("a.csv", 'text\none, two\n"three; four"\n', None, ["one, two", "three; four"]),
+        ("a.csv", "Author,Me\n\nid,text\n1,one\n", None, ["one"]),
+        ("a.csv", "kind,review\narticle,one\ntext,two\n", "review", ["one", "two"]),
+        ("a.json", '{"id": {"0": "a", "1": "b"}, "text": {"0": "one", "1": "two"}}', None, ["one", "two"]),
         ("a.jsonl", '{"text": null}\n{"text": NaN, "n": 1}\n{"text": "one"}', None, ["one"]),
         ("a.jsonl", '{"id": 1, "review": "one"}', None, ["one"]),
         ("a.jsonl", '{"translation": {"en": "one", "fi": "yksi"}}', "translation.fi", ["yksi"]),
@@ -191,6 +209,12 @@ def test_an_unclear_column_lists_the_choices(name, content, column, write):
         ("a.csv", 'id,text\n1,"cut\n', "line 2: broken record"),
         ("a.tsv", 'id\ttext\n1\t"two\nlines"\n2\t"cut\n', "line 4: broken record"),
         ("a.csv", "1,The first sentence\n2,The second\n", "--text-column"),
+        ("a.csv", "kind,review\narticle,one two\nblog,three\n", "'kind', 'review'"),
+        ("a.csv", "apple\npear\n", "--text-column"),
+        ("a.csv", "这个很好\n不好。\n", "--text-column"),
+        ("a.jsonl", '{"doc_id": "a", "input_ids": [1, 2]}', "--text-column"),
+        ("a.jsonl", '{"author": "a", "text": [1, 2]}', "--text-column"),
+        ("wiki_00", '{"id": "1", "text": "one"}\n', "--data-format"),
         ("a.csv", "text,text\none,two\n", "--text-column"),
         ("a.parquet", "id,text\n", "does not begin as Parquet"),
         ("a.parquet", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),

@@ -46,6 +46,13 @@ def test_a_readme_is_left_out_and_the_run_says_so(write, tmp_path):
     assert read(readme) == ["bbb"]
 
 
+def test_a_split_asked_of_a_plain_folder_is_not_ignored_silently(write, tmp_path):
+    write("train.txt", "aaa")
+    write("test.txt", "bbb")
+    corpus = prepare_corpus([str(tmp_path)], ReadOptions(split="train"), CountOptions())
+    assert corpus.summary.notes == [f"{tmp_path} is not a dataset with splits, so all its files were read."]
+
+
 @pytest.mark.parametrize(
     ("source", "expected"),
     [
@@ -115,6 +122,7 @@ def test_text_from_python(tmp_path, write):
     assert read(*as_sources([write("a.txt", "file"), dataset("rows")], store)) == ["file", "rows"]
     assert read(*as_sources(tmp_path.glob("*.txt"), store)) == ["file"]
     assert read(*as_sources(texts, store, ReadOptions(encoding="cp1256")), encoding="cp1256") == expected
+    assert read(*as_sources(texts, store, ReadOptions(data_format="csv")), data_format="csv") == expected
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,11 @@ def add_reading(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("reading text").add_argument
     add("--text-column", metavar="NAME", help="the column that holds the text, where it is not obvious")
     add("--encoding", metavar="NAME", help="the encoding of text, CSV and JSON files (default: utf-8)")
+    add(
+        "--data-format",
+        choices=("text", "json", "csv", "tsv"),
+        help="how to read files, whatever their suffix; json includes JSON Lines (default: by suffix)",
+    )
     add("--dataset-config", metavar="NAME", help="the configuration of a hub dataset")
     add("--split", metavar="NAME", help="the split of a dataset (default: train, or the only one)")
     add("--revision", metavar="REF", help="the branch, tag or commit of a hub dataset")

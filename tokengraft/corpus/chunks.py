@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO, Literal
 
 from tokengraft.corpus import streams
-from tokengraft.corpus.shards import format_of
+from tokengraft.corpus.shards import PLAIN, Format, format_of
 from tokengraft.corpus.tables import is_table
 from tokengraft.errors import TokengraftError
 from tokengraft.locations import accessing
@@ -18,8 +18,8 @@ LINE_END = rb"[\n\r]"
 _WINDOW = 1 << 16
 
 
-def is_plain_text(location: str, head: bytes) -> bool:
-    return format_of(location) == "text" and not streams.codec_of(head) and not is_table(head)
+def is_plain_text(form: Format, head: bytes) -> bool:
+    return form in PLAIN and not streams.codec_of(head) and not is_table(head)
 
 
 class Seams:
@@ -79,7 +79,7 @@ def chunk_boundaries(
             f"Give a chunk size above 0, an end-of-text token, and a mode of auto, {', '.join(kinds)}."
         )
     with accessing(str(path)), Path(path).open("rb") as file:
-        if not is_plain_text(str(path), file.read(streams.HEAD)):
+        if not is_plain_text(format_of(str(path)), file.read(streams.HEAD)):
             raise TokengraftError(f"{path} is not uncompressed plain text, so it has no chunks. Count it whole.")
         size, boundaries = file.seek(0, os.SEEK_END), [0]
         while boundaries[-1] < size:

@@ -1,5 +1,6 @@
 """Finding the column that holds the text, and the text in a record."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
@@ -8,6 +9,7 @@ from tokengraft.errors import TokengraftError
 
 # Any of the others may be a mere label beside `text`.
 USUAL = ("text", "content", "body", "sentence", "paragraph", "document", "article", "raw_content")
+_LABEL = re.compile(r"(.*[._ -])?(_?id|uid|uuid|url|uri|path|file|filename|date|timestamp|label|lang|language|source)")
 _LISTED = 30
 
 
@@ -19,7 +21,10 @@ def choose_column(columns: Sequence[str], textual: Sequence[str], wanted: str | 
     """`textual` are those of the columns that could hold the text. A nested one is named as in `meta.title`."""
     if wanted is None:
         usual = [column for column in textual if plain(column) in USUAL]
-        found = [column for column in textual if plain(column) == USUAL[0]] or usual or list(textual)
+        found = [column for column in textual if plain(column) == USUAL[0]] or usual
+        # The only column of strings is not the text if it is an id, or stands beside a `text` of another type.
+        if not any(plain(column) in USUAL for column in columns) and len(textual) == 1:
+            found = [column for column in textual if not _LABEL.fullmatch(plain(column))]
         problem = "has no obvious text column"
     else:
         found = [column for column in textual if column == wanted]
@@ -31,7 +36,17 @@ def choose_column(columns: Sequence[str], textual: Sequence[str], wanted: str | 
     raise TokengraftError(f"{name} {problem}. Its columns are: {listed or 'none'}. Name one with --text-column.")
 
 
+def _unnumbered(value: Any) -> Any:
+    """By default, pandas writes a column as {"0": ..., "1": ...}."""
+    return (
+        list(value.values())
+        if isinstance(value, dict) and value and all(map(str.isdecimal, map(str, value)))
+        else value
+    )
+
+
 def _leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    value = _unnumbered(value) if path else value
     if isinstance(value, dict) and value:
         for key, item in value.items():
             yield from _leaves(item, (*path, str(key)))
@@ -71,6 +86,8 @@ def _texts_at(value: Any, path: tuple[str, ...]) -> Iterator[str]:
             yield from _texts_at(item, path)
     elif isinstance(value, dict) and path and path[0] in value:
         yield from _texts_at(value[path[0]], path[1:])
+    elif (column := _unnumbered(value)) is not value:
+        yield from _texts_at(column, path)
     elif not _is_missing(value):
         raise LookupError
 

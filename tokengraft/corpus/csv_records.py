@@ -12,7 +12,8 @@ from tokengraft.errors import TokengraftError
 _HEADER_WITHIN = 20
 _JUDGED_FROM = 100
 _NUMBER = re.compile(r"[\W\d]*")
-_NAME = re.compile(r"(?:[^\W\d][\w.-]*|Unnamed: \d+)?")
+_NAME = re.compile(r"(?:[^\W\d][\w.-]*|Unnamed: \d+)?", re.ASCII)
+_NO_SEPARATOR = "\x1f"
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -24,7 +25,14 @@ def _find_header(lines: list[str], separators: str, wanted: str | None) -> tuple
     names = {plain(wanted)} if wanted else set(USUAL)
     filled = [index for index, line in enumerate(lines) if line.strip(separators + " \r\n")]
     rows = [(index, separator, _cells(lines[index], separator)) for index in filled for separator in separators]
-    named = [row for row in rows if names.intersection(map(plain, row[2]))]
+
+    def below_titles(index: int, separator: str, cells: list[str]) -> bool:
+        """A row whose label is "text" or "article" is no header. Titles are narrower than one, or set apart."""
+        above = [sum(map(bool, row[2])) for row in rows if row[0] < index and row[1] == separator]
+        apart = index - 1 not in filled and index + 1 in filled
+        return apart or max(above, default=0) < sum(map(bool, cells))
+
+    named = [row for row in rows if names.intersection(map(plain, row[2])) and below_titles(*row)]
     index, separator, _ = min(named or rows, key=lambda row: (row[0], -len(row[2])), default=(len(lines), ",", []))
     return index, separator
 
@@ -49,6 +57,8 @@ def _rows(
             filled = any(map(str.strip, row))
             if filled and (len(row) < width or any(map(str.strip, row[width:]))):
                 raise csv.Error(f"{len(row)} fields, where the header has {width}")
+            if may_be_unquoted and min(len(record), width) > 1 and {x.count("\t") + 1 for x in record} == {width}:
+                raise csv.Error("stray quotes have joined whole rows")
         except csv.Error as error:
             if may_be_unquoted:
                 again = recording(chain(record.copy(), lines))
@@ -78,16 +88,19 @@ def csv_texts(lines: Iterator[str], usual_separator: str, wanted: str | None, na
             raise TokengraftError(f"{name} has no header in its first {_HEADER_WITHIN} lines. Add one.")
         return
     header = _cells(top[index], separator)
+    named = bool(wanted) or any(plain(cell) in USUAL for cell in header)
+    if named and len(header) == 1 and separator != "\t":
+        separator = _NO_SEPARATOR  # nothing shows which one the writer had in mind, and quoted for
     while not header[-1]:
         header.pop()
     padded = f"{separator} " in top[index]
     rows = _rows(chain(top[index + 1 :], lines), separator, padded, len(header), index + 1, name)
     first = list(islice(rows, _JUDGED_FROM))
     textual = header
-    if not wanted and not set(USUAL).intersection(map(plain, header)):
-        # Unless every cell looks like a name, the first row may be text, which would be lost.
-        named = all(map(_NAME.fullmatch, header))
-        textual = [cell for i, cell in enumerate(header) if named and not all(_NUMBER.fullmatch(r[i]) for r in first)]
+    if not named:
+        # Unless it looks like names and the other rows do not, the first row may be text, which would be lost.
+        clear = all(map(_NAME.fullmatch, header)) and not all(map(_NAME.fullmatch, chain(*first)))
+        textual = [cell for i, cell in enumerate(header) if clear and not all(_NUMBER.fullmatch(r[i]) for r in first)]
     column = header.index(choose_column(header, textual, wanted, f"{name}, with line {index + 1} as its header,"))
     for row in chain(first, rows):
         yield row[column].encode()

@@ -35,7 +35,7 @@ class Part(BaseModel):
 def _spans(file: Shard) -> Sequence[tuple[int, int] | None]:
     if file.size > SHARD_BYTES and file.encoding == "utf-8":
         with opened(file) as stream:
-            if is_plain_text(file.location, head_of(stream)):
+            if is_plain_text(file.format, head_of(stream)):
                 return [(start, min(start + SHARD_BYTES, file.size)) for start in range(0, file.size, SHARD_BYTES)]
     return [None]
 

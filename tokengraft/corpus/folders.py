@@ -66,14 +66,18 @@ class Walk:
 
     def __init__(self) -> None:
         self.left_out: list[str] = []
+        self.unsplit: list[str] = []  # folders that were read whole, though a split was asked for
+        self._datasets = 0
         self._seen: set[str] = set()
         self._met_before = False
 
     def files(self, location: str, options: ReadOptions) -> list[File]:
-        self._met_before = False
+        self._met_before, self._datasets = False, 0
         found = [file for match in self._matches(location) for file in self._within(match, _look_at(match), options)]
         if not found and not self._met_before:
             raise TokengraftError(f"There is no text in {location}: it holds no data files. Check the path.")
+        if options.split and len(found) > 1 and not self._datasets:
+            self.unsplit.append(location)
         return found
 
     def _matches(self, location: str) -> list[str]:
@@ -107,6 +111,7 @@ class Walk:
             entries = _entries(location)
             chosen = self._dataset(location, entries, options)
         if chosen is not None:
+            self._datasets += 1
             for part in chosen:
                 yield from self._within(part, _look_at(part), options)
             return

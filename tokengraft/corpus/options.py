@@ -1,5 +1,6 @@
 """How a corpus is read, and how it is counted."""
 
+import codecs
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
@@ -11,6 +12,9 @@ class ReadOptions(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
     text_column: str | None = Field(None, description="The column that holds the text, where it is not obvious.")
     encoding: str = Field("utf-8", description="The encoding of text, CSV and JSON files.")
+    data_format: Literal["text", "json", "csv", "tsv"] | None = Field(
+        None, description="The format of files whose suffix does not tell it. `json` includes JSON Lines."
+    )
     dataset_config: str | None = Field(None, description="The configuration of a hub dataset.")
     split: str | None = Field(None, description="The split of a dataset. By default 'train', or the only one.")
     revision: str | None = Field(None, description="The branch, tag or commit of a hub dataset.")
@@ -18,8 +22,6 @@ class ReadOptions(BaseModel):
     @field_validator("encoding")
     @classmethod
     def _canonical(cls, name: str) -> str:
-        import codecs
-
         try:
             "".encode(name)  # refuses codecs such as zlib, which are not text encodings
             return codecs.lookup(name).name.removesuffix("-sig")

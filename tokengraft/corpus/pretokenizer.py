@@ -102,6 +102,7 @@ class PreTokenizer:
         chunk_size: int = streams.CHUNK,
         encoding: str = "utf-8",
         text_column: str | None = None,
+        data_format: Literal["text", "json", "csv", "tsv"] | None = None,
     ) -> WordCounts:
         """The words of a file in any form that a corpus can take, on all cores unless `workers` says otherwise.
 
@@ -110,12 +111,12 @@ class PreTokenizer:
         """
         if start < 0 or (end is not None and end < start) or chunk_size < 1 or (workers is not None and workers < 1):
             raise TokengraftError("Give 0 <= start <= end, and a chunk size and a number of workers above 0.")
-        reading = ReadOptions(encoding=encoding, text_column=text_column)
+        reading = ReadOptions(encoding=encoding, text_column=text_column, data_format=data_format)
         shards, tally = list_shards([absolute(str(path))], reading), Tally()
         ranged = start > 0 or end is not None
         for shard in shards:
             with opened(shard) as file:
-                divisible = reading.encoding == "utf-8" and is_plain_text(shard.location, head_of(file))
+                divisible = reading.encoding == "utf-8" and is_plain_text(shard.format, head_of(file))
                 if ranged and not (divisible and len(shards) == 1):
                     raise TokengraftError(f"{path} is not one file of uncompressed UTF-8 text. Count it whole.")
                 if divisible:

@@ -1,5 +1,7 @@
 """The text of a shard, whatever its form, as blocks of whole lines in UTF-8."""
 
+import codecs
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
@@ -15,13 +17,14 @@ from tokengraft.corpus.columns import texts_of
 from tokengraft.corpus.csv_records import csv_texts
 from tokengraft.corpus.json_records import json_records
 from tokengraft.corpus.options import ReadOptions
-from tokengraft.corpus.shards import COMPRESSED, Shard, opened
+from tokengraft.corpus.shards import COMPRESSED, PLAIN, Shard, opened
 from tokengraft.corpus.sources import Listing, listing
 from tokengraft.errors import TokengraftError
 from tokengraft.progress import Advance, working
 from tokengraft.store import Artifact, Store
 
 _SHORTEST_ARCHIVE = 10
+_JSON_RECORD = re.compile(rb'(\xef\xbb\xbf)?(\[\s*)?\{(?=\s*")[^}]*"text" ?:')
 
 
 def no_text(sources: Sequence[str]) -> TokengraftError:
@@ -35,6 +38,12 @@ def head_of(file: BinaryIO) -> bytes:
     return head
 
 
+def _looks_like_utf8(head: bytes) -> bool:
+    """Text in another encoding is all but never valid UTF-8 for more than a few characters past ASCII."""
+    text = head.decode(errors="replace")[:-1]
+    return head.startswith(codecs.BOM_UTF8) or ("\ufffd" not in text and sum(char > "\x7f" for char in text) >= 8)
+
+
 def refuse_impostors(head: bytes, shard: Shard) -> None:
     """Files that would decode without a fault, and give rubbish."""
     name = shard.location
@@ -44,6 +53,13 @@ def refuse_impostors(head: bytes, shard: Shard) -> None:
         raise TokengraftError(f"{name} is a zip or tar archive, or an Office file. Unpack it, or export its text.")
     if shard.format == "table":
         raise TokengraftError(f"{name} does not begin as Parquet or Arrow does, at byte 0. Download or write it again.")
+    if shard.format == "unnamed" and _JSON_RECORD.match(head):
+        raise TokengraftError(f"{name} looks like JSON, but is not named so. Give --data-format json, or text.")
+    if shard.encoding != "utf-8" and _looks_like_utf8(head):
+        raise TokengraftError(
+            f"{name} is UTF-8, and would be garbled as {shard.encoding.upper()}. "
+            f"Leave out --encoding, or give this file as '{name}#encoding=utf-8'."
+        )
     if not shard.encoding.startswith(("utf-16", "utf-32")) and head.count(0) > 2 + len(head) // 200:
         raise TokengraftError(
             f"Cannot decode {name} as {shard.encoding.upper()}: it has NUL bytes from byte offset {head.index(0)} on. "
@@ -90,7 +106,7 @@ def _blocks(file: BinaryIO, shard: Shard) -> Iterator[bytes]:
         blocks = streams.checked_utf8(streams.whole_lines(chunks, name), name)
     else:
         blocks = streams.whole_lines(map(str.encode, streams.decoded(chunks, shard.encoding, name)), name)
-    if shard.format != "text":
+    if shard.format not in PLAIN:
         lines = (line.decode() for block in blocks for line in block.splitlines(keepends=True))
         blocks = _gathered(csv_texts(lines, "\t" if shard.format == "tsv" else ",", column, name))
     yield from blocks

@@ -12,7 +12,8 @@ from tokengraft.errors import TokengraftError
 from tokengraft.hub import asking
 from tokengraft.locations import accessing, filesystem, is_s3
 
-Format = Literal["text", "json", "csv", "tsv", "table"]
+Format = Literal["unnamed", "text", "json", "csv", "tsv", "table"]  # "unnamed" is text unless it looks otherwise
+PLAIN = ("unnamed", "text")
 HUB = "hf://datasets/"
 COMPRESSED = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
 FORMATS: dict[str, Format] = {
@@ -52,7 +53,7 @@ class Shard(BaseModel):
 
 def format_of(location: str) -> Format:
     path = Path(location.lower())
-    return FORMATS.get(Path(path.stem).suffix if path.suffix in COMPRESSED else path.suffix, "text")
+    return FORMATS.get(Path(path.stem).suffix if path.suffix in COMPRESSED else path.suffix, "unnamed")
 
 
 def local_stamp(path: str) -> tuple[int, str]:

@@ -78,13 +78,14 @@ def listing(sources: Sequence[str], options: ReadOptions) -> Listing:
         location, own = _apart(resolve(source))
         reading = _with_own(options, own)
         for url, size, stamp in hub_files(location, reading) if _on_hub(location) else walk.files(location, reading):
-            form, column = format_of(url), reading.text_column
+            form, column = reading.data_format or format_of(url), reading.text_column
             shards[url] = Shard(
                 location=url, stamp=stamp, size=size, format=form, encoding=reading.encoding, text_column=column
             )
     left_out = sorted(set(walk.left_out) - set(shards))
     named = ", ".join(left_out[:3]) + f" and {len(left_out) - 3} more" * (len(left_out) > 3)
     notes = [f"Not read as part of the corpus: {named}."] if left_out else []
+    notes += [f"{location} is not a dataset with splits, so all its files were read." for location in walk.unsplit]
     return Listing(sources=list(sources), shards=list(shards.values()), notes=notes)
 
 
@@ -122,7 +123,8 @@ def _saved(records: Iterable[Any], store: Store, options: ReadOptions) -> str:
                 blank = blank and not text.strip()
         if blank:
             raise TokengraftError("There is no text in the data given from Python. An iterator can be used only once.")
-        return store.url(store.put(path)) + "#encoding=utf-8" * (options.encoding != "utf-8")
+        overridden = options.encoding != "utf-8" or options.data_format is not None
+        return store.url(store.put(path)) + "#encoding=utf-8&data_format=text" * overridden
 
 
 def as_sources(data: Any, store: Store, options: ReadOptions = _DEFAULTS) -> list[str]:
