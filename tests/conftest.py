@@ -76,6 +76,9 @@ def prefect_server():
     with background([*argv, "--no-ui", "--no-services"], HOME / "prefect.log"):
         wait_until(lambda: answers(os.environ["PREFECT_API_URL"] + "/health"), 240, "the Prefect server")
         yield os.environ["PREFECT_API_URL"]
+        from prefect.logging.handlers import APILogWorker
+
+        APILogWorker.drain_all(timeout=10)  # or it complains at exit that the server is gone
 
 
 @pytest.fixture(scope="session")

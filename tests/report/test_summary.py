@@ -28,7 +28,7 @@ def test_the_headline_says_where_the_pieces_went(report):
     report["pieces"].update(replaced=1000, appended=400)
     report["replacement_languages"] = ["Adlam", "Cham", "Greek", "Han", "Lao", "Thai"]
     report["scripts"]["before"] |= {"Adlam": 1, "Cham": 2, "Greek": 3, "Thai": 1}
-    assert ", 1,000 in the ids of Han, Greek, Cham and 2 more pieces and 400 appended." in headline(report)
+    assert ", 1,000 in the ids of Han, Greek, Cham and 2 more scripts and 400 appended." in headline(report)
     report["pieces"].update(replaced=0, appended=1400)
     assert ", in appended ids." in headline(report)
 
