@@ -65,7 +65,7 @@ def speed(copies: int) -> None:
 def compare(language: str, base: Path, variants: dict[str, list[object]]) -> None:
     """Train with each variant's options. Time and memory are those of `train`, counting included."""
     corpus, test = (DATA / "corpora" / f"{language}.{part}" for part in ("train.txt.gz", "test.txt"))
-    rows, first = [], None
+    rows = []
     for label, options in variants.items():
         graft = ("--original", base, *REPLACE)
         cost = measured(
@@ -76,10 +76,9 @@ def compare(language: str, base: Path, variants: dict[str, list[object]]) -> Non
             [*TOKENIZER, "evaluate", "--tokenizer", WORK / "merged/tokenizer.model", "--test-text", test, "--json"]
         )
         distinct = count(corpus, "--min-character-count", 3, *options)[1]["distinct_words"]
-        first = first or cost
-        ratios = f"{cost.seconds / first.seconds:.2f}", f"{cost.peak_mb / first.peak_mb:.2f}"
-        rows.append([label, f"{distinct:,}", f"{json.loads(scored.output)['fertility']:.4f}", *ratios])
-    print_table([f"{language} on {base.name}", "distinct words", "fertility", "relative time", "relative memory"], rows)
+        costs = f"{cost.seconds:.1f} s", f"{cost.peak_mb:.0f} MB"
+        rows.append([label, f"{distinct:,}", f"{json.loads(scored.output)['fertility']:.4f}", *costs])
+    print_table([f"{language} on {base.name}", "distinct words", "fertility", "time", "peak memory"], rows)
 
 
 def bigrams() -> None:
@@ -96,20 +95,8 @@ def cap() -> None:
 def flow(copies: int) -> None:
     corpus = arabic(WORK / "large.txt", copies, growing=True)
     places = ("--output", WORK / "adapted", "--store", WORK / "store")
-    cost = measured(
-        [
-            *TOKENIZER,
-            "pipeline",
-            "--original",
-            MISTRAL,
-            "--training-data",
-            corpus,
-            *REPLACE,
-            *places,
-            "--evaluate",
-            "--json",
-        ]
-    )
+    graft = ("--original", MISTRAL, *REPLACE)
+    cost = measured([*TOKENIZER, "pipeline", "--training-data", corpus, *graft, *places, "--evaluate", "--json"])
     size, notes = f"{corpus.stat().st_size / 1e9:.2f} GB", " ".join(json.loads(cost.output)["corpus"]["notes"])
     print_table(
         ["corpus", "whole flow", "peak memory, Prefect's server included", "notes"],

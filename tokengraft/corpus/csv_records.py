@@ -20,20 +20,33 @@ def _cells(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
 
 
+def _width(cells: list[str]) -> int:
+    """How many cells are filled. A lone one that is not a name is a title, and counts for none."""
+    filled = list(filter(None, cells))
+    return 0 if len(filled) == 1 and not _NAME.fullmatch(filled[0]) else len(filled)
+
+
 def _find_header(lines: list[str], separators: str, wanted: str | None) -> tuple[int, str]:
-    """The header's index and separator. A title may stand above one that names a likely column."""
+    """The header's index and separator. A title may stand above it."""
     names = {plain(wanted)} if wanted else set(USUAL)
     filled = [index for index, line in enumerate(lines) if line.strip(separators + " \r\n")]
     rows = [(index, separator, _cells(lines[index], separator)) for index in filled for separator in separators]
 
-    def below_titles(index: int, separator: str, cells: list[str]) -> bool:
-        """A row whose label is "text" or "article" is no header. Titles are narrower than one, or set apart."""
-        above = [sum(map(bool, row[2])) for row in rows if row[0] < index and row[1] == separator]
-        apart = index - 1 not in filled and index + 1 in filled
-        return apart or max(above, default=0) < sum(map(bool, cells))
+    def widest_above(index: int) -> int:
+        return max((_width(row[2]) for row in rows if row[0] < index), default=0)
 
-    named = [row for row in rows if names.intersection(map(plain, row[2])) and below_titles(*row)]
-    index, separator, _ = min(named or rows, key=lambda row: (row[0], -len(row[2])), default=(len(lines), ",", []))
+    named, wide = [], []
+    for row in rows:
+        index, _, cells = row
+        # A row whose label is "text" or "article" is no header. Titles are narrower than one, or set apart.
+        apart = index - 1 not in filled and index + 1 in filled
+        if names.intersection(map(plain, cells)) and (apart or widest_above(index) < sum(map(bool, cells))):
+            named.append(row)
+        elif _width(cells) > 1 and all(map(_NAME.fullmatch, cells)) and not widest_above(index):
+            wide.append(row)
+    index, separator, _ = min(
+        named or wide or rows, key=lambda row: (row[0], -len(row[2])), default=(len(lines), ",", [])
+    )
     return index, separator
 
 
