@@ -118,6 +118,7 @@ def test_pipe_options_and_input_as_people_save_it(piped):
     assert piped(b"\xef\xbb\xbf[MASK] [PAD]\r\n\r\n[UNK]", "encode").out == "4 1\n\n0\n"
     assert piped(b"The", "encode", "--pieces", "--add-special-tokens").out == '["[CLS]", "the", "[SEP]"]\n'
     assert piped(b"\xef\xbb\xbf[2, 3]\r\n2\t3", "decode").out == "[CLS] [SEP]\n" * 2
+    assert piped(b"2\r3\r", "decode").out == "[CLS]\n[SEP]\n"
     assert piped(b"2 3", "decode", "--skip-special-tokens").out == "\n"
 
 
@@ -125,7 +126,7 @@ def test_pipe_options_and_input_as_people_save_it(piped):
     ("name", "content", "message"),
     [
         ("encode", b"caf\xe9", "It is not UTF-8"),
-        ("encode", b"a" * 2**25, "It is over 16 MB"),
+        ("encode", b"a" * 2**25, "It is over 16,000,000 characters"),
         ("decode", b"2 the", "'the' is not an id"),
         ("decode", b"2 1000", "There is no id 1000"),
     ],

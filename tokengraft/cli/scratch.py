@@ -1,5 +1,6 @@
 """`build` and `recipe` make a tokenizer from scratch. `encode`, `decode` and `explain` use any tokenizer."""
 
+import io
 import json
 import re
 import sys
@@ -11,7 +12,7 @@ from tokengraft.cli import corpus_options
 from tokengraft.errors import TokengraftError
 from tokengraft.scratch import BUILT_IN
 
-MAX_LINE_BYTES = 16 * 2**20
+MAX_LINE = 16_000_000
 
 
 def register(commands: Any) -> None:
@@ -83,15 +84,17 @@ def _each_line(convert: Callable[[str], str]) -> None:
     from tokengraft.cli.terminal import visible
 
     on_screen = sys.stdout.isatty()
-    for number, line in enumerate(iter(lambda: sys.stdin.buffer.readline(MAX_LINE_BYTES + 1), b""), 1):
+    # Lines end as a corpus's do. A bad byte is kept until its line's number is known.
+    stream = io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "surrogateescape")
+    for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE + 1), ""), 1):
         try:
-            if len(line) > MAX_LINE_BYTES:
-                raise TokengraftError("It is over 16 MB. Split it into lines.")
-            text = line.decode("utf-8-sig" if number == 1 else "utf-8")
-            result = convert(text.removesuffix("\n").removesuffix("\r"))
-        except (TokengraftError, UnicodeDecodeError) as error:
-            cause = error if isinstance(error, TokengraftError) else "It is not UTF-8. Convert it, as `iconv` does."
-            raise TokengraftError(f"Cannot use line {number:,} of the input. {cause}") from None
+            if len(line) > MAX_LINE:
+                raise TokengraftError(f"It is over {MAX_LINE:,} characters long. Split it into lines.")
+            if re.search("[\udc80-\udcff]", line):
+                raise TokengraftError("It is not UTF-8. Convert it, as `iconv` does.")
+            result = convert(line.removesuffix("\n"))
+        except TokengraftError as error:
+            raise TokengraftError(f"Cannot use line {number:,} of the input. {error}") from None
         sys.stdout.buffer.write((visible(result) if on_screen else result).encode() + b"\n")
         sys.stdout.buffer.flush()
 
