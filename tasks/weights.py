@@ -1,6 +1,5 @@
 """The weights and calibrate stages."""
 
-from collections.abc import Iterator
 from contextlib import ExitStack
 from importlib.metadata import version
 from typing import Any
@@ -10,6 +9,7 @@ from pydantic import BaseModel
 from tokengraft.errors import TokengraftError
 from tokengraft.store import Artifact, Store
 from tokengraft.tasks.caching import patiently, stage
+from tokengraft.tasks.text import stored_lines
 from tokengraft.weights.checkpoint import Checkpoint
 from tokengraft.weights.initialize import Weights, initialized
 
@@ -42,14 +42,11 @@ def _calibrate(
     """Fit the new rows to the corpus."""
     from tokengraft.weights.calibrate import calibrated
 
-    def lines(artifact: Artifact) -> Iterator[str]:
-        with store.local(artifact) as path, path.open(encoding="utf-8", newline="\n") as file:
-            yield from (line.removesuffix("\n") for line in file)
-
     with ExitStack() as stack:
         paths = {name: stack.enter_context(store.local(artifact)) for name, artifact in start.files.items()}
         given = Checkpoint(checkpoint), store.read_all(tokenizer), Weights(paths, start.summary)
-        weights = stack.enter_context(calibrated(*given, lines(text), lines(test) if test else (), steps=steps))
+        lines = stored_lines(store, text), stored_lines(store, test)
+        weights = stack.enter_context(calibrated(*given, *lines, steps=steps))
         edited = {name: path for name, path in weights.files.items() if path != paths[name]}
         return WeightsRef(files=start.files | store.put_all(edited), summary=weights.summary)
 

@@ -39,6 +39,8 @@ def llama(folder, tokenizer, dtype="float32", shard="1GB", **config):
     torch.manual_seed(0)
     sizes = {"vocab_size": 8000, "hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1}
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig(num_attention_heads=2, **sizes | config))
+    # A trained model's hidden states share a direction, which calibration relies on.
+    model.get_input_embeddings().weight.data[:, 0] += 0.1
     model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=shard)
     if tokenizer.is_dir():
         for path in [*tokenizer.glob("tokenizer*"), *tokenizer.glob("chat_template*")]:
@@ -56,6 +58,12 @@ def tensors(folder):
     from safetensors.torch import load_file
 
     return {name: tensor for path in folder.glob("*.safetensors") for name, tensor in load_file(path).items()}
+
+
+def add_tensor(folder, name, tensor):
+    from safetensors.torch import save_file
+
+    save_file(tensors(folder) | {name: tensor}, folder / "model.safetensors", {"format": "pt"})
 
 
 def contents(folder):

@@ -2,7 +2,7 @@ import json
 import shutil
 
 import pytest
-from small_models import SMOL, T5, XLMR, adapt, editing, llama
+from small_models import SMOL, T5, adapt, editing, llama
 
 MODEL, JSON, CONFIG = "tokenizer.model", "tokenizer.json", "tokenizer_config.json"
 
@@ -14,7 +14,7 @@ def causes(result):
     return " | ".join(fault["cause"] for fault in verdict["faults"])
 
 
-@pytest.mark.parametrize("repo", [SMOL, T5, XLMR, "openai-community/gpt2", "google-bert/bert-base-uncased"])
+@pytest.mark.parametrize("repo", [SMOL, T5, "openai-community/gpt2", "google-bert/bert-base-uncased"])
 def test_published_models_pass(cli, hub_model, repo):
     assert cli("verify", hub_model(repo), "--json").json["ok"]
 

@@ -47,10 +47,21 @@ def test_steps_train_the_new_rows_and_nothing_else(cli, grown, small, arabic, tm
     given = ("weights", grown, "--checkpoint", base, "--output")
     assert cli(*given, tmp_path / "plain").status == 0
     summary = cli(*given, tmp_path / "fitted", "--calibrate-steps", 5, "--training-data", arabic, "--json").json
-    assert summary["bits_per_byte"]["after"] != summary["bits_per_byte"]["calibrated"]
+    assert summary["bits_per_byte"]["after"] < summary["bits_per_byte"]["calibrated"]
     names = ["model.embed_tokens.weight", "lm_head.weight"][: 2 - tied]
     differing = rows_that_differ(tmp_path / "plain", tmp_path / "fitted")
     assert differing.keys() == set(names) and min(map(min, differing.values())) >= 8000
+
+
+def test_rows_that_calibration_made_worse_are_not_written(cli, grown, arabic, tmp_path, monkeypatch):
+    def overshoot(model, ids, *_):
+        model.matrices["output"][ids] *= 1000
+
+    monkeypatch.setattr(calibrate, "match_frequencies", overshoot)
+    assert cli("weights", grown, "--output", tmp_path / "plain").status == 0
+    result = cli("weights", grown, "--output", tmp_path / "fitted", "--calibrate", "--training-data", arabic)
+    assert "the averaged rows were kept" in result.out
+    assert rows_that_differ(tmp_path / "plain", tmp_path / "fitted") == {}
 
 
 def test_what_cannot_be_calibrated_is_refused(cli, grown, hub_model, shared, arabic, tmp_path):

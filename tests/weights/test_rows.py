@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from sentencepiece import SentencePieceProcessor
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
-from small_models import SMOL, T5, XLMR, adapt, contents, editing, llama, tensors
+from small_models import SMOL, T5, XLMR, adapt, add_tensor, contents, editing, llama, tensors
 from support import module
 
 EMBED, HEAD = "model.embed_tokens.weight", "lm_head.weight"
@@ -116,6 +116,14 @@ def test_in_place_it_replaces_earlier_shards_and_leaves_the_users_files(cli, bas
     assert (folder / "notes.txt").read_text() == "mine"
 
 
+def test_running_again_starts_from_the_same_checkpoint_and_not_from_the_base(cli, adapted, small, tmp_path):
+    trained, out = llama(tmp_path / "trained", small, "float16"), tmp_path / "out"
+    assert cli("weights", adapted, "--checkpoint", trained, "--output", out).status == 0
+    first = contents(out)
+    assert f"from the weights of {trained}" in cli("weights", out).out
+    assert contents(out) == first
+
+
 def test_other_copies_of_the_weights_are_left_out(cli, base, adapted, tmp_path):
     copy = shutil.copytree(base, tmp_path / "base")
     for name in ("pytorch_model.bin", "consolidated.safetensors"):
@@ -123,12 +131,6 @@ def test_other_copies_of_the_weights_are_left_out(cli, base, adapted, tmp_path):
     result = cli("weights", adapted, "--checkpoint", copy, "--output", tmp_path / "out")
     assert "consolidated.safetensors, pytorch_model.bin" in result.out
     assert b"stale" not in contents(tmp_path / "out").values()
-
-
-def add_tensor(folder, name, tensor):
-    from safetensors.torch import save_file
-
-    save_file(tensors(folder) | {name: tensor}, folder / "model.safetensors", {"format": "pt"})
 
 
 def test_a_second_table_indexed_by_token_is_found(cli, adapted, small, tmp_path):

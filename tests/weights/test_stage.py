@@ -1,4 +1,4 @@
-from small_models import contents, llama, tensors
+from small_models import add_tensor, contents, llama, tensors
 
 
 def test_the_stages_are_cached_until_the_checkpoint_changes(cli, prefect_server, small, arabic, tmp_path):
@@ -7,11 +7,8 @@ def test_the_stages_are_cached_until_the_checkpoint_changes(cli, prefect_server,
     def computed(*more):
         given = ("--original", base, "--training-data", arabic, "--grow", 50, "--store", tmp_path / "store")
         report = cli("pipeline", *given, "--output", out, "--json", *more).json
-        return report, {stage["name"] for stage in report["stages"] if not stage["cached"]} & {
-            "train",
-            "weights",
-            "calibrate",
-        }
+        stages = {stage["name"] for stage in report["stages"] if not stage["cached"]}
+        return report, stages & {"train", "weights", "calibrate"}
 
     assert computed("--weights")[1] == {"train", "weights"}
     assert len(tensors(out)["lm_head.weight"]) == 8050
@@ -23,7 +20,8 @@ def test_the_stages_are_cached_until_the_checkpoint_changes(cli, prefect_server,
     assert report["weights"]["bits_per_byte"].keys() == {"base", "before", "after"}
     assert contents(tmp_path / "alone")["model.safetensors"] != contents(out)["model.safetensors"]
 
-    llama(base, small, "float16")
+    # Further training changes values, and neither a size nor a config.
+    add_tensor(base, "model.norm.weight", trained := tensors(base)["model.norm.weight"] + 1)
     assert computed("--weights")[1] == {"weights"}
-    assert tensors(out)["lm_head.weight"].element_size() == 2
+    assert tensors(out)["model.norm.weight"].equal(trained)
     assert computed("--weights")[1] == set()

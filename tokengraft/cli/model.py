@@ -17,9 +17,8 @@ def register(commands: Any) -> None:
 
     parser = command("weights", _weights, "write a model's weights with new rows for the new pieces", "the tokenizer")
     add = parser.add_argument
-    add(
-        "--checkpoint", "--original", metavar="MODEL", help="the base, or a model trained from it (default: DIR's base)"
-    )
+    default = "the one that DIR's weights came from, or its base"
+    add("--checkpoint", "--original", metavar="MODEL", help=f"the base, or one trained from it (default: {default})")
     add("--output", metavar="OUT", help="the folder to write (default: DIR)")
     add("--calibrate", action="store_true", help="fit a causal model's new rows to the corpus; needs torch")
     add("--calibrate-steps", type=int, default=0, metavar="N", help="then train those rows alone for N steps")
@@ -66,7 +65,8 @@ def _weights(args: Namespace) -> None:
     if args.json:
         print_json({"output": output, **report["weights"]})
     else:
-        print(*map(visible, [*summary_lines(report["weights"]), f"Wrote {output}"]), sep="\n")
+        wrote = f"Wrote {output}, from the weights of {report['weights']['checkpoint']}"
+        print(*map(visible, [*summary_lines(report["weights"]), wrote]), sep="\n")
 
 
 def _lines(args: Namespace, sources: list[str] | None) -> Any:

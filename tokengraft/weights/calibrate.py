@@ -106,7 +106,8 @@ def calibrated(
 
     notes = list(start.summary["notes"])
     if bits["after"] > bits["before"]:
-        notes.insert(0, "Calibration made the test text less likely. Give more text, or use --weights alone.")
+        edits = {}
+        notes.insert(0, "Calibration made the test text less likely, so the averaged rows were kept. Try more text.")
     summary: dict[str, Any] = start.summary | {
         "bits_per_byte": {name: round(value, 4) for name, value in bits.items()},
         "test_bytes": sum(len(line.encode()) for line in measuring),

@@ -35,14 +35,16 @@ def write_model(
 ) -> tuple[str, dict[str, Any]]:
     """Publish the tokenizer with the checkpoint's weights, calibrated on `text` if given.
 
-    For a result of ours the defaults are its base and its own folder. Returns the folder written, and its report.
+    For a result of ours the defaults are its own folder, and the checkpoint of its last weights or else its base.
+    Returns the folder written, and its report.
     """
     files = fetch_tokenizer(tokenizer)
     folder, pointed = folder_of(tokenizer)
     report = (None if folder.on_hub or pointed else read_report(folder.location)) or {}
     if report.get("incomplete"):
         raise TokengraftError(f"{tokenizer} was left incomplete. Run the command that wrote it again.")
-    checkpoint = checkpoint or report.get("base")
+    # Falling back to the base would throw away the training of a checkpoint that was given earlier.
+    checkpoint = checkpoint or (report.get("weights") or {}).get("checkpoint") or report.get("base")
     if not checkpoint or not (output or report):
         raise TokengraftError(
             f"{tokenizer} is no result of an adaptation. Name the model with --checkpoint and a folder with --output."
