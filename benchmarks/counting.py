@@ -83,8 +83,8 @@ def compare(language: str, base: Path, variants: dict[str, list[object]]) -> Non
 
 def bigrams() -> None:
     cut = ["--cut-rare-bigrams"]
-    variants = {"uncut": [], "default bigrams": cut, "top 500 bigrams": [*cut, "--top-bigrams", 500]}
-    compare("th", Path(MISTRAL), variants | {"scripts split too": [*cut, "--script-boundary", "split"]})
+    variants = {"uncut": [], "default bigrams": cut, "scripts split too": [*cut, "--script-boundary", "split"]}
+    compare("th", Path(MISTRAL), variants | {f"top {n} bigrams": [*cut, "--top-bigrams", n] for n in (500, 200)})
 
 
 def cap() -> None:
