@@ -45,6 +45,14 @@ def test_each_recipe_learns_each_real_corpus(built, auto, unseen, recipe, langua
     assert ids.count(theirs.unk_token_id) < 0.03 * len(ids)
 
 
+@pytest.mark.parametrize(
+    ("recipe", "model_type"),
+    [*((name, None) for name in BUILT_IN), *(("sentencepiece", kind) for kind in ("unigram", "char", "word"))],
+)
+def test_a_result_passes_verify(cli, built, recipe, model_type):
+    assert cli("verify", built(recipe, "fi", model_type), "--json").json["ok"]
+
+
 def spans(tokenizer, text):
     return [text[start:end] for start, end in tokenizer(text, return_offsets_mapping=True).offset_mapping]
 

@@ -25,3 +25,15 @@ def test_the_stages_are_cached_until_the_checkpoint_changes(cli, prefect_server,
     assert computed("--weights")[1] == {"weights"}
     assert tensors(out)["model.norm.weight"].equal(trained)
     assert computed("--weights")[1] == set()
+
+
+def test_a_version_of_a_retraining_gives_a_model_and_stays_as_it_is(cli, prefect_server, base, arabic, tmp_path):
+    history, out = tmp_path / "history", tmp_path / "out"
+    table = f"[retrain.ar]\noriginal = '{base}'\ntraining_data = '{arabic}'\ngrow = 50\noutput = 'history'"
+    (tmp_path / "settings.toml").write_text(table)
+    assert cli("retrain", tmp_path / "settings.toml").status == 0
+    before = contents(history / "latest")
+    assert "never changes" in cli("weights", history / "latest").err
+    assert cli("weights", history / "latest", "--output", out, "--json").json["appended"] == 50
+    assert cli("weights", out).status == 0
+    assert contents(history / "latest") == before

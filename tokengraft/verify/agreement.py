@@ -54,7 +54,10 @@ def json_and_model(subject: Subject, lines: Sequence[str] = ()) -> Iterator[Find
         lost -= model.unreachable(lost)
         unmade = [model.pieces[i] for i in sorted(lost) if model.pieces[i].strip("▁")]
         yield Finding(f"{cause}, since its merges never make some pieces", _REPLACE, unmade)
-    odd = disagreements(subject.files, [*_PLAIN, "if x:\n        return  1", *lines])
+    probes = [*_PLAIN, "if x:\n        return  1", *lines]
+    if kind == "WordLevel":  # only SentencePiece makes one unknown id of several unknown words
+        probes = [line for line in probes if model.unknown_id not in model.processor.encode(line)]
+    odd = disagreements(subject.files, probes)
     yield Finding(f"{cause} on plain text", _REPLACE, [line for line in odd if line in _PLAIN])
     # The vocabularies were compared exactly. What is left is how the two libraries normalize and treat spaces.
     odd = [line for line in odd if line not in _PLAIN]

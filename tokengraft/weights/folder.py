@@ -21,7 +21,9 @@ def _with_weights(report: dict[str, Any], summary: dict[str, Any]) -> dict[str, 
         ROWS_NOTE.format(report.get("pieces", {}).get("new", 0)),
         *(report.get("weights") or {}).get("notes", []),
     ]
-    return report | {"weights": summary, "notes": [note for note in report.get("notes", []) if note not in outdated]}
+    # A copy of a retraining's version is an ordinary result, which may be written again.
+    kept = {key: value for key, value in report.items() if key != "version"}
+    return kept | {"weights": summary, "notes": [note for note in report.get("notes", []) if note not in outdated]}
 
 
 def write_model(
