@@ -13,7 +13,7 @@ from tokengraft.locations import accessing
 from tokengraft.progress import working
 
 START_SECONDS = 300
-STOP_SECONDS = 40  # a worker gives its runs 30
+STOP_SECONDS = 40  # a worker gives a cancelled run 30
 
 
 @dataclass

@@ -103,7 +103,6 @@ services:
       PREFECT_WORKER_WEBSERVER_HOST: 127.0.0.1
       PREFECT_WORKER_WEBSERVER_PORT: "8081"
     volumes: ["worker:/home/tokengraft"] # downloads from the hub
-    stop_grace_period: 40s # a worker gives its runs 30
     depends_on:
       setup: {condition: service_completed_successfully}
     healthcheck:

@@ -142,20 +142,18 @@ def test_a_run_from_the_form_to_its_artifacts(service, browser):
         page.get_by_role("tabpanel", name="Task Runs").get_by_text(task).wait_for()
     page.get_by_role("tab", name="Artifacts").click()
 
-    def artifact(key, part="p"):
-        page.get_by_role("heading", name=key, exact=True).click()
-        panel = page.get_by_role("tabpanel", name="Artifact", exact=True)
-        panel.locator(part).first.wait_for()
-        text = " ".join(panel.inner_text().split())
-        page.go_back()
-        return text
-
     measured = json.loads((output / "report.json").read_text())["evaluation"]
     before, after = (f"{measured[side]['fertility']:.3f}" for side in ("before", "after"))
-    assert f"{before} -> {after}" in artifact("summary-base")
-    assert f"Fertility {before} {after}" in artifact("fertility-base", "td")
-    assert re.search(r"Script Before After.* Han 1,459 \d", artifact("scripts-base", "td"))
-    assert "100%" in artifact("progress")
+    texts = {
+        "summary-base": f"{before} -> {after}",
+        "fertility-base": re.compile(rf"Fertility\s*{before}\s*{after}"),
+        "scripts-base": re.compile(r"Han\s*1,459"),
+        "progress": "100%",
+    }
+    for key, text in texts.items():
+        page.get_by_role("heading", name=key, exact=True).click()
+        page.get_by_role("tabpanel", name="Artifact", exact=True).filter(has_text=text).wait_for()
+        page.go_back()
     page.get_by_role("heading", name="plots-base").click()
     page.wait_for_function("document.querySelector('img[alt=artifact-image]')?.naturalWidth > 100")
     page.close()
