@@ -133,6 +133,16 @@ def test_growing_moves_no_added_token(hub_model, tmp_path, repo, size):
     assert [after.convert_ids_to_tokens(i) for i in rows(tmp_path)] == [r["new_piece"] for r in rows(tmp_path).values()]
 
 
+def test_raised_unigram_scores_make_no_ties_for_the_libraries_to_break_differently(shared, hub_model, tmp_path):
+    """With one margin for all, ikke|l and ikk|el would have the same sum."""
+    lines = lines_of(shared / "corpora/fi.train.txt.gz", 2000)
+    adapt(hub_model(T5), lines, tmp_path, (), grow=800)
+    words, model = sorted(set(" ".join(lines).split())), processor(tmp_path)
+    loaded = AutoTokenizer.from_pretrained(tmp_path)
+    pairs = zip(map(loaded.convert_ids_to_tokens, ids(loaded, words)), model.encode(words), strict=True)
+    assert [ours for ours, theirs in pairs if sorted(ours) != sorted(model.id_to_piece(theirs))] == []
+
+
 def test_growing_past_a_bpe_models_added_tokens_is_refused(small, tmp_path):
     base = shipped(tmp_path / "base", small, False, tokenizer_class="LlamaTokenizer")
     (base / "added_tokens.json").write_text('{"<|end|>": 8000}')

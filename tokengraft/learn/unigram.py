@@ -20,6 +20,12 @@ from tokengraft.vocab.vocabulary import Scored, Vocabulary
 _SURPLUS = (1.6, 1.25)  # the pool's size in slots, each time that it is topped up
 _PRUNE_TO = 0.85
 _MARGIN = 0.05
+_JITTER = 0.25
+
+
+def _jitter(piece: str) -> float:
+    """Runtimes break ties differently, so no two paths should have the same sum."""
+    return _JITTER * zlib.crc32(piece.encode()) / 2**32
 
 
 class _Pool:
@@ -41,10 +47,9 @@ class _Pool:
             needed = [part for part in dict.fromkeys([*piece, piece]) if not self.has(part)]
             if not self.has(piece) and all(part not in self._refused and self.rules.allows(part) for part in needed):
                 for part in needed:
-                    # Runtimes break ties differently, so no two paths should have the same sum.
-                    jitter = zlib.crc32(part.encode()) / 2**32
-                    score = self._level - math.log(rank / len(pieces)) + 0.1 * jitter
-                    self.scores[part] = float(np.float32(min(max(score, self._low), self._high)))
+                    score = self._level - math.log(rank / len(pieces))
+                    score = min(max(score, self._low), self._high - _JITTER) + _jitter(part)
+                    self.scores[part] = float(np.float32(score))
 
     def has(self, piece: str) -> bool:
         return piece in self.scores or piece in self.vocabulary.ids
@@ -66,7 +71,9 @@ class _Pool:
             flat, lengths = trial.segment([trial.text(trial.pieces[i]) for i in dead])
             rescored = {}
             for i, path in zip(dead, np.split(flat, np.cumsum(lengths)), strict=False):
-                deficit = sum(trial.scores[part] for part in path) - trial.scores[i] + _MARGIN
+                deficit = (
+                    sum(trial.scores[part] for part in path) - trial.scores[i] + _MARGIN + _jitter(trial.pieces[i])
+                )
                 # A dead candidate rises above its split. Under a dead piece of the base, a candidate sinks.
                 mover = i if i >= first else int(path.max())
                 score = trial.scores[mover] + (deficit if i >= first else -deficit)
