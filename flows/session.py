@@ -21,7 +21,7 @@ class _Settings(Protocol):
 
 def _token(block: str | None) -> str | None:
     try:
-        return str(Secret.load(block, _sync=True).get()) if block else None  # type: ignore[union-attr]
+        return str(Secret.load(block, _sync=True).get()) if block else None  # type: ignore[union-attr, call-arg]
     except ValueError:
         # The name is not repeated, in case it is the token itself.
         raise TokengraftError(

@@ -46,9 +46,9 @@ class TokenizerManager:
             if isinstance(original_tokenizer_path, str | os.PathLike)
             else original_tokenizer_path
         )
-        self._bases, self._token = list(map(os.fspath, bases)), hf_token
+        self._bases, self._token = [os.fspath(base) for base in bases], hf_token
         self._trained: Trained | None = None
-        self._options = {
+        self._options: dict[str, Any] = {
             key: os.fspath(value) if isinstance(value, os.PathLike) else value
             for key, value in (options | {"output": output_path, "vocab_size": vocab_size}).items()
         }
@@ -62,7 +62,7 @@ class TokenizerManager:
         return [] if data is None else as_sources(data, Store(settings.store), settings.reading)
 
     def _settings(self, **overrides: Any) -> Settings:
-        options = self._options | overrides | {"original": self._bases}
+        options: dict[str, Any] = self._options | overrides | {"original": self._bases}
         for group in ("reading", "counting"):
             fields = Settings.model_fields[group].default.model_dump()
             if flat := {name: options.pop(name) for name in fields if name in options}:

@@ -20,10 +20,10 @@ from tokengraft.report.page import render
 from tokengraft.report.summary import PAGE
 from tokengraft.settings import Goal
 from tokengraft.store import write_whole
+from tokengraft.vocab.bytelevel import NOTE_MARK
 from tokengraft.vocab.load import load_vocabulary
 from tokengraft.vocab.sentencepiece import parse_model
 from tokengraft.vocab.source import JSON, MODEL, fetch_tokenizer
-from tokengraft.vocab.tokenizer_json import read_json
 
 Files = Mapping[str, bytes]
 
@@ -49,12 +49,10 @@ def _path_for(prefix: str, name: str, base: Files) -> str:
         if not fs.exists(path):
             return location
         present = fs.cat_file(path)
-    ours = suffix != ".json" or (
-        b'"tokengraft"' in present and "tokengraft" in read_json({JSON: present}, JSON).get("model", {})
-    )
-    if present in base.values() or not ours:
-        owner = "the base's own file" if ours or present in base.values() else "not an earlier result of training"
-        raise TokengraftError(f"{location} is {owner}. Choose another --output-prefix.")
+    if present in base.values():
+        raise TokengraftError(f"{location} is the base's own file. Choose another --output-prefix.")
+    if name == JSON and NOTE_MARK not in present:
+        raise TokengraftError(f"{location} is not an earlier result of training. Choose another --output-prefix.")
     return location
 
 

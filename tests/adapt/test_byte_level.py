@@ -84,7 +84,9 @@ def test_any_text_survives_a_round_trip(pair, text):
 @pytest.mark.parametrize("repo", [SMOL, "openai-community/gpt2"])
 def test_real_bases_through_the_commands(cli, hub_model, tmp_path, repo):
     goal = ("--original", hub_model(repo), "--replacement-languages", "auto", "--grow", 100)
-    assert cli("train", *goal, "--training-data", ARABIC, "--output-prefix", tmp_path / "new").status == 0
+    for size in (5, 5000)[repo == SMOL :]:  # the second run replaces the first one's file
+        train = ("train", *goal, "--training-data", ARABIC, "--vocab-size", size)
+        assert cli(*train, "--output-prefix", tmp_path / "new").status == 0
     report = cli("merge", *goal, "--new", tmp_path / "new.json", "--output", tmp_path / "out", "--json").json
     assert report["pieces"]["replaced"] > 20
     assert not {"vocab.json", "merges.txt"} & {path.name for path in (tmp_path / "out").iterdir()}

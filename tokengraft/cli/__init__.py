@@ -1,6 +1,7 @@
 """The `tokenizer` command. Each module adds its commands, and imports the library only when one runs."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -26,6 +27,8 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = make_parser().parse_args(argv)
+    # A vocabulary is a million small objects with no cycles, which the collector would walk again and again.
+    gc.set_threshold(100_000)
     # Libraries would draw bars and print advice of their own between ours.
     for name in ("HF_HUB_DISABLE_PROGRESS_BARS", "HF_DATASETS_DISABLE_PROGRESS_BARS"):
         os.environ.setdefault(name, "1")

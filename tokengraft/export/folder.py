@@ -17,7 +17,7 @@ from tokengraft.measure.samples import sample_lines
 from tokengraft.progress import working
 from tokengraft.vocab.sentencepiece import SentencePieceVocabulary
 from tokengraft.vocab.source import JSON, MODEL, model_name
-from tokengraft.vocab.tokenizer_json import backend, model_type, read_json, token_ids
+from tokengraft.vocab.tokenizer_json import Document, backend, model_type, read_json, token_ids
 from tokengraft.vocab.vocabulary import Vocabulary
 
 TABLE = "replaced_ids.csv"
@@ -31,13 +31,12 @@ class Export:
     notes: list[str]
 
 
-def _base_rows(files: Files, base: Vocabulary) -> dict[str, int]:
-    return token_ids(read_json(files, JSON)) if JSON in files else base.ids | configured_ids(files)
+def _base_rows(files: Files, document: Document, base: Vocabulary) -> dict[str, int]:
+    return token_ids(document) if JSON in files else base.ids | configured_ids(files)
 
 
-def _splits_at_spaces(files: Files) -> bool:
-    document = read_json(files, JSON)
-    empty = {"model": {"type": "BPE", "vocab": {}, "merges": []}, "added_tokens": [], "post_processor": None}
+def _splits_at_spaces(document: Document) -> bool:
+    empty: Document = {"model": {"type": "BPE", "vocab": {}, "merges": []}, "added_tokens": [], "post_processor": None}
     steps = backend(document | empty)
     text = steps.normalizer.normalize_str("a b") if steps.normalizer else "a b"
     return steps.pre_tokenizer is not None and len(steps.pre_tokenizer.pre_tokenize_str(text)) > 1
@@ -45,7 +44,8 @@ def _splits_at_spaces(files: Files) -> bool:
 
 def check_exportable(files: Files, base: Vocabulary, *, phrases: bool, grow: int) -> None:
     """Refuse, before any long work, what would give a folder that loads wrongly."""
-    rows = _base_rows(files, base)
+    document = read_json(files, JSON)
+    rows = _base_rows(files, document, base)
     if JSON not in files:
         check_bare(files)
     elif base.kind != "byte-level":
@@ -53,12 +53,12 @@ def check_exportable(files: Files, base: Vocabulary, *, phrases: bool, grow: int
         lacking = [piece for _, piece in ordinary if piece not in rows]
         strangers = [token for token in rows if token not in base.ids and token not in base.added]
         # Some converters rename a piece or two, as Gemma's does the tab's byte.
-        if model_type(read_json(files, JSON)).lower() != base.kind or len(lacking) > 8:
+        if model_type(document).lower() != base.kind or len(lacking) > 8:
             raise TokengraftError(
                 f"The base's tokenizer.json does not match its .model: it lacks {len(lacking):,} of the pieces and has "
                 f"{len(strangers):,} others. Remove the stale one, or give the .model file under another name."
             )
-    if phrases and JSON in files and _splits_at_spaces(files):
+    if phrases and JSON in files and _splits_at_spaces(document):
         raise TokengraftError(
             "The base's tokenizer.json splits text at spaces, so no phrase could ever be produced. Leave out --phrases."
         )
@@ -101,7 +101,8 @@ def _check_parity(files: Files, base: SentencePieceVocabulary, written: Files, t
 def export(files: Files, base: Vocabulary, adapted: Vocabulary) -> Export:
     """The result's files, from the base's."""
     with working("Writing the tokenizer's files"):
-        size, known = len(base.pieces), _base_rows(files, base)
+        document = read_json(files, JSON)
+        size, known = len(base.pieces), _base_rows(files, document, base)
         end = max(known.values()) + 1
         changed = changed_ids(base, adapted)
         if stale := [base.pieces[i] for i in changed if i < size and base.pieces[i] not in known]:
@@ -110,13 +111,13 @@ def export(files: Files, base: Vocabulary, adapted: Vocabulary) -> Export:
         gone = {base.pieces[i] for i in changed if i < size}
         needed = max(rows.values()) + 1
         written = {adapted.file_name: adapted.dumps(), TABLE: _table(base, adapted, rows)}
-        notes = []
+        notes: list[str] = []
         if not isinstance(base, SentencePieceVocabulary) or not isinstance(adapted, SentencePieceVocabulary):
             return Export(carried(files, gone, needed, {}) | written, [], notes)
 
         if JSON in files:
             configs = carried(files, gone, needed, {})
-            document = edited_document(read_json(files, JSON), base, adapted, rows)
+            document = edited_document(document, base, adapted, rows)
         else:
             configs = carried(files, gone, needed, bare_settings(files, base))
             document = bare_document(configs, adapted)

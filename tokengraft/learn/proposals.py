@@ -21,18 +21,27 @@ def as_letter(i: int) -> str:
     return chr(_FIRST_LETTER + i)
 
 
-def stretches(ids: Ids, lengths: Ids, counts: Ids, may_join: Callable[[int, int], bool]) -> dict[str, int]:
-    """Encoded runs as letters, cut between tokens that may not join, with their counts. Lone tokens are left out."""
+def stretches(
+    ids: Ids, lengths: Ids, counts: Ids, may_join: Callable[[int, int], bool], most_pairs: int | None = None
+) -> dict[str, int]:
+    """Encoded runs as letters, cut between tokens that may not join, with their counts. Lone tokens are left out.
+
+    Only the `most_pairs` commonest pairs may join, since no piece is commoner than the rarest pair in it.
+    """
+    counts = np.repeat(counts, lengths)
     joinable = (ids >= 0) & (np.roll(ids, 1) >= 0)
     joinable[(np.cumsum(lengths) - lengths)[lengths > 0]] = False
     at = np.flatnonzero(joinable)
     pairs, which = np.unique(ids[at - 1] << 32 | ids[at], return_inverse=True)
-    joinable[at] = np.array([may_join(pair >> 32, pair & 0xFFFFFFFF) for pair in pairs.tolist()], bool)[which]
+    common = np.argsort(-np.bincount(which, counts[at]), kind="stable")[:most_pairs]
+    allowed = np.zeros(len(pairs), bool)
+    allowed[common] = [may_join(pair >> 32, pair & 0xFFFFFFFF) for pair in pairs[common].tolist()]
+    joinable[at] = allowed[which]
     inside = joinable | np.roll(joinable, -1)
     starts = np.flatnonzero(~joinable[inside])
     letters = np.insert(ids[inside] + _FIRST_LETTER, starts[1:], ord("\n")).astype("<u4")
     totals: dict[str, int] = {}
-    weights = np.repeat(counts, lengths)[inside][starts].tolist()
+    weights = counts[inside][starts].tolist()
     for stretch, weight in zip(letters.tobytes().decode("utf-32-le").split("\n"), weights, strict=False):
         totals[stretch] = totals.get(stretch, 0) + weight
     return totals
@@ -40,8 +49,8 @@ def stretches(ids: Ids, lengths: Ids, counts: Ids, may_join: Callable[[int, int]
 
 def propose(vocabulary: Vocabulary, runs: Runs, wanted: int, rules: Rules) -> list[str]:
     """Up to `wanted` joins of the vocabulary's pieces, the most frequent first. The rules may still refuse some."""
-    pieces = vocabulary.pieces
-    words = stretches(*vocabulary.segment(runs.texts), runs.counts, lambda a, b: rules.allows(pieces[a] + pieces[b]))
+    pieces, encoded = vocabulary.pieces, vocabulary.segment(runs.texts)
+    words = stretches(*encoded, runs.counts, lambda a, b: rules.allows(pieces[a] + pieces[b]), 10 * wanted + 20_000)
     if wanted < 1 or not words:
         return []
     model = train_sentencepiece(

@@ -48,7 +48,7 @@ def _reorder(trials: Trials) -> None:
     for word, sizes, count in trials.detours():
         if conflict := _blocked(word, sizes, scores):
             votes[conflict] += count
-    worth: list[tuple[float, int, Change]] = []
+    worth: list[tuple[float, int, dict[str, float]]] = []
     for (wrong, *rivals), vote in votes.items():
         if late := [piece for piece in rivals if scores[piece] <= scores[wrong]]:
             raised = {piece: scores[wrong] + _NUDGE * (len(late) - place) for place, piece in enumerate(late)}
@@ -59,9 +59,7 @@ def _reorder(trials: Trials) -> None:
     affordable = np.searchsorted(np.cumsum([work for _, work, _ in worth]), _EFFORT * len(trials.words))
     # Ties would leave the order to chance, so no two changes give the same score.
     taken = set(scores.values())
-    changes = []
-    for _, _, change in worth[:affordable]:
-        changes.append({piece: _untaken(score or 0.0, taken) for piece, score in change.items()})
+    changes = [{piece: _untaken(score, taken) for piece, score in change.items()} for *_, change in worth[:affordable]]
     trials.attempt(changes, lambda _, added: added < 0)
 
 

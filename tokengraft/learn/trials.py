@@ -28,7 +28,8 @@ def _words_containing(pieces: Sequence[str], words: Sequence[str]) -> dict[str, 
     letters = _codes("\n".join(words) + "\n")
     word_at = np.cumsum(letters == ord("\n"))
     at, states = np.arange(len(letters)), np.zeros(len(letters), np.int64)
-    numbers, found = {"": 0}, {}
+    numbers = {"": 0}
+    found: dict[str, Ids] = {}
     for size in range(1, max(map(len, pieces)) + 1):
         pieces = [piece for piece in pieces if len(piece) >= size]
         edges = {numbers[piece[: size - 1]] << 21 | ord(piece[size - 1]): piece[:size] for piece in pieces}

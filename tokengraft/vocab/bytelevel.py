@@ -24,6 +24,7 @@ _LETTERS = frozenset(map(chr, _BYTES))
 _OPEN_END = regex.compile(rb"(?:[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]?|[\xf0-\xf4][\x80-\xbf]{2})\Z")
 _UNASSIGNED = regex.compile(r"\p{Cn}")
 _BATCH = 20_000
+NOTE_MARK = rb'"tokengraft": "{\"format\"'  # how a file with a note shows it
 
 
 def piece_bytes(piece: str) -> bytes:
