@@ -32,7 +32,8 @@ def build(settings: BuildSettings) -> dict[str, Any]:
         test = download_text(settings.test_text, reading) if settings.test_text else None
         text = download_text(settings.training_data, reading)
         hold_out, least = settings.evaluate and not test, recipe.min_character_count
-        held_out = characters = summary = evaluation = None
+        held_out = characters = evaluation = None
+        summary: dict[str, Any] | None = None
         if hold_out or least:
             counting = CountOptions(min_character_count=least) if least else CountOptions()
             corpus = corpus_stages(settings.training_data, reading, counting, hold_out=hold_out, sample=False)

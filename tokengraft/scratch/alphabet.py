@@ -49,7 +49,7 @@ def _around(text: str, position: int, gap: str) -> str:
 def _scan(feed: Feed) -> tuple[list[str], dict[str, int]]:
     """A few words that show each character between each kind of neighbour that it has, and the characters' counts."""
     counts, classes, seen = np.zeros(_CODES, np.int64), np.zeros(_CODES, np.uint8), np.zeros(_CODES << 6, bool)
-    witnesses = set()
+    witnesses: set[str] = set()
     for lines, weight in feed.batches("Finding the alphabet"):
         text = "\n".join(["", *lines, ""])
         codes = np.frombuffer(text.encode("utf-32-le"), np.int32)

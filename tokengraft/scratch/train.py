@@ -35,10 +35,11 @@ def train(
     """Train on the lines of a file that are not held out, with only the given characters if any are given."""
     # A special token in the text is matched before the model sees it, so no piece should be learnt from it.
     text, files = TrainingText(corpus, frozenset(map(str.encode, held_out)), characters, recipe.specials), {}
+    notes: list[str] = []
     if recipe.is_sentencepiece:
         text.boundaries = [*recipe.specials, *UNLEARNABLE]
         files[MODEL] = train_model(recipe, text)
-        document, notes = convert_model(files[MODEL]), []
+        document = convert_model(files[MODEL])
     else:
         document, notes = train_tokenizers(recipe, text)
     tokenizer = backend(document)

@@ -106,7 +106,7 @@ def train_tokenizers(recipe: Recipe, text: TrainingText) -> tuple[Document, list
     else:
         options["special_tokens"] = reserved
 
-    document = _train(recipe, feed, options) | {"added_tokens": []}
+    document: Document = _train(recipe, feed, options) | {"added_tokens": []}
     model = document["model"]
     if kind in ("BPE", "WordPiece"):
         # A symbol that the scan missed was numbered at random.
