@@ -89,5 +89,5 @@ def _matches(client: SyncPrefectClient, present: DeploymentResponse, wanted: Run
         (present.version, present.work_pool_name) == (wanted.version, wanted.work_pool_name)
         and present.parameters == wanted.parameters
         and [one.schedule for one in present.schedules] == [one.schedule for one in wanted.schedules or []]
-        and {trigger.name for trigger in wanted.triggers} <= {automation.name for automation in automations}
+        and {dict(trigger)["name"] for trigger in wanted.triggers} <= {automation.name for automation in automations}
     )

@@ -86,7 +86,7 @@ def _as_task(function: Callable[..., Any], name: str, **options: Any) -> Task[..
         task_run_name=re.sub("[{}]", "", f"{name} {_label.get()}".strip()),
         retries=len(RETRY_DELAYS),
         retry_delay_seconds=RETRY_DELAYS,
-        **{"retry_condition_fn": may_pass} | options,
+        **options,
     )
 
 
@@ -161,7 +161,8 @@ def uncached(name: str) -> Callable[[Callable[Concatenate[Store, P], R]], Callab
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
             store, results = current_run().store, []
             # The value goes round Prefect, which would walk through all of it in search of futures.
-            _as_task(lambda: results.append(function(store, *args, **kwargs)), name, persist_result=False)()
+            options = {"persist_result": False, "retry_condition_fn": may_pass}
+            _as_task(lambda: results.append(function(store, *args, **kwargs)), name, **options)()
             return results[-1]
 
         return call

@@ -83,7 +83,8 @@ def test_an_unwritable_output_loses_nothing(pipeline, undisturbed, tmp_path, cli
     assert refused.status == 1 and "is not a writable folder" in refused.err
 
     assert cli(*pipeline(store, tmp_path / "out")).status == 0
+    (tmp_path / "out/tokenizer_config.json").write_text("{}")  # so that there is something to write
     before = contents(tmp_path)
     run = Forked(*pipeline(store, tmp_path / "out"), setup=fill_the_disk).wait()
-    assert run.status == 1 and "Cannot write" in run.err and "Traceback" not in run.err
+    assert run.status == 1 and f"Cannot write {tmp_path}" in run.err and "Traceback" not in run.err
     assert contents(tmp_path) == before

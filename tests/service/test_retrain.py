@@ -77,6 +77,11 @@ def test_a_growing_corpus(job, shards, contents, cli):
     assert report["settings"]["vocab_size"] == 200 and report["libraries"]["sentencepiece"]
     assert report["digests"]["corpus"] != json.loads(first["report.json"])["digests"]["corpus"]
 
+    # With no previous version, the same lesson is placed anew.
+    job.set(vocab_size=200, output="fresh")
+    assert job.tick() == [(1, 1)] and "replace" in job.computed and "train" not in job.computed
+    assert new_pieces(job.out.with_name("fresh") / "latest") != new
+
     job.set(vocab_size=50)
     assert job.tick() == [(3, 2)]
     assert contents(job.out / "latest") == contents(job.out / "versions/2")

@@ -124,14 +124,20 @@ def test_a_run_from_the_form_to_its_artifacts(service, browser):
     for index, location in enumerate(["team/base", EXAMPLES / "arabic.txt"]):
         form.get_by_role("button", name="Add item").nth(index).click()
         form.get_by_role("textbox").nth(index).fill(str(location))
+    form.get_by_role("textbox", name="Output").fill(str(output := service.folder / "from the form"))
     form.get_by_role("button", name="Select Replacement Languages").click()
     page.get_by_role("option", name="CJK_merged").click()
     page.keyboard.press("Escape")
     form.get_by_role("switch", name="Evaluate").click()
-    form.get_by_role("textbox", name="Output").fill(str(output := service.folder / "from the form"))
-    with page.expect_response("**/create_flow_run") as created:
-        submit.click()
-    end = service.end_of(run := created.value.json()["id"])
+
+    def submit_unless_busy():
+        with page.expect_response("**/create_flow_run") as answer:
+            submit.click()
+        return answer.value.status != 503 and answer.value
+
+    created = wait_until(submit_unless_busy)
+    assert created.ok, created.text()
+    end = service.end_of(run := created.json()["id"])
     assert end["name"] == "Completed", end["message"]
 
     page.goto(f"{service.address}/v2/runs/flow-run/{run}")
@@ -159,6 +165,66 @@ def test_a_run_from_the_form_to_its_artifacts(service, browser):
     page.close()
 
 
+def test_a_secret_blocks_token_opens_the_hub_and_no_token_is_written_down(service):
+    kind = service.get("/block_types/slug/secret")["id"]
+    [schema, *_] = service.post("/block_schemas/filter", block_schemas={"block_type_id": {"any_": [kind]}})
+    value = {"value": TOKENS["team/gated"]}
+    service.post("/block_documents/", name="hub", data=value, block_type_id=kind, block_schema_id=schema["id"])
+    output = service.folder / "gated"
+    texts = [str(EXAMPLES / "arabic.txt")]
+    run = service.start(original=list(TOKENS), training_data=texts, output=str(output), hf_token_block="hub")
+
+    # The block's token takes the place of the worker's, so the other base fails, and leaves its traceback in the logs.
+    end = service.end_of(run)
+    assert end["name"] == "Failed" and "1 of 2 bases failed" in end["message"] and "team/base" in end["message"]
+    assert (output / "gated/tokenizer.model").exists()
+    wait_until(lambda: "1 of 2" in str(service.post("/logs/filter", logs={"flow_run_id": {"any_": [run]}})))
+    files = [path for path in service.folder.rglob("*") if path.is_file()]
+    assert {"prefect.db", "worker.log", "report.json"} <= {path.name for path in files}
+    for path in files:
+        with suppress(FileNotFoundError):  # a scheduled run is at work here too
+            assert not re.search(b"hf_dummy|dummy-password", path.read_bytes()), path
+
+
+@pytest.fixture
+def endless(service, mistral, tmp_path):
+    """Starts a run and freezes its trainer, which can then end only by being killed. Returns both."""
+    letters, choose = "ابتثجحخدذرزسشصضطظعغفقكلمنهوي", random.Random(0).choices
+    (corpus := tmp_path / "words.txt").write_text("\n".join("".join(choose(letters, k=9)) for _ in range(40_000)))
+
+    def trainer(run):
+        for process in service.descendants():
+            with suppress(psutil.NoSuchProcess):
+                if "SentencePieceTrainer" in str(process.cmdline()) and run in process.environ().values():
+                    process.suspend()
+                    return process
+        return None
+
+    def start(*more_bases):
+        bases = [str(mistral), *map(str, more_bases)]
+        run = service.start(original=bases, training_data=[str(corpus)], output=str(tmp_path / "out"))
+        return run, wait_until(lambda: trainer(run), 240, "training")
+
+    return start
+
+
+def has_ended(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def test_cancelling_stops_training(service, endless, mistral, tmp_path):
+    # With several bases, training runs outside the thread that gets the signal.
+    run, trainer = endless(mistral.with_name("mistral_instruct_tokenizer_240323.model.v3"))
+    flow = trainer.parent()
+    service.post(f"/flow_runs/{run}/set_state", state={"type": "CANCELLING"})
+    # After 30 seconds the worker would kill the run, which must not be what stops it.
+    wait_until(lambda: has_ended(trainer) and has_ended(flow), 25, "the run to stop by itself")
+    assert service.end_of(run)["name"] == "Cancelled"
+    assert not list(tmp_path.rglob("tokenizer.model"))
+
+
 def test_the_schedule_and_the_event_each_start_a_retraining(service, shards):
     deployment = service.get("/deployments/name/retrain/arabic")
 
@@ -181,64 +247,6 @@ def test_the_schedule_and_the_event_each_start_a_retraining(service, shards):
     [run] = wait_until(lambda: started("AUTOMATION"), 240, "the event's run")
     assert service.end_of(run)["name"] == "Completed"
     assert len(History(str(service.folder / "out")).versions) == 2
-
-
-def test_a_secret_blocks_token_opens_the_hub_and_no_token_is_written_down(service):
-    kind = service.get("/block_types/slug/secret")["id"]
-    [schema, *_] = service.post("/block_schemas/filter", block_schemas={"block_type_id": {"any_": [kind]}})
-    value = {"value": TOKENS["team/gated"]}
-    service.post("/block_documents/", name="hub", data=value, block_type_id=kind, block_schema_id=schema["id"])
-    output = service.folder / "gated"
-    texts = [str(EXAMPLES / "arabic.txt")]
-    run = service.start(original=list(TOKENS), training_data=texts, output=str(output), hf_token_block="hub")
-
-    # The block's token takes the place of the worker's, so the other base fails, and leaves its traceback in the logs.
-    end = service.end_of(run)
-    assert end["name"] == "Failed" and "1 of 2 bases failed" in end["message"] and "team/base" in end["message"]
-    assert (output / "gated/tokenizer.model").exists()
-    wait_until(lambda: "1 of 2" in str(service.post("/logs/filter", logs={"flow_run_id": {"any_": [run]}})))
-    files = [path for path in service.folder.rglob("*") if path.is_file()]
-    assert {"prefect.db", "worker.log", "report.json"} <= {path.name for path in files}
-    assert [path for path in files if re.search(b"hf_dummy|dummy-password", path.read_bytes())] == []
-
-
-@pytest.fixture
-def endless(service, mistral, tmp_path):
-    """Starts a run and freezes its trainer, which can then end only by being killed. Returns both."""
-    letters, choose = "ابتثجحخدذرزسشصضطظعغفقكلمنهوي", random.Random(0).choices
-    (corpus := tmp_path / "words.txt").write_text("\n".join("".join(choose(letters, k=9)) for _ in range(40_000)))
-
-    def trainer():
-        for process in service.descendants():
-            with suppress(psutil.NoSuchProcess):
-                if "SentencePieceTrainer" in str(process.cmdline()):
-                    process.suspend()
-                    return process
-        return None
-
-    def start(*more_bases):
-        bases = [str(mistral), *map(str, more_bases)]
-        run = service.start(original=bases, training_data=[str(corpus)], output=str(tmp_path / "out"))
-        return run, wait_until(trainer, 240, "training")
-
-    return start
-
-
-def has_ended(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() == psutil.STATUS_ZOMBIE
-    return True
-
-
-def test_cancelling_stops_training(service, endless, mistral, tmp_path):
-    # With several bases, training runs outside the thread that gets the signal.
-    run, trainer = endless(mistral.with_name("mistral_instruct_tokenizer_240323.model.v3"))
-    flow = trainer.parent()
-    service.post(f"/flow_runs/{run}/set_state", state={"type": "CANCELLING"})
-    # After 30 seconds the worker would kill the run, which must not be what stops it.
-    wait_until(lambda: has_ended(trainer) and has_ended(flow), 25, "the run to stop by itself")
-    assert service.end_of(run)["name"] == "Cancelled"
-    assert not list(tmp_path.rglob("tokenizer.model"))
 
 
 def test_ctrl_c_stops_the_run_the_worker_and_the_server(service, endless):
