@@ -1,6 +1,5 @@
 """The publish stage, which looks at the output every time, and writes it unless it is there already."""
 
-import json
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -8,24 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from tokengraft.export.folder import TABLE
-from tokengraft.outputs import Digests, encode_report, read_report
+from tokengraft.outputs import already_published
 from tokengraft.publish import publish_folder
 from tokengraft.report.page import render
 from tokengraft.report.summary import PAGE
-from tokengraft.store import Artifact, Store, digest_at
+from tokengraft.store import Artifact, Store
 from tokengraft.tasks.artifacts import post_report
 from tokengraft.tasks.caching import current_run, uncached
 from tokengraft.vocab.source import JSON, model_name
-
-
-def already_published(location: str, digests: Digests, report: dict[str, Any]) -> dict[str, Any] | None:
-    """The report in a folder that holds this very result, with every file as it was written."""
-    there = read_report(location)
-    if not there or any(there.get(key) != value for key, value in json.loads(encode_report(report)).items()):
-        return None
-    listed = there.get("files", {})
-    whole = digests.items() <= listed.items() and all(digest_at(f"{location}/{n}") == d for n, d in listed.items())
-    return there if whole else None
 
 
 @uncached("publish")

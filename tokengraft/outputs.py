@@ -37,6 +37,16 @@ def read_report(location: str) -> dict[str, Any] | None:
     return report
 
 
+def already_published(location: str, digests: Digests, report: dict[str, Any]) -> dict[str, Any] | None:
+    """The report in a folder that holds this very result, with every file as it was written."""
+    there = read_report(location)
+    if not there or any(there.get(key) != value for key, value in json.loads(encode_report(report)).items()):
+        return None
+    listed = there.get("files", {})
+    whole = digests.items() <= listed.items() and all(digest_at(f"{location}/{n}") == d for n, d in listed.items())
+    return there if whole else None
+
+
 def resolved(location: str) -> str:
     return absolute(location) if is_s3(location) else str(Path(absolute(location)).resolve())
 
