@@ -44,8 +44,12 @@ def test_target_is_reached(shared, mistral, hub_model, tmp_path, name, language,
     expected = [[i + offset for i in line] for line in processor(tmp_path).encode(lines)]
     differing = [(ours, theirs) for ours, theirs in zip(expected, ids, strict=True) if ours != theirs]
     if name == "llm-jp":  # two orders of the base's own pieces tie, and the libraries round differently
-        new = new_pieces(file, tmp_path).keys()
-        differing = [(a, b) for a, b in differing if sorted(a) != sorted(b) or not new.isdisjoint(a)]
+        new = new_pieces(file, tmp_path)
+        differing = [
+            (ours, theirs)
+            for ours, theirs in differing
+            if sorted(ours) != sorted(theirs) or any(a != b and a in new for a, b in zip(ours, theirs, strict=True))
+        ]
     assert differing == []
 
 
