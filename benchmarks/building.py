@@ -9,17 +9,19 @@ it, with the letters of every fifth line shifted in each copy, so that distinct 
 
 import argparse
 import gzip
+import io
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from pathlib import Path
+from statistics import median
 
 from measuring import DATA, print_table
 from sentencepiece import SentencePieceTrainer
 from tokenizers import pre_tokenizers, trainers
 
-from tokengraft import build_tokenizer
+from tokengraft import cli
 from tokengraft.scratch import BUILT_IN
 from tokengraft.scratch.recipe_file import load_recipe
 
@@ -55,44 +57,51 @@ def bare(name: str, corpus: Path, folder: Path) -> None:
     tokenizer.save(str(folder / "bare.json"))
 
 
-def delete_rare_characters(corpus: Path, folder: Path) -> None:
-    """The part of the char-bpe recipe that the library lacks."""
-    text = corpus.read_text("utf-8")
-    rare = {ord(char): None for char, count in Counter(text).items() if count < 3}
-    (folder / "filtered.txt").write_text(text.translate(rare), "utf-8")
+def build(name: str, corpus: Path, folder: Path) -> None:
+    argv = [
+        "build",
+        "--recipe",
+        name,
+        "--training-data",
+        corpus,
+        "--output",
+        folder / "out",
+        "--store",
+        folder / "store",
+    ]
+    with redirect_stdout(io.StringIO()):
+        if cli.main(list(map(str, argv))):
+            raise SystemExit(1)
 
 
-def timed(work, *args, **options) -> float:
-    started = time.perf_counter()
-    work(*args, **options)
-    return time.perf_counter() - started
+def timed(work, name: str, corpus: Path) -> float:
+    with tempfile.TemporaryDirectory() as scratch:
+        started = time.perf_counter()
+        work(name, corpus, Path(scratch))
+        return time.perf_counter() - started
 
 
-def rows(args: argparse.Namespace) -> Iterator[list[str]]:
+def rows(args: argparse.Namespace, path: Path) -> Iterator[list[str]]:
     for scale in args.scale:
         for name in args.recipe:
-            with tempfile.TemporaryDirectory() as scratch:
-                folder = Path(scratch)
-                corpus = write_corpus(folder / "corpus.txt", args.megabytes / (16 if name == "xlnet" else 1), scale)
-                theirs = {name: timed(bare, name, corpus, folder)}
-                if name == "char-bpe":
-                    filtering = timed(delete_rare_characters, corpus, folder)
-                    theirs["char-bpe, the library with a plain Python filter"] = theirs[name] + filtering
-                ours = timed(build_tokenizer, name, corpus, folder / "built", store=folder / "store")
-                size = f"{scale}x, {corpus.stat().st_size / 1e6:.0f} MB"
-                for label, seconds in theirs.items():
-                    yield [label, size, f"{seconds:.1f} s", f"{ours:.1f} s", f"{ours / seconds:.2f}"]
+            corpus = write_corpus(path, args.megabytes / (16 if name == "xlnet" else 1), scale)
+            turns = [[timed(work, name, corpus) for work in (bare, build)] for _ in range(args.repeat)]
+            theirs, ours = map(median, zip(*turns, strict=True))
+            size = f"{scale}x, {corpus.stat().st_size / 1e6:.0f} MB"
+            yield [name, size, f"{theirs:.1f} s", f"{ours:.1f} s", f"{ours / theirs:.2f}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", type=int, nargs="+", default=[1], help="`--scale 1 10` takes about 15 minutes")
+    parser.add_argument("--scale", type=int, nargs="+", default=[1], help="`--scale 1 10` takes about 25 minutes")
     parser.add_argument("--recipe", nargs="+", choices=BUILT_IN, default=BUILT_IN)
     parser.add_argument("--megabytes", type=float, default=32, help="the usual size")
+    parser.add_argument("--repeat", type=int, default=3, help="the two take turns, and the medians are compared")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:  # this starts Prefect
-        build_tokenizer("char-bpe", ["a b c"] * 3, Path(scratch, "built"), store=Path(scratch, "store"))
-    print_table(["recipe", "text", "bare library", "build", "ratio"], rows(args))
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "corpus.txt")
+        timed(build, "char-bpe", write_corpus(path, 0.01, 1))  # this starts Prefect
+        print_table(["recipe", "text", "bare library", "build", "ratio"], rows(args, path))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Training a tokenizer from scratch.
 
-download ─┬──────────────────────────────┬─► train ─► evaluate ─► publish
-          └─► count (per shard) ─► filter ┘   (counting only where characters are filtered or lines held out)
+download ─► count (to hold lines out) ─► filter (if the recipe asks) ─► train ─► evaluate ─► publish
 """
 
 from pathlib import PurePosixPath
@@ -16,7 +15,7 @@ from tokengraft.libraries import library_versions
 from tokengraft.publish import check_output
 from tokengraft.scratch.recipe_file import recipe_for
 from tokengraft.scratch.settings import BuildSettings
-from tokengraft.tasks.build import train_by_recipe
+from tokengraft.tasks.build import filter_text, train_by_recipe
 from tokengraft.tasks.caching import patiently
 from tokengraft.tasks.corpus import corpus_stages, download_text
 from tokengraft.tasks.evaluate import evaluate_files
@@ -31,15 +30,13 @@ def build(settings: BuildSettings) -> dict[str, Any]:
         patiently(lambda: check_output(settings.output))
         test = download_text(settings.test_text, reading) if settings.test_text else None
         text = download_text(settings.training_data, reading)
-        hold_out, least = settings.evaluate and not test, recipe.min_character_count
-        held_out = characters = evaluation = None
-        summary: dict[str, Any] | None = None
-        if hold_out or least:
-            counting = CountOptions(min_character_count=least) if least else CountOptions()
-            corpus = corpus_stages(settings.training_data, reading, counting, hold_out=hold_out, sample=False)
+        held_out = characters = summary = evaluation = None
+        if settings.evaluate and not test:
+            corpus = corpus_stages(settings.training_data, reading, CountOptions(), hold_out=True, sample=False)
             held_out = corpus.held_out
-            if least:  # the notes are about the counted words, which a build does not train on
-                characters, summary = corpus.characters, corpus.summary.model_dump() | {"notes": []}
+        if recipe.min_character_count:
+            filtered = filter_text(text, held_out, recipe.min_character_count)
+            characters, summary = filtered.characters, filtered.model_dump(exclude={"characters"})
         built = train_by_recipe(recipe, text, held_out, characters)
         if measured := test or held_out:
             after = evaluate_files(built.files, measured).model_dump()

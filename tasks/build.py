@@ -1,13 +1,21 @@
-"""The train stage of a build."""
+"""The filter and train stages of a build."""
 
 import json
 
 from pydantic import BaseModel
 
+from tokengraft.corpus.filtering import MAX_LISTED, Dropped, filter_characters
 from tokengraft.scratch.recipe import Recipe
+from tokengraft.scratch.text import TrainingText
 from tokengraft.scratch.train import train
 from tokengraft.store import Artifact, Store
 from tokengraft.tasks.caching import stage
+
+
+class Filtered(BaseModel):
+    characters: Artifact
+    dropped_characters: int
+    dropped: list[Dropped]
 
 
 class Built(BaseModel):
@@ -15,6 +23,16 @@ class Built(BaseModel):
     vocabulary_size: int
     scripts: dict[str, int]
     notes: list[str]
+
+
+@stage("filter")
+def filter_text(store: Store, text: Artifact, held_out: Artifact | None, least: int) -> Filtered:
+    """Find the characters that are not to be learnt."""
+    lines = frozenset(store.read(held_out).split(b"\n") if held_out else ())
+    with store.local(text) as path:
+        characters, dropped = filter_characters(TrainingText(path, lines).count_characters(), least)
+    kept = store.put(json.dumps(sorted(characters)).encode())
+    return Filtered(characters=kept, dropped_characters=len(dropped), dropped=dropped[:MAX_LISTED])
 
 
 @stage("train")

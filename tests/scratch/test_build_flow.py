@@ -65,6 +65,17 @@ def test_char_bpe_deletes_rare_characters_from_its_training_text_only(write, tmp
     assert [(dropped["character"], dropped["count"]) for dropped in report["corpus"]["dropped"]] == [("j", 2)]
 
 
+def test_held_out_lines_do_not_make_a_character_common(tmp_path):
+    # Each letter is in three lines, so it is rare as soon as one of them is held out.
+    letters = [chr(0x4E00 + i) for i in range(400)]
+    lines = [f"{word} {letter}" for letter in letters for word in ("a", "b", "c")]
+    report = build_tokenizer("char-bpe", lines, tmp_path, vocab_size=2000, evaluate=True)
+    tokenizer, dropped = Tokenizer.load(tmp_path), report["corpus"]["dropped"]
+    assert {one["character"] for one in dropped} == {one for one in letters if tokenizer.token_to_id(one) is None}
+    assert sum(3 - one["count"] for one in dropped) == report["evaluation"]["after"]["words"] / 2 > 0
+    assert f"filter dropped: {len(dropped)}." in (tmp_path / "report.html").read_text("utf-8")
+
+
 def test_recipe_corpus_and_result_on_s3(s3, corpus):
     write_whole(f"{s3}/mine.toml", recipe_text("sentencepiece").encode())
     write_whole(f"{s3}/en.txt", corpus("en"))

@@ -39,6 +39,12 @@ def pre_tokens(feed):
     return counts
 
 
+@given(content=LINES)
+def test_characters_are_counted_without_whitespace(write, content):
+    totals = TrainingText(write("a.txt", content)).count_characters()
+    assert {chr(code): totals[code] for code in totals.nonzero()[0]} == Counter("".join(content.split()))
+
+
 def test_words_are_counted_with_the_whitespace_before_them(write):
     words = TrainingText(write("a.txt", "The cat  sat\nThe cat")).words_by_count()
     assert words == {2: ["The", " cat"], 1: ["  sat"]}

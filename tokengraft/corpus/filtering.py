@@ -59,6 +59,17 @@ def _reason_to_drop(character: str, count: int, least: int) -> str | None:
     return f"seen fewer than {least} times" if count < least else None
 
 
+def filter_characters(totals: Ints, least: int) -> tuple[dict[str, int], list[Dropped]]:
+    """From a count for each code point, the characters that may be learnt, and the others, commonest first."""
+    characters, dropped = {}, []
+    for code in np.flatnonzero(totals).tolist():
+        if reason := _reason_to_drop(chr(code), totals[code], least):
+            dropped.append(Dropped(character=chr(code), count=totals[code], reason=reason))
+        else:
+            characters[chr(code)] = int(totals[code])
+    return characters, sorted(dropped, key=lambda one: -one.count)
+
+
 def _each(counts: Iterable[Batch], advance: Advance) -> Iterator[Batch]:
     for batch in counts:
         advance(0)
@@ -124,12 +135,7 @@ def filter_words(counts: Callable[[], Iterable[Batch]], options: CountOptions) -
         for number, codes, amounts in in_parallel(look, _each(counts(), advance)):
             total += int(number)
             totals[codes] += amounts
-        characters, dropped = {}, []
-        for code in np.flatnonzero(totals).tolist():
-            if reason := _reason_to_drop(chr(code), totals[code], options.min_character_count):
-                dropped.append(Dropped(character=chr(code), count=totals[code], reason=reason))
-            else:
-                characters[chr(code)] = int(totals[code])
+        characters, dropped = filter_characters(totals, options.min_character_count)
         # A character that occurs in held-out text alone has a total of zero, and its words cancel out.
         unwanted = np.ones(CODE_POINTS, bool)
         unwanted[list(map(ord, characters))] = False
@@ -142,7 +148,6 @@ def filter_words(counts: Callable[[], Iterable[Batch]], options: CountOptions) -
             f"The corpus is too small: no character in it that could be learnt occurs {options.min_character_count} "
             "times. Give more text, or lower --min-character-count."
         )
-    dropped.sort(key=lambda one: -one.count)
     summary = Summary(
         words=total,
         distinct_words=len(inventory),

@@ -1,9 +1,8 @@
 """The text that a trainer sees, streamed from the downloaded corpus as lines or as counted words."""
 
 import re
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Collection, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -12,7 +11,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from tokengraft.corpus.batch import Ints
+from tokengraft.corpus.cutting import CODE_POINTS
 from tokengraft.corpus.excerpt import passages
+from tokengraft.corpus.threads import in_parallel
 from tokengraft.errors import TokengraftError
 from tokengraft.progress import working
 
@@ -69,6 +71,14 @@ class TrainingText:
         if empty:
             raise _nothing_left()
 
+    def count_characters(self) -> Ints:
+        """A count for each code point, before any is deleted. Whitespace counts as zero."""
+        totals = np.zeros(CODE_POINTS, np.int64)
+        for found in in_parallel(_count_characters, self._blocks("Filtering characters")):
+            totals[: len(found)] += found
+        totals[[code for code in np.flatnonzero(totals) if chr(code).isspace()]] = 0
+        return totals
+
     def is_spaced(self) -> bool:
         """Whether the text starts out with spaces between its words, so that counting them will shrink it."""
         with self.path.open("rb") as file:
@@ -78,15 +88,11 @@ class TrainingText:
     def words_by_count(self) -> dict[int, list[str]]:
         """Each distinct word, with the whitespace before it: {2: ["The", " cat"], 1: ["  sat"]}."""
         counted: list[Counted] = []
-        pending: deque[Future[Counted]] = deque()
-        with ThreadPoolExecutor(workers := pa.cpu_count()) as pool:
-            for block in self._blocks("Counting words"):
-                pending.append(pool.submit(_count_words, block))
-                if len(pending) > workers:
-                    counted.append(pending.popleft().result())
-                    if sum(len(counts) for _, counts in counted[1:]) > max(_MERGE_EVERY, len(counted[0][1])):
-                        counted = [_merged(counted)]
-            distinct, counts = _merged([*counted, *(future.result() for future in pending)])
+        for found in in_parallel(_count_words, self._blocks("Counting words")):
+            counted.append(found)
+            if sum(len(counts) for _, counts in counted[1:]) > max(_MERGE_EVERY, len(counted[0][1])):
+                counted = [_merged(counted)]
+        distinct, counts = _merged(counted)
         groups = defaultdict(list)
         for word, count in zip(distinct.to_pylist(), counts.tolist(), strict=True):
             groups[count].append(word)
@@ -94,6 +100,10 @@ class TrainingText:
         if all(word.isspace() for group in words.values() for word in group):
             raise _nothing_left()
         return words
+
+
+def _count_characters(block: bytes) -> Ints:
+    return np.bincount(np.frombuffer(block.decode().encode("utf-32-le"), np.int32))
 
 
 def _count_words(block: bytes) -> Counted:

@@ -39,10 +39,9 @@ def train(
     if recipe.is_sentencepiece:
         text.boundaries = [*recipe.specials, *UNLEARNABLE]
         files[MODEL] = train_model(recipe, text)
-        document = convert_model(files[MODEL])
+        tokenizer = backend(convert_model(files[MODEL]))
     else:
-        document, notes = train_tokenizers(recipe, text)
-    tokenizer = backend(document)
+        tokenizer, notes = train_tokenizers(recipe, text)
     tokenizer.post_processor = recipe.component("post_processor")
     if [tokenizer.token_to_id(token) for token in recipe.specials] != list(range(len(recipe.specials))):
         raise BrokenPromiseError("The trainer moved a special token, so nothing was written. Please report this.")

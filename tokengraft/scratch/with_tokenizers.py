@@ -7,9 +7,9 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-import pyarrow as pa
-from tokenizers import AddedToken
+from tokenizers import AddedToken, Tokenizer
 
+from tokengraft.corpus.threads import cores
 from tokengraft.errors import TokengraftError
 from tokengraft.progress import working
 from tokengraft.scratch import alphabet as alphabets
@@ -44,7 +44,7 @@ def _train(recipe: Recipe, feed: Feed, options: Options) -> Document:
         saved = Path(scratch, "tokenizer.json")
         feed.tokenizer.save(str(saved))
         Path(scratch, "options.json").write_text(json.dumps(options))
-        argv = [sys.executable, "-c", _CHILD, trainer, str(pa.cpu_count())]
+        argv = [sys.executable, "-c", _CHILD, trainer, str(cores())]
         # A child that has failed reads no more, and its log says why.
         with (
             suppress(BrokenPipeError),
@@ -79,8 +79,8 @@ def _train(recipe: Recipe, feed: Feed, options: Options) -> Document:
         return json.loads(saved.read_bytes())
 
 
-def train_tokenizers(recipe: Recipe, text: TrainingText) -> tuple[Document, list[str]]:
-    """The trained tokenizer.json without its post-processor, and what the user should know."""
+def train_tokenizers(recipe: Recipe, text: TrainingText) -> tuple[Tokenizer, list[str]]:
+    """The trained tokenizer without its post-processor, and what the user should know."""
     kind, marks, feed, notes = recipe.model.type, recipe.affixes, make_feed(recipe, text), []
     options = recipe.trainer | marks | {"special_tokens": recipe.specials}
     symbols: list[str] = []
@@ -121,4 +121,4 @@ def train_tokenizers(recipe: Recipe, text: TrainingText) -> tuple[Document, list
     tokenizer.normalizer, tokenizer.pre_tokenizer = recipe.component("normalizers"), recipe.component("pre_tokenizers")
     tokenizer.add_special_tokens([AddedToken(token, special=True, normalized=False) for token in recipe.specials])
     tokenizer.decoder = recipe.component("decoder")
-    return json.loads(tokenizer.to_str()), notes
+    return tokenizer, notes
