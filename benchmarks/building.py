@@ -93,7 +93,7 @@ def rows(args: argparse.Namespace, path: Path) -> Iterator[list[str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", type=int, nargs="+", default=[1], help="`--scale 1 10` takes about 25 minutes")
+    parser.add_argument("--scale", type=int, nargs="+", default=[1], help="`--scale 1 10` takes about 20 minutes")
     parser.add_argument("--recipe", nargs="+", choices=BUILT_IN, default=BUILT_IN)
     parser.add_argument("--megabytes", type=float, default=32, help="the usual size")
     parser.add_argument("--repeat", type=int, default=3, help="the two take turns, and the medians are compared")
