@@ -77,3 +77,13 @@ def test_bars_are_as_long_as_their_values_and_labels_stay_text(report):
     loss, gain, _ = ({key: float(bar.get(key)) for key in ("x", "width")} for bar in costs.findall("{*}rect"))
     assert abs(gain["x"] + gain["width"] - loss["x"]) < 0.2 and round(loss["width"] / gain["width"], 1) == 2.8
     assert "</text><script>&" in ElementTree.fromstring(plots.sheet(list(drawn.values()))).itertext()
+
+
+def test_a_run_says_what_came_from_the_cache(report):
+    def said(*cached):
+        stages = [{"name": name, "cached": hit} for name, hit in zip(["count", "count", "train"], cached, strict=True)]
+        return [line for line in summary_lines(report | {"stages": stages}) if "cache" in line]
+
+    assert said(False, False, False) == []
+    assert said(True, False, False) == ["Ran count, train. The rest came from the cache."]
+    assert said(True, True, True) == ["Every stage came from the cache."]

@@ -88,10 +88,18 @@ def notes(report: Report) -> list[str]:
     return list(dict.fromkeys(note for some in found for note in some))
 
 
+def _reuse(report: Report) -> list[str]:
+    stages = report.get("stages") or []
+    fresh = dict.fromkeys(stage["name"] for stage in stages if not stage["cached"])
+    if not any(stage["cached"] for stage in stages):
+        return []
+    return [f"Ran {', '.join(fresh)}. The rest came from the cache." if fresh else "Every stage came from the cache."]
+
+
 def summary_lines(report: Report) -> list[str]:
     output = report.get("output") or part(report, "settings", "output")
     where = [f"Report: {output.rstrip('/')}/{PAGE}"] if output else []
-    return list(map(legible, [headline(report), *findings(report), *notes(report), *where]))
+    return list(map(legible, [headline(report), *findings(report), *notes(report), *_reuse(report), *where]))
 
 
 def comparison(reports: Sequence[Report], failures: Mapping[str, str]) -> Table:
