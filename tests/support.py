@@ -18,7 +18,9 @@ EXAMPLES = ROOT / "examples"
 
 def missing(reason):
     """Users may lack a server or the test data. CI may not."""
-    (pytest.fail if os.environ.get("TOKENGRAFT_TEST_STRICT") else pytest.skip)(reason)
+    if os.environ.get("TOKENGRAFT_TEST_STRICT"):
+        pytest.fail(reason)
+    pytest.skip(reason, allow_module_level=True)
 
 
 def program(name):
