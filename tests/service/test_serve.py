@@ -17,6 +17,7 @@ import psutil
 import pytest
 from support import EXAMPLES, answers, background, command, free_port, wait_until
 
+from tokengraft import Tokenizer
 from tokengraft.history import History
 
 LOGIN = ("team", "dummy-password")
@@ -64,9 +65,9 @@ class Service:
     def post(self, path, **body):
         return self.call("POST", path, body)
 
-    def start(self, **settings):
-        form = self.get("/deployments/name/adapt/custom")["id"]
-        settings |= {"replacement_languages": ["CJK_merged"]}
+    def start(self, flow="adapt", **settings):
+        form = self.get(f"/deployments/name/{flow}/custom")["id"]
+        settings |= {"replacement_languages": ["CJK_merged"]} if flow == "adapt" else {}
         return self.post(f"/deployments/{form}/create_flow_run", parameters={"settings": settings})["id"]
 
     def state(self, run):
@@ -212,6 +213,14 @@ def has_ended(process):
     with suppress(psutil.NoSuchProcess):
         return process.status() == psutil.STATUS_ZOMBIE
     return True
+
+
+def test_the_worker_builds_a_tokenizer_from_scratch(service, tmp_path):
+    settings = {"recipe": "bert", "training_data": [str(EXAMPLES / "arabic.txt")], "vocab_size": 300}
+    run = service.start("build", output=str(tmp_path), **settings)
+    assert service.end_of(run)["name"] == "Completed"
+    built = Tokenizer.load(tmp_path)
+    assert (built.vocab_size, built.token_to_id("[CLS]")) == (300, 2)
 
 
 def test_cancelling_stops_training(service, endless, mistral, tmp_path):
