@@ -10,6 +10,7 @@ from tokengraft.scratch.text import TrainingText
 from tokengraft.scratch.train import train
 from tokengraft.store import Artifact, Store
 from tokengraft.tasks.caching import stage
+from tokengraft.tasks.text import stored_lines
 
 
 class Filtered(BaseModel):
@@ -28,7 +29,7 @@ class Built(BaseModel):
 @stage("filter")
 def filter_text(store: Store, text: Artifact, held_out: Artifact | None, least: int) -> Filtered:
     """Find the characters that are not to be learnt."""
-    lines = frozenset(store.read(held_out).split(b"\n") if held_out else ())
+    lines = frozenset(map(str.encode, stored_lines(store, held_out)))
     with store.local(text) as path:
         characters, dropped = filter_characters(TrainingText(path, lines).count_characters(), least)
     kept = store.put(json.dumps(sorted(characters)).encode())
@@ -40,7 +41,7 @@ def train_by_recipe(
     store: Store, recipe: Recipe, text: Artifact, held_out: Artifact | None, characters: Artifact | None
 ) -> Built:
     """Train a tokenizer from scratch."""
-    lines = store.read(held_out).decode().split("\n") if held_out else []
+    lines = list(stored_lines(store, held_out))
     with store.local(text) as path:
         trained = train(recipe, path, lines, json.loads(store.read(characters)) if characters else None)
     return Built(**vars(trained) | {"files": store.put_all(trained.files)})
