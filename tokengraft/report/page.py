@@ -22,7 +22,6 @@ from tokengraft.report import plots, summary, tables
 from tokengraft.report.tables import Report, Table, part
 from tokengraft.vocab.bytelevel import piece_bytes
 from tokengraft.vocab.scripts import SHARED
-from tokengraft.vocab.source import MODEL
 
 
 def _asset(name: str) -> str:
@@ -64,8 +63,7 @@ def _built_samples(report: Report, files: Mapping[str, bytes]) -> list[dict[str,
     """Built-in sentences in the main script of a tokenizer that was trained from scratch."""
     main = next((script for script in tables.script_counts(report) if script != SHARED), None)
     fitting = (lines for lines in sample_lines().values() if main in scripts_of(writing_of("".join(lines))))
-    # A built model and its tokenizer.json have the same ids, and the model loads several times sooner.
-    encoder, lines = encoder_in({MODEL: files[MODEL]} if MODEL in files else files), next(fitting, [])[:SENTENCES]
+    encoder, lines = encoder_in(files), next(fitting, [])[:SENTENCES]
     return [{"direction": direction(line), "after": segments(encoder, line)} for line in lines]
 
 
