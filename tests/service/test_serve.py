@@ -65,10 +65,12 @@ class Service:
     def post(self, path, **body):
         return self.call("POST", path, body)
 
-    def start(self, flow="adapt", **settings):
+    def start(self, flow, **settings):
         form = self.get(f"/deployments/name/{flow}/custom")["id"]
-        settings |= {"replacement_languages": ["CJK_merged"]} if flow == "adapt" else {}
         return self.post(f"/deployments/{form}/create_flow_run", parameters={"settings": settings})["id"]
+
+    def adapt(self, **settings):
+        return self.start("adapt", replacement_languages=["CJK_merged"], **settings)
 
     def state(self, run):
         return self.get(f"/flow_runs/{run}")["state"]
@@ -173,7 +175,7 @@ def test_a_secret_blocks_token_opens_the_hub_and_no_token_is_written_down(servic
     service.post("/block_documents/", name="hub", data=value, block_type_id=kind, block_schema_id=schema["id"])
     output = service.folder / "gated"
     texts = [str(EXAMPLES / "arabic.txt")]
-    run = service.start(original=list(TOKENS), training_data=texts, output=str(output), hf_token_block="hub")
+    run = service.adapt(original=list(TOKENS), training_data=texts, output=str(output), hf_token_block="hub")
 
     # The block's token takes the place of the worker's, so the other base fails, and leaves its traceback in the logs.
     end = service.end_of(run)
@@ -203,7 +205,7 @@ def endless(service, mistral, tmp_path):
 
     def start(*more_bases):
         bases = [str(mistral), *map(str, more_bases)]
-        run = service.start(original=bases, training_data=[str(corpus)], output=str(tmp_path / "out"))
+        run = service.adapt(original=bases, training_data=[str(corpus)], output=str(tmp_path / "out"))
         return run, wait_until(lambda: trainer(run), 240, "training")
 
     return start
