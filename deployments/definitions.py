@@ -11,13 +11,13 @@ from prefect import Flow
 from prefect.client.schemas.schedules import CronSchedule
 from pydantic import BaseModel, ValidationError
 
-from tokengraft.corpus.sources import resolve
+from tokengraft.corpus.read.sources import resolve
 from tokengraft.errors import TokengraftError, describe_invalid
 from tokengraft.flows.adapt import adapt
 from tokengraft.flows.build import build
 from tokengraft.flows.retrain import retrain
-from tokengraft.locations import absolute, accessing
 from tokengraft.scratch import BUILT_IN
+from tokengraft.storage.locations import absolute, accessing
 
 WORK_POOL = "tokengraft"
 FORM = "custom"

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokengraft.errors import TokengraftError
-from tokengraft.locations import accessing
 from tokengraft.progress import working
+from tokengraft.storage.locations import accessing
 
 START_SECONDS = 300
 STOP_SECONDS = 40  # a worker gives a cancelled run 30

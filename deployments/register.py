@@ -18,7 +18,7 @@ from prefect.workers.process import ProcessWorker
 from tokengraft import __version__
 from tokengraft.deployments.definitions import FLOWS, WORK_POOL, Definition
 from tokengraft.errors import TokengraftError
-from tokengraft.locations import NO_WORKING_FOLDER
+from tokengraft.storage.locations import NO_WORKING_FOLDER
 
 EVENT = "corpus.changed"
 # A run's process imports Prefect, whose analytics start at import, before it imports tokengraft.

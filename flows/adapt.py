@@ -10,16 +10,16 @@ from typing import Any
 
 from prefect import flow
 
-from tokengraft.adaptation import Report, assemble_report, digest_of
-from tokengraft.corpus.options import ReadOptions
-from tokengraft.corpus.prepare import CorpusRef
+from tokengraft.corpus.count.prepare import CorpusRef
 from tokengraft.flows.bases import Bases
 from tokengraft.flows.naming import named_after_settings
 from tokengraft.flows.session import session
-from tokengraft.libraries import library_versions
-from tokengraft.publish import check_output, publish_folder, read_report
+from tokengraft.output.publish import check_output, publish_folder, read_report
 from tokengraft.settings import Settings
-from tokengraft.store import Artifact
+from tokengraft.settings.corpus import ReadOptions
+from tokengraft.stages.adaptation import Report, assemble_report, digest_of
+from tokengraft.stages.libraries import library_versions
+from tokengraft.storage.store import Artifact
 from tokengraft.tasks.artifacts import post_comparison
 from tokengraft.tasks.caching import patiently
 from tokengraft.tasks.classify import classify

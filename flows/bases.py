@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 
 from prefect import get_run_logger
 
-from tokengraft import hub
-from tokengraft.adaptation import short_name
 from tokengraft.errors import TokengraftError
-from tokengraft.locations import absolute
 from tokengraft.settings import Settings
+from tokengraft.stages.adaptation import short_name
+from tokengraft.storage import hub
+from tokengraft.storage.locations import absolute
 from tokengraft.tasks.caching import labelled
 
 R = TypeVar("R")

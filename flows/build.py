@@ -8,13 +8,13 @@ from typing import Any
 
 from prefect import flow
 
-from tokengraft.corpus.options import CountOptions
 from tokengraft.flows.naming import named_after_settings
 from tokengraft.flows.session import session
-from tokengraft.libraries import library_versions
-from tokengraft.publish import check_output
+from tokengraft.output.publish import check_output
 from tokengraft.scratch.recipe_file import recipe_for
 from tokengraft.scratch.settings import BuildSettings
+from tokengraft.settings.corpus import CountOptions
+from tokengraft.stages.libraries import library_versions
 from tokengraft.tasks.build import filter_text, train_by_recipe
 from tokengraft.tasks.caching import patiently
 from tokengraft.tasks.corpus import corpus_stages, download_text

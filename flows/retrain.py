@@ -10,11 +10,11 @@ from tokengraft.flows.adapt import Base, Inputs, adapt_base, inspect_base, prepa
 from tokengraft.flows.bases import Bases
 from tokengraft.flows.naming import named_after_settings
 from tokengraft.flows.session import session
-from tokengraft.history import History
-from tokengraft.history_log import Version
-from tokengraft.pruning import pin
+from tokengraft.output.history import History
+from tokengraft.output.history_log import Version
+from tokengraft.output.pruning import pin
 from tokengraft.settings import Settings
-from tokengraft.store import Artifact
+from tokengraft.storage.store import Artifact
 from tokengraft.tasks.artifacts import post_comparison
 from tokengraft.tasks.caching import current_run, patiently
 from tokengraft.tasks.evaluate import evaluate_files

@@ -7,9 +7,9 @@ from typing import Protocol
 from prefect.blocks.system import Secret
 
 from tokengraft.errors import TokengraftError
-from tokengraft.hub import using_token
 from tokengraft.progress import stoppable
-from tokengraft.store import Store
+from tokengraft.storage.hub import using_token
+from tokengraft.storage.store import Store
 from tokengraft.tasks.artifacts import progress_artifacts
 from tokengraft.tasks.caching import Run, running
 

@@ -4,11 +4,11 @@ import json
 
 from pydantic import BaseModel
 
-from tokengraft.corpus.filtering import MAX_LISTED, Dropped, filter_characters
+from tokengraft.corpus.count.filtering import MAX_LISTED, Dropped, filter_characters
 from tokengraft.scratch.recipe import Recipe
 from tokengraft.scratch.text import TrainingText
 from tokengraft.scratch.train import train
-from tokengraft.store import Artifact, Store
+from tokengraft.storage.store import Artifact, Store
 from tokengraft.tasks.caching import stage
 from tokengraft.tasks.text import stored_lines
 

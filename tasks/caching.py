@@ -18,10 +18,10 @@ from prefect.filesystems import RemoteFileSystem
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from tokengraft.libraries import library_versions
-from tokengraft.locations import S3_OPTIONS, accessing, is_s3
-from tokengraft.pruning import in_use
-from tokengraft.store import Artifact, Store
+from tokengraft.output.pruning import in_use
+from tokengraft.stages.libraries import library_versions
+from tokengraft.storage.locations import S3_OPTIONS, accessing, is_s3
+from tokengraft.storage.store import Artifact, Store
 from tokengraft.tasks.records import artifacts_in, is_intact
 from tokengraft.tasks.retrying import RETRY_DELAYS, may_pass, patiently
 

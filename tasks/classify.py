@@ -1,8 +1,8 @@
 """The classify stage."""
 
-from tokengraft.adaptation import Report, describe_base, load_base
 from tokengraft.settings import Goal
-from tokengraft.store import Artifact, Store
+from tokengraft.stages.adaptation import Report, describe_base, load_base
+from tokengraft.storage.store import Artifact, Store
 from tokengraft.tasks.caching import stage
 
 

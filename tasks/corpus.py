@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from tokengraft.corpus.options import CountOptions, ReadOptions
-from tokengraft.corpus.prepare import CorpusRef
-from tokengraft.corpus.readers import no_text
-from tokengraft.corpus.sources import listing
-from tokengraft.corpus.tables import needs_running_text
-from tokengraft.store import Artifact
+from tokengraft.corpus.count.prepare import CorpusRef
+from tokengraft.corpus.read.readers import no_text
+from tokengraft.corpus.read.sources import listing
+from tokengraft.corpus.read.tables import needs_running_text
+from tokengraft.settings.corpus import CountOptions, ReadOptions
+from tokengraft.storage.store import Artifact
 from tokengraft.tasks.caching import patiently
 from tokengraft.tasks.count import count_all
 from tokengraft.tasks.download import gather_text, identify_files

@@ -6,12 +6,12 @@ from typing import Any
 
 from prefect.task_runners import ThreadPoolTaskRunner
 
-from tokengraft.corpus.counting import ShardCounts, count_shard
-from tokengraft.corpus.shards import Shard
+from tokengraft.corpus.count.counting import ShardCounts, count_shard
+from tokengraft.corpus.read.shards import Shard
 from tokengraft.corpus.threads import cores
 from tokengraft.errors import NetworkError, TokengraftError
 from tokengraft.progress import stoppable, working
-from tokengraft.store import Store
+from tokengraft.storage.store import Store
 from tokengraft.tasks.caching import labelled, stage
 
 # Each shard uses every core as it is. A few at once hide the time spent on decompressing, and on Prefect.

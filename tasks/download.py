@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from tokengraft.corpus.digests import Part, identify
-from tokengraft.corpus.readers import store_text
-from tokengraft.corpus.sources import Listing
-from tokengraft.store import Artifact, Store
+from tokengraft.corpus.read.digests import Part, identify
+from tokengraft.corpus.read.readers import store_text
+from tokengraft.corpus.read.sources import Listing
+from tokengraft.storage.store import Artifact, Store
 from tokengraft.tasks.caching import stage
 
 # The two share a name, so their last argument keeps their cache keys apart.

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from tokengraft.learn.lesson import read_lesson
+from tokengraft.learn.learnt import read_learnt
 from tokengraft.measure.evaluation import evaluate_graft
 from tokengraft.measure.metrics import Metrics, measure
-from tokengraft.store import Artifact, Store
+from tokengraft.storage.store import Artifact, Store
 from tokengraft.tasks.caching import stage
 from tokengraft.tasks.text import stored_lines
 from tokengraft.vocab.load import load_vocabulary
@@ -24,10 +24,10 @@ def evaluate(
     """Measure the test text before and after, and what other languages pay."""
     base = load_vocabulary(store.read_all(base_files))
     adapted = load_vocabulary({base.file_name: store.read(files[base.file_name])})
-    lesson = read_lesson(load_vocabulary({base.file_name: store.read(trained)}))
-    assert lesson, "the train stage always records its findings"
+    learnt = read_learnt(load_vocabulary({base.file_name: store.read(trained)}))
+    assert learnt, "the train stage always records its findings"
     return evaluate_graft(
-        base, adapted, lesson, grow=grow, test=stored_lines(store, test), keep=stored_lines(store, keep)
+        base, adapted, learnt, grow=grow, test=stored_lines(store, test), keep=stored_lines(store, keep)
     )
 
 

@@ -1,8 +1,8 @@
 """The export stage."""
 
-from tokengraft.adaptation import Report, export_described
 from tokengraft.export.folder import changed_rows
-from tokengraft.store import Artifact, Store
+from tokengraft.stages.adaptation import Report, export_described
+from tokengraft.storage.store import Artifact, Store
 from tokengraft.tasks.caching import stage
 from tokengraft.vocab.load import load_vocabulary
 from tokengraft.vocab.source import JSON

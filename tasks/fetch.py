@@ -1,6 +1,6 @@
 """The fetch stage."""
 
-from tokengraft.store import Artifact, Store
+from tokengraft.storage.store import Artifact, Store
 from tokengraft.tasks.caching import uncached
 from tokengraft.vocab.source import fetch_tokenizer
 

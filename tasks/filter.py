@@ -1,9 +1,9 @@
 """The filter stage."""
 
-from tokengraft.corpus.counting import ShardCounts
-from tokengraft.corpus.options import CountOptions
-from tokengraft.corpus.prepare import CorpusRef, combine, save_corpus
-from tokengraft.store import Store
+from tokengraft.corpus.count.counting import ShardCounts
+from tokengraft.corpus.count.prepare import CorpusRef, combine, save_corpus
+from tokengraft.settings.corpus import CountOptions
+from tokengraft.storage.store import Store
 from tokengraft.tasks.caching import stage
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from tokengraft.export.folder import TABLE
-from tokengraft.outputs import already_published
-from tokengraft.publish import publish_folder
+from tokengraft.output.ownership import already_published
+from tokengraft.output.publish import publish_folder
 from tokengraft.report.page import render
 from tokengraft.report.summary import PAGE
-from tokengraft.store import Artifact, Store
+from tokengraft.storage.store import Artifact, Store
 from tokengraft.tasks.artifacts import post_report
 from tokengraft.tasks.caching import current_run, uncached
 from tokengraft.vocab.source import JSON, model_name

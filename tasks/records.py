@@ -6,8 +6,8 @@ from typing import Any
 
 from prefect.serializers import JSONSerializer
 
-from tokengraft.locations import accessing, filesystem
-from tokengraft.store import Artifact, Store
+from tokengraft.storage.locations import accessing, filesystem
+from tokengraft.storage.store import Artifact, Store
 
 
 def artifacts_in(value: Any) -> Iterator[Artifact]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tokengraft.store import Artifact, Store
+from tokengraft.storage.store import Artifact, Store
 
 
 def stored_lines(store: Store, text: Artifact | None) -> Iterator[str]:

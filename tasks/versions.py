@@ -7,12 +7,12 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from tokengraft.corpus.options import ReadOptions
-from tokengraft.corpus.sources import fingerprint
-from tokengraft.history import History
-from tokengraft.locations import accessing, filesystem
+from tokengraft.corpus.read.sources import fingerprint
+from tokengraft.output.history import History
 from tokengraft.settings import Settings
-from tokengraft.store import Artifact, Store
+from tokengraft.settings.corpus import ReadOptions
+from tokengraft.storage.locations import accessing, filesystem
+from tokengraft.storage.store import Artifact, Store
 from tokengraft.tasks.caching import uncached
 from tokengraft.weights.checkpoint import Checkpoint
 

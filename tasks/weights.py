@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from tokengraft.errors import TokengraftError
-from tokengraft.store import Artifact, Store
+from tokengraft.storage.store import Artifact, Store
 from tokengraft.tasks.caching import patiently, stage
 from tokengraft.tasks.text import stored_lines
 from tokengraft.weights.checkpoint import Checkpoint

@@ -92,7 +92,7 @@ def s3_server():
     argv += ["-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=64", "-volume.max=200"]
     with background([*argv, "-volume.preStopSeconds=0"], HOME / "s3.log") as process:
         wait_until(lambda: answers(os.environ["AWS_ENDPOINT_URL"]), 120, "SeaweedFS")
-        from tokengraft.locations import filesystem
+        from tokengraft.storage.locations import filesystem
 
         filesystem("s3://tests")[0].mkdir("tests")
         yield os.environ["AWS_ENDPOINT_URL"]

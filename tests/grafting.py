@@ -12,7 +12,7 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from support import EXAMPLES
 
 from tokengraft import TokenizerManager
-from tokengraft.measure.samples import sample_lines
+from tokengraft.vocab.samples import sample_lines
 
 ARABIC = EXAMPLES / "arabic.txt"
 SAMPLES = sample_lines()

@@ -12,9 +12,9 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from tokengraft.building import build_tokenizer
-    from tokengraft.corpus.chunks import chunk_boundaries
-    from tokengraft.corpus.counters import BigramCounts, WordCounts
-    from tokengraft.corpus.pretokenizer import PreTokenizer
+    from tokengraft.corpus.count.counters import BigramCounts, WordCounts
+    from tokengraft.corpus.count.pretokenizer import PreTokenizer
+    from tokengraft.corpus.read.chunks import chunk_boundaries
     from tokengraft.errors import TokengraftError
     from tokengraft.manager import TokenizerManager
     from tokengraft.tokenizer import Tokenizer
@@ -33,14 +33,14 @@ __all__ = [
 
 # Loaded on first use, so that `tokenizer --help` imports none of it.
 _HOMES = {
-    "BigramCounts": "corpus.counters",
-    "PreTokenizer": "corpus.pretokenizer",
+    "BigramCounts": "corpus.count.counters",
+    "PreTokenizer": "corpus.count.pretokenizer",
     "TokengraftError": "errors",
     "Tokenizer": "tokenizer",
     "TokenizerManager": "manager",
-    "WordCounts": "corpus.counters",
+    "WordCounts": "corpus.count.counters",
     "build_tokenizer": "building",
-    "chunk_boundaries": "corpus.chunks",
+    "chunk_boundaries": "corpus.read.chunks",
 }
 
 

@@ -6,15 +6,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from tokengraft.corpus.options import ReadOptions
-from tokengraft.corpus.sources import as_sources
+from tokengraft.corpus.read.sources import as_sources
 from tokengraft.errors import TokengraftError, describe_invalid
 from tokengraft.flows.engine import run_flow, warm_up
-from tokengraft.hub import using_token
-from tokengraft.locations import is_s3
 from tokengraft.scratch.recipe_file import recipe_for
 from tokengraft.scratch.settings import BuildSettings
-from tokengraft.store import Store
+from tokengraft.settings.corpus import ReadOptions
+from tokengraft.storage.hub import using_token
+from tokengraft.storage.locations import is_s3
+from tokengraft.storage.store import Store
 
 
 def run_build(settings: BuildSettings) -> dict[str, Any]:

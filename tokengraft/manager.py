@@ -6,17 +6,17 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from tokengraft.corpus.readers import read_lines
-from tokengraft.corpus.sources import as_sources
+from tokengraft.corpus.read.readers import read_lines
+from tokengraft.corpus.read.sources import as_sources
 from tokengraft.errors import TokengraftError, describe_invalid
 from tokengraft.flows.engine import run_flow, warm_up
-from tokengraft.hub import using_token
 from tokengraft.measure.analysis import analyze
 from tokengraft.measure.metrics import measure
-from tokengraft.publish import read_report
+from tokengraft.output.publish import read_report
 from tokengraft.settings import Settings
-from tokengraft.steps import Trained, merge, train
-from tokengraft.store import Store
+from tokengraft.stages.steps import Trained, merge, train
+from tokengraft.storage.hub import using_token
+from tokengraft.storage.store import Store
 from tokengraft.vocab.load import load_vocabulary
 from tokengraft.vocab.source import fetch_tokenizer
 

@@ -12,8 +12,8 @@ import tokenizers
 from tokengraft.errors import TokengraftError
 from tokengraft.export.bare import bare_document, bare_settings, check_bare
 from tokengraft.export.configs import TOKENIZER_CONFIG, carried, configured_ids, named_tokens
-from tokengraft.locations import absolute, accessing, filesystem
-from tokengraft.store import write_whole
+from tokengraft.storage.locations import absolute, accessing, filesystem
+from tokengraft.storage.store import write_whole
 from tokengraft.vocab.sentencepiece import SentencePieceVocabulary
 from tokengraft.vocab.source import CONFIG_NAMES, JSON, MODEL_NAMES, fetch_tokenizer, model_name
 from tokengraft.vocab.tokenizer_json import backend, read_json

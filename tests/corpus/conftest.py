@@ -33,7 +33,9 @@ def write(tmp_path):
 @pytest.fixture
 def cramped(monkeypatch):
     """Limits so low that a small corpus takes the paths of a huge one: many chunks, spills and merges."""
-    from tokengraft.corpus import batch, streams, tally
+    from tokengraft.corpus import batch
+    from tokengraft.corpus.count import tally
+    from tokengraft.corpus.read import streams
 
     def cramp():
         monkeypatch.setattr(streams, "CHUNK", 701)

@@ -11,11 +11,12 @@ from prefect import flow
 from support import EXAMPLES, background, free_port, module
 
 from tokengraft import PreTokenizer, TokengraftError
-from tokengraft.corpus import counting, digests
-from tokengraft.corpus.options import CountOptions, ReadOptions
-from tokengraft.corpus.prepare import load_corpus, prepare_corpus
+from tokengraft.corpus.count import counting
+from tokengraft.corpus.count.prepare import load_corpus, prepare_corpus
+from tokengraft.corpus.read import digests
 from tokengraft.flows.engine import run_flow
-from tokengraft.store import Store, write_whole
+from tokengraft.settings.corpus import CountOptions, ReadOptions
+from tokengraft.storage.store import Store, write_whole
 from tokengraft.tasks.caching import running
 from tokengraft.tasks.corpus import corpus_stages, download_text
 

@@ -3,10 +3,10 @@ import sentencepiece
 from support import EXAMPLES
 from tokenizers import Tokenizer, models
 
-from tokengraft.graft.slots import evictable
 from tokengraft.measure.analysis import analyze
+from tokengraft.settings.languages import parse_languages
 from tokengraft.vocab.load import load_vocabulary
-from tokengraft.vocab.names import parse_languages
+from tokengraft.vocab.slots import evictable
 from tokengraft.vocab.source import fetch_tokenizer
 
 

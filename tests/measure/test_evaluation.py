@@ -4,16 +4,16 @@ from types import SimpleNamespace
 import pytest
 from support import EXAMPLES
 
-from tokengraft.corpus.options import CountOptions, ReadOptions
-from tokengraft.corpus.prepare import prepare_corpus
+from tokengraft.corpus.count.prepare import prepare_corpus
 from tokengraft.graft.placing import place
 from tokengraft.learn.learning import learn
 from tokengraft.measure import excerpts
 from tokengraft.measure.costs import writing_of
 from tokengraft.measure.evaluation import evaluate_graft
-from tokengraft.measure.samples import sample_lines
 from tokengraft.settings import Goal
+from tokengraft.settings.corpus import CountOptions, ReadOptions
 from tokengraft.vocab.load import load_vocabulary
+from tokengraft.vocab.samples import sample_lines
 from tokengraft.vocab.source import fetch_tokenizer
 
 LINES = (EXAMPLES / "arabic.txt").read_text().splitlines()
@@ -22,17 +22,17 @@ LINES = (EXAMPLES / "arabic.txt").read_text().splitlines()
 def grafted(location, **goal):
     base = load_vocabulary(fetch_tokenizer(str(location)))
     corpus = prepare_corpus([str(EXAMPLES / "arabic.txt")], ReadOptions(), CountOptions())
-    lesson, grow = learn(base, corpus, Goal(**goal)), goal.get("grow", 0)
+    learnt, grow = learn(base, corpus, Goal(**goal)), goal.get("grow", 0)
 
     def with_slots(limit=None):
-        return base.edited(place(base, lesson, grow=grow, limit=limit)[0])
+        return base.edited(place(base, learnt, grow=grow, limit=limit)[0])
 
     adapted = with_slots()
     return SimpleNamespace(
         base=base,
         adapted=adapted,
         with_slots=with_slots,
-        evaluate=lambda **texts: evaluate_graft(base, adapted, lesson, grow=grow, **texts),
+        evaluate=lambda **texts: evaluate_graft(base, adapted, learnt, grow=grow, **texts),
     )
 
 

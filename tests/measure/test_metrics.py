@@ -10,11 +10,11 @@ from support import EXAMPLES
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from tokengraft.errors import TokengraftError
-from tokengraft.locations import filesystem
 from tokengraft.measure import metrics
 from tokengraft.measure.encoders import encoder_in
 from tokengraft.measure.excerpts import PART_CHARACTERS, direction, fair_part, segments
 from tokengraft.measure.metrics import measure
+from tokengraft.storage.locations import filesystem
 
 ARABIC = EXAMPLES / "arabic.txt"
 

@@ -10,7 +10,7 @@ from support import wait_until
 
 from tokengraft.progress import working
 from tokengraft.report import plots
-from tokengraft.store import Store
+from tokengraft.storage.store import Store
 from tokengraft.tasks import artifacts
 from tokengraft.tasks.caching import running
 from tokengraft.tasks.publish import publish

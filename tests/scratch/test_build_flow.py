@@ -6,7 +6,7 @@ import pytest
 
 from tokengraft import TokengraftError, Tokenizer, build_tokenizer
 from tokengraft.scratch.recipe_file import recipe_text
-from tokengraft.store import write_whole
+from tokengraft.storage.store import write_whole
 
 pytestmark = pytest.mark.usefixtures("prefect_server")
 

@@ -207,7 +207,7 @@ def test_it_needs_no_torch_and_no_memory_for_the_other_tensors(adapted, small, t
 
 
 def test_from_and_to_s3(cli, base, adapted, s3, tmp_path):
-    from tokengraft.locations import filesystem
+    from tokengraft.storage.locations import filesystem
 
     fs, root = filesystem(s3)
     fs.pipe({f"{root}/base/{name}": content for name, content in contents(base).items()})

@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
 from tokengraft.cli import corpus_options
+from tokengraft.cli.goal_options import add_goal
 from tokengraft.errors import TokengraftError
 
 if TYPE_CHECKING:
@@ -12,24 +13,6 @@ if TYPE_CHECKING:
 _MANY: dict[str, Any] = {"nargs": "+", "action": "extend"}
 _BASE = "a hub id, model folder, .model file or s3:// URL"
 _DATA = "files, folders, globs, hub dataset ids or s3:// URLs"
-
-
-def _add_goal(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("what to learn, and where to put it").add_argument
-    add(
-        "--replacement-languages",
-        **_MANY,
-        metavar="NAME",
-        help="the scripts whose ids are freed, such as CJK_merged (`tokenizer analyze BASE` lists them); "
-        "auto frees those that the corpus does not use, and placeholders frees pieces such as <unused7>",
-    )
-    add("--target-languages", **_MANY, metavar="NAME", help="the scripts to learn (default: the corpus's main ones)")
-    add("--vocab-size", type=int, metavar="N", help="the most pieces to learn (default: fill every freed id)")
-    add("--grow", type=int, metavar="N", help="append up to N ids once the freed ones are full")
-    add("--phrases", action="store_true", help="also learn pieces that span words or carry their punctuation")
-    add("--keep-text", **_MANY, metavar="DATA", help="text whose every line must keep exactly its ids")
-    if not parser.prog.endswith("merge"):
-        add("--add-pieces", metavar="FILE", help="terms, one a line, that must each become one piece")
 
 
 def _add_output(parser: ArgumentParser) -> None:
@@ -52,7 +35,7 @@ def register(commands: Any) -> None:
     add("--test-text", **_MANY, metavar="DATA", help="the text to evaluate on")
     add("--store", metavar="URL", help="the cache, a folder or s3:// URL (default: ~/.cache/tokengraft)")
     add("--dask", metavar="ADDRESS", help="count the shards on this Dask scheduler")
-    _add_goal(pipeline)
+    add_goal(pipeline)
     add = pipeline.add_argument_group("the model's weights").add_argument
     add("--weights", action="store_true", help="also write the weights, with new rows for the new pieces")
     add("--checkpoint", metavar="DIR", help="take the weights from this trained checkpoint, not from the base")
@@ -65,13 +48,13 @@ def register(commands: Any) -> None:
     add("--output-prefix", required=True, metavar="PREFIX", help="write PREFIX.model (byte-level base: PREFIX.json)")
     add("--original", metavar="BASE", help=f"{_BASE}; without it, the result is an ordinary SentencePiece model")
     add("--model-type", type=str.lower, choices=("bpe", "unigram"), help="without --original (default: bpe)")
-    _add_goal(train)
+    add_goal(train)
 
     merge = command("merge", _merge, "put a trained model's pieces in a base's freed ids")
     merge.add_argument("--original", required=True, metavar="BASE", help=_BASE)
     merge.add_argument("--new", required=True, metavar="MODEL", help="what `train` wrote, or any SentencePiece model")
     _add_output(merge)
-    _add_goal(merge)
+    add_goal(merge)
 
     for parser in (pipeline, train, merge):
         parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
@@ -119,7 +102,7 @@ def _pipeline(args: Namespace) -> None:
 
 def _train(args: Namespace) -> None:
     from tokengraft.cli.terminal import print_json, visible
-    from tokengraft.steps import train
+    from tokengraft.stages.steps import train
 
     if args.original and args.model_type:
         raise TokengraftError("With --original, the base decides the model's type. Leave out --model-type.")
@@ -145,7 +128,7 @@ def _train(args: Namespace) -> None:
 
 
 def _merge(args: Namespace) -> None:
-    from tokengraft.steps import merge
+    from tokengraft.stages.steps import merge
     from tokengraft.vocab.source import fetch_tokenizer
 
     goal, reading, new = _goal(args), corpus_options.reading(args), fetch_tokenizer(args.new)

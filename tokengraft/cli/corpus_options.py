@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tokengraft.corpus.options import CountOptions, ReadOptions
+    from tokengraft.settings.corpus import CountOptions, ReadOptions
 
 
 def add_reading(parser: ArgumentParser) -> None:
@@ -36,13 +36,13 @@ def add_counting(parser: ArgumentParser) -> None:
 
 
 def reading(args: Namespace) -> "ReadOptions":
-    from tokengraft.corpus.options import ReadOptions
+    from tokengraft.settings.corpus import ReadOptions
 
     return ReadOptions(**given(args, ReadOptions.model_fields))
 
 
 def counting(args: Namespace) -> "CountOptions":
-    from tokengraft.corpus.options import CountOptions
+    from tokengraft.settings.corpus import CountOptions
 
     return CountOptions(**given(args, CountOptions.model_fields))
 

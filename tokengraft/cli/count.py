@@ -29,8 +29,8 @@ def register(commands: Any) -> None:
 
 def _run(args: Namespace) -> None:
     from tokengraft.cli.terminal import print_json, print_table, visible
-    from tokengraft.corpus.pretokenizer import PreTokenizer
-    from tokengraft.corpus.saving import count_to_file
+    from tokengraft.corpus.count.pretokenizer import PreTokenizer
+    from tokengraft.corpus.count.saving import count_to_file
 
     counting = corpus_options.counting(args)
     asked = counting.model_dump(exclude_unset=True)

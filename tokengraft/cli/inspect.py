@@ -31,8 +31,8 @@ def _analyze(args: Namespace) -> None:
     from tokengraft.cli.terminal import print_json, print_table, visible
     from tokengraft.measure.analysis import analyze
     from tokengraft.progress import working
+    from tokengraft.settings.languages import PLACEHOLDERS
     from tokengraft.vocab.load import load_vocabulary
-    from tokengraft.vocab.names import PLACEHOLDERS
     from tokengraft.vocab.source import fetch_tokenizer
 
     with working("Reading the vocabulary"):
@@ -64,7 +64,7 @@ def _encoder_at(location: str) -> "Encoder":
 
 def _evaluate(args: Namespace) -> None:
     from tokengraft.cli.terminal import print_json, print_table, visible
-    from tokengraft.corpus.readers import read_lines
+    from tokengraft.corpus.read.readers import read_lines
     from tokengraft.measure.metrics import measure_all
     from tokengraft.report.tables import METRICS, change, metric_cells
 

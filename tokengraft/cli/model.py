@@ -44,8 +44,8 @@ def register(commands: Any) -> None:
 
 def _weights(args: Namespace) -> None:
     from tokengraft.cli.terminal import print_json, visible
+    from tokengraft.stages.model_folder import write_model
     from tokengraft.weights import summary_lines
-    from tokengraft.weights.folder import write_model
 
     if args.calibrate_steps < 0:
         raise TokengraftError("--calibrate-steps cannot be negative. Give 0 or more.")
@@ -72,8 +72,8 @@ def _weights(args: Namespace) -> None:
 def _lines(args: Namespace, sources: list[str] | None) -> Any:
     if not sources:
         return ()
-    from tokengraft.corpus.readers import read_lines
-    from tokengraft.corpus.sources import resolve
+    from tokengraft.corpus.read.readers import read_lines
+    from tokengraft.corpus.read.sources import resolve
 
     return read_lines([resolve(source) for source in sources], corpus_options.reading(args))
 

@@ -125,7 +125,7 @@ def _retrain(args: Namespace) -> None:
 
 def _versions(args: Namespace) -> None:
     from tokengraft.cli.terminal import print_json, print_table
-    from tokengraft.history import History
+    from tokengraft.output.history import History
 
     history = History(args.output)
     history.require_versions()
@@ -154,8 +154,8 @@ def _store(args: Namespace) -> None:
     from rich.filesize import decimal
 
     from tokengraft.cli.terminal import print_json, visible
-    from tokengraft.pruning import prune, usage
-    from tokengraft.store import Store
+    from tokengraft.output.pruning import prune, usage
+    from tokengraft.storage.store import Store
 
     store, removing = Store(args.store), args.prune and not args.dry_run
     found = (prune if removing else usage)(store, args.forget)

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokengraft.corpus.batch import Batch, arrow, as_mask, as_numpy
-from tokengraft.corpus.streams import is_outside_fault, scratch_file
+from tokengraft.corpus.read.streams import is_outside_fault, scratch_file
 from tokengraft.errors import TokengraftError
-from tokengraft.locations import accessing, filesystem
-from tokengraft.store import Artifact, Store, write_whole
+from tokengraft.storage.locations import accessing, filesystem
+from tokengraft.storage.store import Artifact, Store, write_whole
 
 FORMAT = 1
 Kind = Literal["words", "bigrams"]

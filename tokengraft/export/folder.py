@@ -12,9 +12,9 @@ from tokengraft.export.configs import carried, configured_ids, named_tokens
 from tokengraft.export.convert import tokenizer_json
 from tokengraft.export.editing import edited_document
 from tokengraft.export.parity import disagreements
-from tokengraft.graft.promises import changed_ids, insist
-from tokengraft.measure.samples import sample_lines
+from tokengraft.graft.promises import changed_ids, raise_on_faults
 from tokengraft.progress import working
+from tokengraft.vocab.samples import sample_lines
 from tokengraft.vocab.sentencepiece import SentencePieceVocabulary
 from tokengraft.vocab.source import JSON, MODEL, model_name
 from tokengraft.vocab.tokenizer_json import Document, backend, model_type, read_json, token_ids
@@ -95,7 +95,7 @@ def _check_parity(files: Files, base: SentencePieceVocabulary, written: Files, t
         before = files if JSON in files else {**files, JSON: json.dumps(tokenizer_json(base.proto)).encode()}
         known = set(disagreements(before, differing))
         if new := [line for line in differing if line not in known]:
-            insist({"tokenizer.json and tokenizer.model cut lines differently": new})
+            raise_on_faults({"tokenizer.json and tokenizer.model cut lines differently": new})
 
 
 def export(files: Files, base: Vocabulary, adapted: Vocabulary) -> Export:
@@ -106,7 +106,7 @@ def export(files: Files, base: Vocabulary, adapted: Vocabulary) -> Export:
         end = max(known.values()) + 1
         changed = changed_ids(base, adapted)
         if stale := [base.pieces[i] for i in changed if i < size and base.pieces[i] not in known]:
-            insist({"the base's tokenizer.json lacks pieces of its .model": stale})
+            raise_on_faults({"the base's tokenizer.json lacks pieces of its .model": stale})
         rows = {i: known[base.pieces[i]] if i < size else end + i - size for i in changed}
         gone = {base.pieces[i] for i in changed if i < size}
         needed = max(rows.values()) + 1

@@ -7,12 +7,12 @@ from pathlib import Path
 from gguf import GGUFWriter, TokenType
 
 from tokengraft.errors import TokengraftError
-from tokengraft.locations import accessing, filesystem
-from tokengraft.store import write_whole
-from tokengraft.verify.templates import chat_templates
+from tokengraft.storage.locations import accessing, filesystem
+from tokengraft.storage.store import write_whole
 from tokengraft.vocab.load import load_vocabulary
 from tokengraft.vocab.sentencepiece import SentencePieceVocabulary
 from tokengraft.vocab.source import JSON
+from tokengraft.vocab.templates import chat_templates
 from tokengraft.vocab.tokenizer_json import read_json, token_ids
 from tokengraft.weights.tables import vocab_size
 from tokengraft.weights.tokens import declared_tokens, is_spare

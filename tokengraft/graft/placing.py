@@ -3,29 +3,29 @@
 from collections.abc import Iterable
 
 from tokengraft.errors import TokengraftError
-from tokengraft.graft.slots import Slots, no_slots_error
-from tokengraft.learn.lesson import Lesson
+from tokengraft.learn.learnt import Learnt
 from tokengraft.vocab.merging import with_ingredients
+from tokengraft.vocab.slots import Slots, no_slots_error
 from tokengraft.vocab.vocabulary import Scored, Vocabulary
 
 
 def place(
-    base: Vocabulary, lesson: Lesson, *, grow: int = 0, limit: int | None = None, previous: Vocabulary | None = None
+    base: Vocabulary, learnt: Learnt, *, grow: int = 0, limit: int | None = None, previous: Vocabulary | None = None
 ) -> tuple[dict[int, Scored], int]:
     """The new piece for each changed id, and how many ids were on offer.
 
     A piece that `previous` had keeps its id wherever that id may still be reused.
     """
-    findings, size = lesson.findings, len(base.pieces)
-    slots = Slots(base, findings.replaced, findings.usage)
-    pieces = lesson.pieces[:limit]
+    metadata, size = learnt.metadata, len(base.pieces)
+    slots = Slots(base, metadata.replaced, metadata.usage)
+    pieces = learnt.pieces[:limit]
     names = [piece for piece, _ in pieces]
     # Only where the scripts overlap can a new piece be built from an evictable one.
-    overlap = set(findings.targets) & set(findings.replaced)
+    overlap = set(metadata.targets) & set(metadata.replaced)
     ingredients = base.extended(pieces).ingredients(names) if overlap else {}
 
     def free_ids(count: int) -> list[int]:
-        return slots.free([*(base.pieces[i] for i in findings.needed), *with_ingredients(names[:count], ingredients)])
+        return slots.free([*(base.pieces[i] for i in metadata.needed), *with_ingredients(names[:count], ingredients)])
 
     count = len(pieces)
     if count > len(free_ids(count)) + grow:
@@ -36,10 +36,10 @@ def place(
             low, count = (middle, count) if middle <= len(free_ids(middle)) + grow else (low, middle)
         count = low
     if not count:
-        raise no_slots_error(base, findings.replaced)
-    if count < findings.required:
+        raise no_slots_error(base, metadata.replaced)
+    if count < metadata.required:
         raise TokengraftError(
-            f"The added terms need {findings.required:,} ids, but there are {count:,}. Free more, or use --grow."
+            f"The added terms need {metadata.required:,} ids, but there are {count:,}. Free more, or use --grow."
         )
     pieces, free = pieces[:count], free_ids(count)
     offered = len(free) + grow

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import regex
 
 from tokengraft.errors import BrokenPromiseError
-from tokengraft.vocab.names import PLACEHOLDERS
+from tokengraft.settings.languages import PLACEHOLDERS
 from tokengraft.vocab.scripts import JAPANESE, matcher, scripts_in
 from tokengraft.vocab.sentencepiece import SentencePieceVocabulary
 from tokengraft.vocab.vocabulary import Vocabulary
@@ -122,7 +122,7 @@ def broken_promises(
     return {fault: found for fault, found in faults.items() if found}
 
 
-def insist(faults: Faults) -> None:
+def raise_on_faults(faults: Faults) -> None:
     if faults:
         listed = "; ".join(f"{fault} ({len(found)}, such as {found[0][:40]!r})" for fault, found in faults.items())
         raise BrokenPromiseError(

@@ -1,20 +1,20 @@
-"""A lesson from a model that was trained without the base, by us or by anyone."""
+"""A learnt from a model that was trained without the base, by us or by anyone."""
 
 from collections import Counter
 from collections.abc import Sequence
 
 from tokengraft.errors import TokengraftError
-from tokengraft.graft.slots import Slots, no_slots_error
 from tokengraft.learn.languages import replaced_scripts, target_scripts, used_scripts
 from tokengraft.learn.learning import finish, ids_in, learner_for, workbench
-from tokengraft.learn.lesson import Findings, Lesson
+from tokengraft.learn.learnt import Learnt, Metadata
 from tokengraft.learn.rules import Rules
 from tokengraft.settings import Goal
 from tokengraft.vocab.scripts import matcher
+from tokengraft.vocab.slots import Slots, no_slots_error
 from tokengraft.vocab.vocabulary import Vocabulary
 
 
-def adopt_texts(base: Vocabulary, texts: Sequence[str], goal: Goal, keep: Sequence[str] = ()) -> Lesson:
+def adopt_texts(base: Vocabulary, texts: Sequence[str], goal: Goal, keep: Sequence[str] = ()) -> Learnt:
     """Take what the rules allow of another model's pieces, given best first, with the parts that they need here."""
     texts = [text for text in base.normalize(texts) if text.strip() and "\ufffd" not in text]
     characters = Counter("".join(text for text in texts if base.spell(text) not in base.ids))
@@ -42,7 +42,7 @@ def adopt_texts(base: Vocabulary, texts: Sequence[str], goal: Goal, keep: Sequen
     pieces = finish(base, learner_for(base).adopt(bench, wanted, size, rules), rules)
     if not pieces:
         raise nothing_new
-    findings = Findings(
+    metadata = Metadata(
         replaced=replaced, targets=targets, used=used, phrases=goal.phrases, needed=needed, wanted=size, kept=bool(keep)
     )
-    return Lesson(pieces, findings)
+    return Learnt(pieces, metadata)

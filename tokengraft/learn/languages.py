@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from tokengraft.errors import TokengraftError
-from tokengraft.vocab.names import AUTO, scripts_named
+from tokengraft.settings.languages import AUTO, scripts_named
 from tokengraft.vocab.scripts import JAPANESE, script_shares, scripts_in
 from tokengraft.vocab.vocabulary import Vocabulary
 

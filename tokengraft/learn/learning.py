@@ -5,18 +5,18 @@ from types import ModuleType
 
 import numpy as np
 
-from tokengraft.corpus.prepare import Corpus
+from tokengraft.corpus.count.prepare import Corpus
 from tokengraft.errors import TokengraftError
-from tokengraft.graft.slots import Slots, no_slots_error
 from tokengraft.learn import bpe, unigram
 from tokengraft.learn.languages import replaced_scripts, target_scripts, used_scripts
-from tokengraft.learn.lesson import Findings, Lesson
+from tokengraft.learn.learnt import Learnt, Metadata
 from tokengraft.learn.rules import Rules
 from tokengraft.learn.runs import Runs, cut_runs, phrase_runs, spaced_words, words_with
 from tokengraft.learn.terms import put_terms_first, term_pieces
 from tokengraft.progress import working
 from tokengraft.settings import Goal
 from tokengraft.vocab.scripts import matcher
+from tokengraft.vocab.slots import Slots, no_slots_error
 from tokengraft.vocab.vocabulary import Scored, Vocabulary
 
 PHRASE_SHARE = 0.3
@@ -78,7 +78,7 @@ def _joiner_notes(base: Vocabulary, corpus: Corpus) -> list[str]:
     return notes
 
 
-def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = (), terms: Sequence[str] = ()) -> Lesson:
+def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = (), terms: Sequence[str] = ()) -> Learnt:
     with working("Learning pieces") as advance:
         targets = target_scripts(corpus.characters, goal.target_languages)
         used = used_scripts(corpus.characters, targets, keep)
@@ -131,7 +131,7 @@ def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = ()
             f"The corpus offers nothing new: the base already encodes its {' and '.join(targets)} words as well as the "
             "rules allow. Give more text, or other text."
         )
-    findings = Findings(
+    metadata = Metadata(
         replaced=replaced,
         targets=targets,
         used=used,
@@ -143,4 +143,4 @@ def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = ()
         required=leading,
         notes=_joiner_notes(base, corpus),
     )
-    return Lesson(finish(base, pieces, Rules(base, targets)), findings)
+    return Learnt(finish(base, pieces, Rules(base, targets)), metadata)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import regex
 
 from tokengraft.corpus.batch import arrow, as_numpy
-from tokengraft.corpus.prepare import Corpus
+from tokengraft.corpus.count.prepare import Corpus
 from tokengraft.learn.rules import Rules
 from tokengraft.vocab.vocabulary import Ids, Vocabulary
 

@@ -1,6 +1,6 @@
 """An ordinary SentencePiece model from counted words, with no base."""
 
-from tokengraft.corpus.prepare import Corpus
+from tokengraft.corpus.count.prepare import Corpus
 from tokengraft.errors import TokengraftError
 from tokengraft.learn.characters import ALPHABET_COVERAGE
 from tokengraft.learn.runs import spaced_words

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
-from tokengraft.graft.slots import can_evict
+from tokengraft.settings.languages import language_name
 from tokengraft.vocab.bytelevel import piece_bytes
-from tokengraft.vocab.names import language_name
 from tokengraft.vocab.scripts import SHARED, matcher, scripts_in
+from tokengraft.vocab.slots import can_evict
 from tokengraft.vocab.vocabulary import Vocabulary
 
 EXAMPLES = 5

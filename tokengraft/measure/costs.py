@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from tokengraft.learn.lesson import Findings
-from tokengraft.measure.samples import sample_lines
+from tokengraft.learn.learnt import Metadata
+from tokengraft.vocab.samples import sample_lines
 from tokengraft.vocab.scripts import JAPANESE, SHARED, matcher, script_shares, scripts_in
 from tokengraft.vocab.vocabulary import Vocabulary
 
@@ -37,10 +37,10 @@ def scripts_of(writing: str) -> frozenset[str]:
 class Costs:
     """Tokens before and after, for each language in each source of text."""
 
-    def __init__(self, base: Vocabulary, adapted: Vocabulary, findings: Findings) -> None:
-        self._base, self._adapted, self._findings = base, adapted, findings
+    def __init__(self, base: Vocabulary, adapted: Vocabulary, metadata: Metadata) -> None:
+        self._base, self._adapted, self._metadata = base, adapted, metadata
         self._totals: dict[tuple[str, str, str], _Totals] = defaultdict(_Totals)
-        self._has_target = matcher(own=findings.targets).search
+        self._has_target = matcher(own=metadata.targets).search
 
     def _count(self, key: tuple[str, str, str], old: list[int], new: list[int]) -> None:
         totals = self._totals[key]
@@ -70,7 +70,7 @@ class Costs:
             writing = writing_of("".join(lines))
             self._add(SAMPLE, lines, language, writing)
             sampled |= scripts_of(writing)
-        unsampled, lost = set(self._findings.replaced) - sampled, defaultdict(list)
+        unsampled, lost = set(self._metadata.replaced) - sampled, defaultdict(list)
         for text in (self._base.texts[i].strip(" \ufffd") for i in evicted if unsampled):
             for script in scripts_in(text) & unsampled:
                 lost[script].append(text)
@@ -78,7 +78,7 @@ class Costs:
             self._add(EVICTED, texts, script, script)
 
     def _role(self, scripts: Collection[str]) -> str:
-        named = zip(_ROLES, (self._findings.replaced, self._findings.targets), strict=False)
+        named = zip(_ROLES, (self._metadata.replaced, self._metadata.targets), strict=False)
         return next((role for role, among in named if any(script in among for script in scripts)), "kept")
 
     def rows(self) -> list[dict[str, Any]]:

@@ -5,13 +5,13 @@ from typing import Any
 
 from tokengraft.graft.placing import place
 from tokengraft.graft.promises import changed_ids
-from tokengraft.learn.lesson import Lesson
+from tokengraft.learn.learnt import Learnt
 from tokengraft.measure.costs import Costs
 from tokengraft.measure.encoders import encoder_of
 from tokengraft.measure.excerpts import direction, fair_part, segments, sentences
 from tokengraft.measure.metrics import Metrics, Tally, batches
-from tokengraft.measure.samples import sample_lines
 from tokengraft.progress import working
+from tokengraft.vocab.samples import sample_lines
 from tokengraft.vocab.scripts import matcher
 from tokengraft.vocab.vocabulary import Vocabulary
 
@@ -21,7 +21,7 @@ _BUDGETS = (16, 8, 4, 2)  # as divisors of the slots used, since most of the gai
 def _curve(
     base: Vocabulary,
     adapted: Vocabulary,
-    lesson: Lesson,
+    learnt: Learnt,
     grow: int,
     slots: int,
     part: Sequence[str],
@@ -33,11 +33,11 @@ def _curve(
     def tokens(vocabulary: Vocabulary) -> int:
         return sum(map(len, vocabulary.encode(part)))
 
-    budgets = sorted({n for divisor in _BUDGETS if (n := slots // divisor) >= max(1, lesson.findings.required)})
+    budgets = sorted({n for divisor in _BUDGETS if (n := slots // divisor) >= max(1, learnt.metadata.required)})
     most, fewest, fertility = tokens(base), tokens(adapted), {0: before.fertility}
     with working("Trying smaller budgets", len(budgets)) as advance:
         for budget in budgets if most != fewest else ():
-            share = (most - tokens(base.edited(place(base, lesson, grow=grow, limit=budget)[0]))) / (most - fewest)
+            share = (most - tokens(base.edited(place(base, learnt, grow=grow, limit=budget)[0]))) / (most - fewest)
             fertility[budget] = before.fertility - share * (before.fertility - after.fertility)
             advance(1)
     return [{"slots": n, "fertility": value} for n, value in (fertility | {slots: after.fertility}).items()]
@@ -46,14 +46,14 @@ def _curve(
 def evaluate_graft(
     base: Vocabulary,
     adapted: Vocabulary,
-    lesson: Lesson,
+    learnt: Learnt,
     *,
     grow: int = 0,
     test: Iterable[str] = (),
     keep: Iterable[str] = (),
 ) -> dict[str, Any]:
     """Each text is read once. With no test text, `before` and `after` are None, and the samples are built-in ones."""
-    fresh, costs = set(changed_ids(base, adapted)), Costs(base, adapted, lesson.findings)
+    fresh, costs = set(changed_ids(base, adapted)), Costs(base, adapted, learnt.metadata)
     encoders = encoder_of(base), encoder_of(adapted)
     old, new = map(Tally, encoders)
     part: list[str] = []
@@ -67,7 +67,7 @@ def evaluate_graft(
     measured: dict[str, Any] = {"before": None, "after": None, "curve": []}
     if part:
         before, after = old.metrics(), new.metrics()
-        curve = _curve(base, adapted, lesson, grow, len(fresh), part, before, after)
+        curve = _curve(base, adapted, learnt, grow, len(fresh), part, before, after)
         measured = {"before": before.model_dump(), "after": after.model_dump(), "curve": curve}
     shown = part or [line for lines in zip(*sample_lines().values(), strict=True) for line in lines]
     samples = [
@@ -76,6 +76,6 @@ def evaluate_graft(
             "before": segments(encoders[0], line),
             "after": segments(encoders[1], line, fresh),
         }
-        for line in sentences(filter(matcher(own=lesson.findings.targets).search, shown))
+        for line in sentences(filter(matcher(own=learnt.metadata.targets).search, shown))
     ]
     return measured | {"costs": costs.rows(), "samples": samples}

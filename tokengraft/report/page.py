@@ -17,10 +17,10 @@ from tokengraft.export.folder import TABLE
 from tokengraft.measure.costs import scripts_of, writing_of
 from tokengraft.measure.encoders import encoder_in
 from tokengraft.measure.excerpts import SENTENCES, direction, segments
-from tokengraft.measure.samples import sample_lines
 from tokengraft.report import plots, summary, tables
 from tokengraft.report.tables import Report, Table, part
 from tokengraft.vocab.bytelevel import piece_bytes
+from tokengraft.vocab.samples import sample_lines
 from tokengraft.vocab.scripts import SHARED
 
 

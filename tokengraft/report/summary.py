@@ -6,7 +6,7 @@ import regex
 
 from tokengraft.measure.costs import EVICTED, SAMPLE
 from tokengraft.report.tables import Report, Table, change, part
-from tokengraft.vocab.names import PLACEHOLDERS
+from tokengraft.settings.languages import PLACEHOLDERS
 
 PAGE = "report.html"
 _NAMED = 3

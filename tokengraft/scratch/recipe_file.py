@@ -10,11 +10,11 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import TypeAdapter, ValidationError
 
 from tokengraft.errors import TokengraftError
-from tokengraft.locations import accessing, filesystem
 from tokengraft.scratch import BUILT_IN
 from tokengraft.scratch.catalog import BLOCKS, REQUIRED, TABLES, TRAINERS, Options
 from tokengraft.scratch.recipe import Block, Recipe
 from tokengraft.scratch.settings import BuildSettings
+from tokengraft.storage.locations import accessing, filesystem
 
 RECIPE_FORMAT = 1
 MAX_RECIPE_BYTES = 2**20

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from tokengraft.corpus.options import ReadOptions
 from tokengraft.settings import MAX_PIECES, Locations
+from tokengraft.settings.corpus import ReadOptions
 
 
 class BuildSettings(BaseModel):

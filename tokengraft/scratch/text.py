@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from tokengraft.corpus.batch import Ints
-from tokengraft.corpus.cutting import CODE_POINTS
-from tokengraft.corpus.excerpt import passages
+from tokengraft.corpus.count.cutting import CODE_POINTS
+from tokengraft.corpus.count.excerpt import passages
 from tokengraft.corpus.threads import in_parallel
 from tokengraft.errors import TokengraftError
 from tokengraft.progress import working

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from tokengraft.verify.subject import Finding, Subject
-from tokengraft.verify.templates import TEMPLATE, chat_templates, turn_end
 from tokengraft.vocab.source import JSON, MODEL, MODEL_NAMES
+from tokengraft.vocab.templates import TEMPLATE, chat_templates, turn_end
 from tokengraft.vocab.tokenizer_json import steps
 from tokengraft.weights.checkpoint import CONFIG, shard_names
 from tokengraft.weights.tables import vocab_size

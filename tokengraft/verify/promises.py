@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from tokengraft.graft.promises import broken_promises, changed_ids
-from tokengraft.measure.samples import sample_lines
 from tokengraft.settings import Goal
+from tokengraft.settings.languages import AUTO, PLACEHOLDERS, language_name
 from tokengraft.verify.subject import Finding, Subject
 from tokengraft.vocab.load import load_vocabulary
-from tokengraft.vocab.names import AUTO, PLACEHOLDERS, language_name
+from tokengraft.vocab.samples import sample_lines
 from tokengraft.vocab.scripts import JAPANESE, SHARED, count_by_script
 from tokengraft.vocab.vocabulary import Vocabulary
 from tokengraft.weights.checkpoint import fetch_rows

@@ -4,13 +4,13 @@ import math
 from dataclasses import replace
 
 from tokengraft.errors import TokengraftError
-from tokengraft.publish import read_report
-from tokengraft.store import write_whole
+from tokengraft.output.publish import read_report
+from tokengraft.storage.store import write_whole
 from tokengraft.verify.agreement import json_and_model, model_rows
 from tokengraft.verify.completeness import sizes
 from tokengraft.verify.subject import Subject
-from tokengraft.verify.templates import chat_templates, template_file
 from tokengraft.vocab.source import JSON, MODEL, ModelFolder, model_name
+from tokengraft.vocab.templates import chat_templates, template_file
 from tokengraft.vocab.tokenizer_json import merge_pairs
 from tokengraft.vocab.vocabulary import Scored
 from tokengraft.weights.checkpoint import CONFIG

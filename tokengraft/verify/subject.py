@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-from tokengraft.publish import read_report
+from tokengraft.output.publish import read_report
 from tokengraft.vocab.sentencepiece import SentencePieceVocabulary, parse_model
 from tokengraft.vocab.source import JSON, ModelFolder, fetch_tokenizer, folder_of, model_name
 from tokengraft.vocab.tokenizer_json import Document, read_json

@@ -6,7 +6,7 @@ from functools import cache
 
 import regex
 
-from tokengraft.vocab.names import SCRIPTS
+from tokengraft.settings.languages import SCRIPTS
 
 SHARED = "Shared"  # digits, punctuation, symbols and combining marks, which belong to no one script
 JAPANESE = frozenset({"Han", "Hiragana", "Katakana"})

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
-from tokengraft import hub
 from tokengraft.errors import TokengraftError
-from tokengraft.locations import absolute, accessing, filesystem, is_s3
+from tokengraft.storage import hub
+from tokengraft.storage.locations import absolute, accessing, filesystem, is_s3
 
 MODEL = "tokenizer.model"
 JSON = "tokenizer.json"

@@ -8,11 +8,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO
 
-from tokengraft import hub
 from tokengraft.errors import TokengraftError
-from tokengraft.locations import accessing, filesystem, is_s3
 from tokengraft.progress import working
-from tokengraft.store import digest_file
+from tokengraft.storage import hub
+from tokengraft.storage.locations import accessing, filesystem, is_s3
+from tokengraft.storage.store import digest_file
 from tokengraft.vocab.source import JSON, ModelFolder, fetch_tokenizer, folder_of, model_name
 from tokengraft.vocab.tokenizer_json import read_json
 from tokengraft.weights.safetensors import Tensor, raw_rows, read_tensors

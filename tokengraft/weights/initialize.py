@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from tokengraft.errors import TokengraftError
-from tokengraft.locations import accessing
 from tokengraft.progress import working
-from tokengraft.verify.templates import chat_templates
+from tokengraft.storage.locations import accessing
+from tokengraft.vocab.templates import chat_templates
 from tokengraft.vocab.tokenizer_json import Document, read_json
 from tokengraft.weights.checkpoint import CONFIG, INDEX, Checkpoint
 from tokengraft.weights.safetensors import Floats, Rows, Tensor, mean_row, read_rows, rewrite

@@ -1,0 +1,153 @@
+"""From text to the inventory that is learnt from."""
+
+import json
+import random
+from collections import Counter
+
+import pytest
+
+from tokengraft import PreTokenizer, TokengraftError
+from tokengraft.corpus.count import excerpt
+from tokengraft.corpus.count.counting import count_shard
+from tokengraft.corpus.count.prepare import combine, load_corpus, prepare_corpus, save_corpus
+from tokengraft.corpus.read.readers import read_lines
+from tokengraft.corpus.read.sources import list_shards
+from tokengraft.settings.corpus import CountOptions, ReadOptions
+from tokengraft.storage.store import Store
+
+
+def prepare(*sources, hold_out=False, sample=False, **options):
+    return prepare_corpus(sources, ReadOptions(), CountOptions(**options), hold_out=hold_out, sample=sample)
+
+
+def inventory(corpus):
+    """A word that follows a space is shown with it."""
+    return {" " * row["starts"] + row["word"]: row["count"] for row in corpus.words.to_pylist()}
+
+
+def test_worked_example(write):
+    corpus = prepare(write("a.txt", ["ab ab\u200fab", "\ufffdab aXb b\x07", "ab"]))
+    assert inventory(corpus) == {" a": 1, " ab": 3, "ab": 2, " b": 1, "b": 1}
+    assert corpus.characters == {"a": 6, "b": 7}
+    assert (corpus.summary.words, corpus.summary.distinct_words) == (6, 5)
+    assert {one.character: (one.count, one.reason) for one in corpus.summary.dropped} == {
+        "\u200f": (1, "direction mark"),
+        "\ufffd": (1, "replacement character"),
+        "\x07": (1, "control character"),
+        "X": (1, "seen fewer than 3 times"),
+    }
+
+
+def test_joiners_stay_in_words_and_direction_marks_never_do(write):
+    persian, sinhala = "می\u200cشود", "ශ්\u200dරී"
+    corpus = prepare(write("a.txt", [f"{persian} {sinhala} \u202bمن\u202c\u061c من\ufeff"] * 50))
+    assert inventory(corpus) == {f" {persian}": 50, f" {sinhala}": 50, " من": 50, "من": 50}
+
+
+def test_a_line_of_a_megabyte_counts_like_the_same_text_split(lines, write):
+    split, joined = prepare(write("a.txt", lines * 15)), prepare(write("b.txt", " ".join(lines * 15)))
+    assert len(" ".join(lines * 15).encode()) > 1_000_000
+    assert joined == split
+
+
+def test_a_long_unspaced_run_is_cut_and_loses_nothing(write):
+    run = "".join(random.Random(0).choices("กขคงจนมยรลวสอาเ", k=1_200_000))
+    corpus = prepare(write("a.txt", f"{run} 日本。日本、、日本。、。"))
+    expected = Counter(run[start : start + 512] for start in range(512, len(run), 512))
+    expected.update({f" {run[:512]}": 1, " 日本": 1, "日本": 2, "。": 1, "、、": 1, "。、。": 1})
+    assert inventory(corpus) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"), [("", "no text"), ("\n <|endoftext|>\n", "no text"), ("ab", "too small")]
+)
+def test_an_empty_corpus_is_a_plain_error(text, expected, write):
+    with pytest.raises(TokengraftError, match=expected):
+        prepare(write("a.txt", text))
+
+
+@pytest.mark.parametrize("options", [{}, {"max_distinct_words": 200}, {"cut_rare_bigrams": True, "top_bigrams": 99}])
+@pytest.mark.parametrize("budget", [None, 1500])
+def test_the_result_depends_on_the_text_alone(options, budget, lines, write, tmp_path, cramped, monkeypatch):
+    if budget:
+        monkeypatch.setattr(excerpt, "HELD_OUT_BYTES", budget)
+        monkeypatch.setattr(excerpt, "SAMPLE_BYTES", 10 * budget)
+    lines = lines + lines[:200]
+    expected = prepare(write("whole.txt", lines), hold_out=True, sample=True, **options)
+    assert len("\n".join(expected.held_out).encode()) <= excerpt.HELD_OUT_BYTES
+    assert 0 < len("\n".join(expected.sample).encode()) <= excerpt.SAMPLE_BYTES
+    shuffled = random.Random(1).sample(lines, len(lines))
+    sources = [write("a.json", json.dumps(shuffled[:5])), write("b.txt", shuffled[5:500]), write("c", shuffled[500:])]
+    cramped()
+    assert prepare(*sources, hold_out=True, sample=True, **options) == expected
+    store = Store(str(tmp_path / "store"))
+    counts = [count_shard(store, shard, sample=True) for shard in list_shards(sources, ReadOptions())]
+    ref = save_corpus(store, combine(store, counts, CountOptions(**options), True, True))
+    assert ref == save_corpus(store, expected)
+    assert load_corpus(store, ref) == expected
+
+
+def test_held_out_lines_are_not_trained_on(lines, write):
+    lines = [f"{line} only{number}" for number, line in enumerate(lines)] * 2
+    corpus = prepare(write("a.txt", lines), hold_out=True, sample=True)
+    rest = [line for line in lines if line not in corpus.held_out]
+    assert 12 <= len(corpus.held_out) <= 40
+    assert sorted(corpus.sample) == sorted(rest)
+    unseen = prepare(write("rest.txt", rest))
+    assert (corpus.words, corpus.characters, corpus.summary) == (unseen.words, unseen.characters, unseen.summary)
+
+
+def test_a_tiny_corpus_is_divided_if_it_can_be(write):
+    for number in range(40):
+        corpus = prepare(write("a.txt", [f"aaa {number}", f"bbb {number}"]), hold_out=True)
+        assert (len(corpus.held_out), corpus.summary.words) == (1, 2)
+    with pytest.raises(TokengraftError, match="--test-text"):
+        prepare(write("a.txt", ["aaa"] * 9), hold_out=True)
+
+
+def test_a_book_on_one_line_is_divided_in_passages(lines, write):
+    corpus = prepare(write("a.txt", book := " ".join(lines * 15)), hold_out=True, sample=True)
+    assert 0 < len(" ".join(corpus.held_out)) < len(book) / 5
+    assert Counter(" ".join(corpus.held_out + corpus.sample).split()) == Counter(book.split())
+
+
+def test_past_the_cap_the_rarest_words_go(write):
+    text = [f"w{number}" for number in range(1000) for _ in range(5 if number < 60 else 1)]
+    corpus = prepare(write("a.txt", text), max_distinct_words=100)
+    assert Counter(inventory(corpus).values()) == {5: 60, 1: 40}
+    assert "1,000 distinct words" in corpus.summary.notes[0]
+    assert "900 rarest, 72.6% of the text, were pruned" in corpus.summary.notes[0]
+    assert prepare(write("a.txt", text), max_distinct_words=1000).summary.notes == []
+
+
+def test_past_the_cap_runs_are_cut_before_anything_is_pruned(write):
+    pairs = [chr(0x4E00 + 2 * number) + chr(0x4E01 + 2 * number) for number in range(30)]
+    corpus = prepare(write("a.txt", [one + other for one in pairs for other in pairs]), max_distinct_words=100)
+    assert inventory(corpus) == {space + pair: 30 for pair in pairs for space in ("", " ")}
+    assert corpus.summary.notes[0].endswith("cut at rare character pairs.")
+
+
+def test_past_the_cap_unique_runs_are_sampled_and_keep_their_weight(write):
+    rng = random.Random(0)
+    runs = ["".join(rng.choices("กขคง", [8, 4, 2, 1], k=40)) for _ in range(3000)]
+    corpus = prepare(write("a.txt", runs), max_distinct_words=300)
+    assert 250 <= len(corpus.words) <= 300
+    for letter, count in corpus.characters.items():
+        assert sum(word.count(letter) * n for word, n in inventory(corpus).items()) == pytest.approx(count, rel=0.1)
+
+
+def test_saved_counts_train_like_their_text_but_are_not_running_text(lines, write, tmp_path, cli):
+    text, counts = write("a.txt", lines), str(tmp_path / "saved.json")
+    PreTokenizer().count_file(text).save(counts)
+    assert prepare(counts) == prepare(text)
+    for attempt in (
+        lambda: prepare(counts, text, hold_out=True),
+        lambda: prepare(counts, sample=True),
+        lambda: list(read_lines([counts], ReadOptions())),
+    ):
+        with pytest.raises(TokengraftError, match="holds saved word counts, and this needs running text"):
+            attempt()
+    assert cli("count", "--training-data", text, "--output", counts, "--cut-rare-bigrams").status == 0
+    assert prepare(counts).words == prepare(text, cut_rare_bigrams=True).words
+    PreTokenizer(pattern=r" ?\w+|\s").count("aaa  aaa").save(counts)
+    assert inventory(prepare(counts)) == {" aaa": 2}

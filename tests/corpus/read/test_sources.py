@@ -1,0 +1,173 @@
+"""Which files a source names, and when its fingerprint changes."""
+
+import gzip
+import io
+import os
+from pathlib import Path
+
+import datasets
+import pytest
+
+from tokengraft import TokengraftError
+from tokengraft.corpus.count.prepare import prepare_corpus
+from tokengraft.corpus.read.readers import read_lines
+from tokengraft.corpus.read.sources import as_sources, fingerprint, resolve
+from tokengraft.settings.corpus import CountOptions, ReadOptions
+from tokengraft.storage.locations import filesystem
+from tokengraft.storage.store import Store, write_whole
+
+DEFAULTS = ReadOptions()
+
+
+def read(*sources, **options):
+    return list(read_lines(list(map(str, sources)), ReadOptions(**options)))
+
+
+def dataset(*texts):
+    return datasets.Dataset.from_dict({"title": ["a title"] * len(texts), "text": list(texts)})
+
+
+def test_folders_and_globs_give_each_file_once(write, tmp_path, monkeypatch):
+    for name in "c[1]/a.txt", "c[1]/deep/er/b.py", "c[1]/.hidden", "c[1]/.git/config", "other/c.txt", "other/d.md":
+        write(name, Path(name).stem)
+    (tmp_path / "c[1]/deep/loop").symlink_to(tmp_path / "c[1]")
+    (tmp_path / "c[1]/linked").symlink_to(tmp_path / "other")
+    assert read(tmp_path / "c[1]") == ["a", "b", "c", "d"]
+    assert read(tmp_path / "other/*.txt", tmp_path / "other") == ["c", "d"]
+    monkeypatch.chdir(tmp_path / "c[1]")
+    assert read("deep/e*/**/*.py", "a.txt") == ["b", "a"]
+
+
+def test_a_readme_is_left_out_and_the_run_says_so(write, tmp_path):
+    write("a.txt", "aaa")
+    readme = write("README.md", "bbb")
+    corpus = prepare_corpus([str(tmp_path)], DEFAULTS, CountOptions())
+    assert (corpus.characters, corpus.summary.notes) == ({"a": 3}, [f"Not read as part of the corpus: {readme}."])
+    assert read(readme) == ["bbb"]
+
+
+def test_a_split_asked_of_a_plain_folder_is_not_ignored_silently(write, tmp_path):
+    write("train.txt", "aaa")
+    write("test.txt", "bbb")
+    corpus = prepare_corpus([str(tmp_path)], ReadOptions(split="train"), CountOptions())
+    assert corpus.summary.notes == [f"{tmp_path} is not a dataset with splits, so all its files were read."]
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("absent.txt", "does not exist"),
+        ("data/absent.jsonl.zst", "does not exist"),
+        ("*.csv", "no file matches"),
+        ("empty", "no data files"),
+        ("pipe", "a pipe or a device"),
+        ("good.txt#colour=red", "unknown option"),
+        ("good.txt#encoding=klingon", "no such text encoding"),
+        ("ftp://127.0.0.1/a.txt", "not supported"),
+        ("", "empty string"),
+    ],
+)
+def test_a_bad_source_is_refused_even_beside_a_good_one(source, expected, write, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("empty").mkdir()
+    os.mkfifo("pipe")
+    with pytest.raises(TokengraftError, match=expected):
+        read(write("first.txt", "text"), source)
+
+
+def test_resolve_keeps_ids_and_options(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert resolve("owner/name#revision=refs/pr/1&split=test") == "owner/name#revision=refs/pr/1&split=test"
+    assert resolve("a.csv#text_column=b") == f"{tmp_path}/a.csv#text_column=b"
+
+
+def test_saved_datasets(tmp_path):
+    dataset("one", "two").save_to_disk(tmp_path / "single", num_shards=2)
+    datasets.load_from_disk(tmp_path / "single").map(lambda row: {"text": "cached"})  # leaves a file in the folder
+    datasets.DatasetDict(train=dataset("three"), test=dataset("four")).save_to_disk(tmp_path / "splits")
+    assert read(tmp_path / "single") == ["one", "two"]
+    assert read(tmp_path / "splits") == ["three"]
+    assert read(tmp_path / "splits", split="test") == read(f"{tmp_path}/splits#split=test") == ["four"]
+    assert read(tmp_path) == ["one", "two", "three"]
+    with pytest.raises(TokengraftError, match=r"no 'dev' for --split\. It offers: train, test"):
+        read(tmp_path / "splits", split="dev")
+    next((tmp_path / "single").glob("data-*")).unlink()
+    with pytest.raises(TokengraftError, match="does not exist"):
+        read(tmp_path / "single")
+
+
+def test_a_clone_of_a_dataset_repository_gives_its_training_split(write, tmp_path):
+    write("README.md", "---\nconfigs:\n- config_name: fi\n  data_dir: fi\n---\nAbout.")
+    write("fi/train-0.jsonl", '{"text": "one"}')
+    write("fi/test-0.jsonl", '{"text": "two"}')
+    assert (read(tmp_path), read(tmp_path, split="test")) == (["one"], ["two"])
+
+
+def test_text_from_python(tmp_path, write):
+    store, texts = Store(str(tmp_path / "store")), ["سطر أول", "and/or", "two\nlines", "你好"]
+    expected = ["سطر أول", "and/or", "two", "lines", "你好"]
+    for data in (
+        texts,
+        iter(texts),
+        io.StringIO("\n".join(texts)),
+        ({"text": text} for text in texts),
+        dataset(*texts),
+        dataset(*texts).to_iterable_dataset(),
+        dataset(*texts).with_format("numpy"),
+        datasets.DatasetDict(train=dataset(*texts), test=dataset("no")),
+    ):
+        assert read(*as_sources(data, store)) == expected
+    assert read(*as_sources(dataset(*texts).select([3, 0]), store)) == ["你好", "سطر أول"]
+    assert read(*as_sources(dataset("x"), store, ReadOptions(text_column="title"))) == ["a title"]
+    assert read(*as_sources([write("a.txt", "file"), dataset("rows")], store)) == ["file", "rows"]
+    assert read(*as_sources(tmp_path.glob("*.txt"), store)) == ["file"]
+    assert read(*as_sources(texts, store, ReadOptions(encoding="cp1256")), encoding="cp1256") == expected
+    assert read(*as_sources(texts, store, ReadOptions(data_format="csv")), data_format="csv") == expected
+
+
+@pytest.mark.parametrize(
+    ("data", "expected"),
+    [([], "no text"), (["one two", 3, "four five"], "item 1"), (b"bytes", "from a bytes"), (7, "from a int")],
+)
+def test_bad_data_from_python(data, expected, tmp_path):
+    with pytest.raises(TokengraftError, match=expected):
+        as_sources(data, Store(str(tmp_path)))
+
+
+def test_a_mistyped_path_in_a_list_is_not_taken_for_text(write, tmp_path):
+    with pytest.raises(TokengraftError, match="does not exist"):
+        read(*as_sources([write("a.txt", "text"), "no such file.txtt"], Store(str(tmp_path))))
+
+
+def test_the_fingerprint_notices_any_edit(write, tmp_path):
+    path = Path(write("a.txt", "one"))
+    before, first = path.stat(), fingerprint([str(tmp_path)], DEFAULTS)
+    assert fingerprint([str(tmp_path)], DEFAULTS) == first
+    path.write_text("two")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    second = fingerprint([str(tmp_path)], DEFAULTS)
+    write("b.txt", "three")
+    assert len({first, second, fingerprint([str(tmp_path)], DEFAULTS)}) == 3
+
+
+def test_s3(s3, tmp_path):
+    write_whole(f"{s3}/text/a.txt.gz", gzip.compress(b"one\n"))
+    write_whole(f"{s3}/text/deep/b.jsonl", b'{"text": "two"}')
+    dataset("three").to_parquet(tmp_path / "c.parquet")
+    write_whole(f"{s3}/text/deep/c.parquet", tmp_path / "c.parquet")
+    datasets.DatasetDict(train=dataset("four"), test=dataset("no")).save_to_disk(tmp_path / "saved")
+    fs, path = filesystem(s3)
+    fs.put(str(tmp_path / "saved"), f"{path}/saved", recursive=True)
+    assert read(f"{s3}/text/", f"{s3}/saved") == ["one", "two", "three", "four"]
+    assert read(f"{s3}/text/**/*.jsonl") == ["two"]
+    with pytest.raises(TokengraftError, match="does not exist"):
+        read(f"{s3}/absent")
+
+    first = fingerprint([f"{s3}/text"], DEFAULTS)
+    assert fingerprint([f"{s3}/text"], DEFAULTS) == first
+    reading = read_lines([f"{s3}/text"], DEFAULTS)
+    next(reading)
+    write_whole(f"{s3}/text/deep/b.jsonl", b'{"text": "TWO"}')
+    with pytest.raises(TokengraftError, match="changed while it was being read"):
+        list(reading)
+    assert fingerprint([f"{s3}/text"], DEFAULTS) != first

@@ -1,0 +1,119 @@
+import codecs
+import socket
+
+import httpx
+import pytest
+from support import ROOT
+
+from tokengraft.deployments.definitions import read_definitions
+from tokengraft.errors import TokengraftError
+from tokengraft.storage.locations import NO_WORKING_FOLDER, absolute
+
+TABLE = {"original": "org/base", "training_data": "./corpus", "grow": 10, "output": "out"}
+
+
+@pytest.fixture
+def api(prefect_server):
+    with httpx.Client(base_url=prefect_server, timeout=60) as client:
+        yield client
+
+
+def test_deploying_twice_changes_nothing_and_an_edit_only_its_own_table(api, cli, write_settings, tmp_path):
+    def deploy(**nightly):
+        tables = {"retrain.nightly": TABLE | nightly, "adapt.by-hand": TABLE | {"output": "other"}}
+        outcomes = cli("deploy", write_settings(tmp_path / "settings.toml", tables), "--json").json["deployments"]
+        return {name: outcome for name, outcome in outcomes.items() if outcome != "unchanged"}
+
+    def everything():
+        return [api.post(f"/{kind}/filter").json() for kind in ("work_pools", "deployments", "automations")]
+
+    def deployed():
+        return api.get("/deployments/name/retrain/nightly").json()
+
+    timing = {"cron": "0 3 * * *", "timezone": "Asia/Bangkok"}
+    names = ["adapt/custom", "retrain/custom", "build/custom", "retrain/nightly", "adapt/by-hand"]
+    assert deploy(**timing) == dict.fromkeys(names, "created")
+    [schedule] = deployed()["schedules"]
+    assert timing.items() <= schedule["schedule"].items()
+    assert deployed()["parameters"]["settings"]["training_data"] == [str(tmp_path / "corpus")]
+
+    api.post(f"/deployments/{deployed()['id']}/pause_deployment").raise_for_status()
+    before = everything()
+    assert deploy(**timing) == {}
+    assert everything() == before
+
+    assert deploy(**timing, grow=20) == {"retrain/nightly": "updated"}
+    assert deployed()["parameters"]["settings"]["grow"] == 20 and len(deployed()["schedules"]) == 1
+    assert deploy(grow=20) == {"retrain/nightly": "updated"}
+    assert deployed()["schedules"] == []
+    [automation] = everything()[2]
+    assert automation["trigger"]["expect"] == ["corpus.changed"]
+    assert [action["deployment_id"] for action in automation["actions"]] == [deployed()["id"]]
+
+    # One bad table stops the whole file.
+    before = everything()
+    tables = {"adapt.fine": TABLE, "retrain.nightly": TABLE | {"output": "other", "cron": "every night"}}
+    refused = cli("deploy", write_settings(tmp_path / "settings.toml", tables))
+    assert refused.status == 1 and "[retrain.nightly]: cron" in refused.err
+    assert everything() == before
+
+
+@pytest.mark.parametrize("flow", ["adapt", "retrain", "build"])
+def test_every_field_of_a_form_is_described(flow):
+    from tokengraft.deployments.definitions import FLOWS
+
+    models = FLOWS[flow].parameters.definitions.values()
+    fields = {name: field for model in models for name, field in model["properties"].items()}
+    assert {"training_data", "text_column"} <= fields.keys()
+    assert [name for name, field in fields.items() if not field.get("description")] == []
+    assert [name for name in fields if "token" in name] == ["hf_token_block"]
+
+
+def test_the_example_reads_the_same_as_windows_saves_it(tmp_path):
+    content = (ROOT / "deployments/example.toml").read_bytes()
+    (tmp_path / "plain.toml").write_bytes(content)
+    (tmp_path / "saved.toml").write_bytes(codecs.BOM_UTF8 + content.replace(b"\n", b"\r\n"))
+    thai, compare = read_definitions(str(tmp_path / "plain.toml"))
+    assert read_definitions(str(tmp_path / "saved.toml")) == [thai, compare]
+    assert (str(thai), thai.schedule.timezone, thai.settings.original) == (
+        "retrain/thai",
+        "Asia/Bangkok",
+        ["mistralai/Mistral-7B-v0.1"],
+    )
+    assert compare.schedule is None and compare.settings.reading.text_column == "body"
+    assert compare.settings.training_data == [f"{tmp_path}/corpus/*.jsonl"]
+
+
+@pytest.mark.parametrize(
+    ("tables", "message"),
+    [
+        ({}, "defines nothing"),
+        ({"retrain": TABLE}, "has no name"),
+        ({"retain.a": TABLE}, "'retain' is not expected"),
+        ({"retrain.custom": TABLE}, "Choose a name"),
+        ({"retrain.a": TABLE | {"hf_token": "hf_secret"}}, "no setting 'hf_token'"),
+        ({"retrain.a": TABLE | {"hf_token_block": "hf_secret"}}, "hf_token_block"),
+        ({"retrain.a": TABLE | {"store": "s3://key:hf_secret@bucket"}}, "AWS_"),
+        ({"retrain.a": TABLE | {"cron": "0 3 * * *", "timezone": "Bangkok"}}, "timezone"),
+        ({"retrain.a": TABLE | {"timezone": "UTC"}}, "cron"),
+        ({"retrain.a": TABLE | {"grow": 0}}, "nowhere to go"),
+        ({"retrain.a": TABLE, "adapt.b": TABLE | {"output": "./out/"}}, "write over each other"),
+    ],
+)
+def test_bad_settings_are_named_without_their_secrets(tables, message, write_settings, tmp_path, cli):
+    refused = cli("deploy", write_settings(tmp_path / "settings.toml", tables))
+    assert refused.status == 1 and message in refused.err and "hf_secret" not in refused.err
+
+
+def test_a_worker_refuses_a_relative_path(monkeypatch):
+    monkeypatch.setenv(NO_WORKING_FOLDER, "1")
+    assert absolute("/models/thai") == "/models/thai"
+    with pytest.raises(TokengraftError, match="Give an absolute path"):
+        absolute("models/thai")
+
+
+def test_serving_on_a_taken_port_is_refused():
+    from tokengraft.deployments.serve import serving
+
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(TokengraftError, match="--port"):
+        serving(taken.getsockname()[1], []).__enter__()

@@ -1,0 +1,273 @@
+"""One `tokenizer serve`, with its real server, worker and UI. The last test stops it."""
+
+import json
+import os
+import random
+import re
+import signal
+import sqlite3
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import httpx
+import psutil
+import pytest
+from support import EXAMPLES, answers, background, command, free_port, wait_until
+
+from tokengraft import Tokenizer
+from tokengraft.output.history import History
+
+LOGIN = ("team", "dummy-password")
+TOKENS = {"team/base": "hf_dummy_in_the_environment", "team/gated": "hf_dummy_in_a_block"}
+
+
+@pytest.fixture(scope="module")
+def hub(mistral):
+    """A stand-in for the hub, which shows each model only to its own token."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            repo = re.search(r"team/\w+|$", self.path)[0]
+            listing = {"id": repo, "sha": "0" * 40, "siblings": [{"rfilename": "tokenizer.model"}]}
+            body = json.dumps(listing).encode() if self.path.startswith("/api/") else mistral.read_bytes()
+            self.send_response(200 if self.headers["Authorization"] == f"Bearer {TOKENS.get(repo)}" else 401)
+            for name, value in {"Content-Length": len(body), "ETag": "1" * 40, "X-Repo-Commit": "0" * 40}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body if self.command == "GET" else b"")
+
+        do_HEAD = do_GET
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+class Service:
+    def __init__(self, folder, address):
+        self.folder, self.address, self.log = folder, address, folder / "serve.log"
+        self.client = httpx.Client(base_url=f"{address}/api", auth=LOGIN, timeout=60)
+
+    def call(self, method, path, body=None):
+        def unless_busy():  # SQLite
+            answer = self.client.request(method, path, json=body)
+            return answer.status_code != 503 and answer
+
+        return json.loads(wait_until(unless_busy).raise_for_status().content or "null")
+
+    def get(self, path):
+        return self.call("GET", path)
+
+    def post(self, path, **body):
+        return self.call("POST", path, body)
+
+    def start(self, flow, **settings):
+        form = self.get(f"/deployments/name/{flow}/custom")["id"]
+        return self.post(f"/deployments/{form}/create_flow_run", parameters={"settings": settings})["id"]
+
+    def adapt(self, **settings):
+        return self.start("adapt", replacement_languages=["CJK_merged"], **settings)
+
+    def state(self, run):
+        return self.get(f"/flow_runs/{run}")["state"]
+
+    def end_of(self, run):
+        wait_until(lambda: self.state(run)["type"] in ("COMPLETED", "FAILED", "CANCELLED", "CRASHED"), 240, "a run")
+        return self.state(run)
+
+    def descendants(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory, hub, mistral, shards, write_settings):
+    folder, port = tmp_path_factory.mktemp("service"), free_port()
+    (folder / "corpus").mkdir()
+    (folder / "corpus/a.txt").write_bytes(shards[0] + shards[1])
+    table = {"original": mistral, "training_data": "./corpus", "replacement_languages": "CJK_merged", "output": "out"}
+    file = write_settings(folder / "settings.toml", {"retrain.arabic": table | {"cron": "* * * * *"}})
+    env = {"PREFECT_HOME": str(folder / "home"), "TOKENGRAFT_STORE": str(folder / "store")}
+    env |= {"HF_HOME": str(folder / "hub"), "HF_ENDPOINT": hub, "HF_TOKEN": TOKENS["team/base"], "HF_HUB_OFFLINE": "0"}
+    env |= {"PREFECT_SERVER_API_AUTH_STRING": ":".join(LOGIN)}
+    service = Service(folder, f"http://127.0.0.1:{port}")
+    with background(command("serve", file, "--port", port), service.log, env, start_new_session=True) as process:
+        service.process = process
+        wait_until(lambda: process.poll() is not None or "Ctrl-C" in service.log.read_text(), 400, "the service")
+        assert f"Prefect UI: {service.address}\n" in service.log.read_text()
+        yield service
+
+
+def test_it_listens_on_loopback_alone_and_asks_for_the_password(service):
+    sockets = [one for process in service.descendants() for one in process.net_connections() if one.status == "LISTEN"]
+    assert {f"http://{one.laddr.ip}:{one.laddr.port}" for one in sockets} == {service.address}
+    assert httpx.post(f"{service.address}/api/deployments/filter").status_code == 401
+    answer = service.client.get("/health", headers={"Origin": "http://127.0.0.1:1"})
+    assert "access-control-allow-origin" not in answer.headers
+
+
+def test_a_run_from_the_form_to_its_artifacts(service, browser):
+    page = browser.new_page()
+    page.set_default_timeout(60_000)
+    page.goto(service.address)
+    page.locator("input[type=password]").fill(":".join(LOGIN))
+    page.keyboard.press("Enter")
+    page.get_by_role("link", name="Deployments").first.click()
+    page.get_by_role("row").filter(has_text="adapt").get_by_role("link", name="custom").click()
+    page.get_by_role("button", name="Run", exact=True).click()
+    page.get_by_role("menuitem", name="Custom run").click()
+
+    form, submit = page.get_by_role("tabpanel", name="Form"), page.get_by_role("button", name="Submit")
+    submit.click()
+    form.get_by_text("'output' is a required property").wait_for()
+    page.reload()
+    for index, location in enumerate(["team/base", EXAMPLES / "arabic.txt"]):
+        form.get_by_role("button", name="Add item").nth(index).click()
+        form.get_by_role("textbox").nth(index).fill(str(location))
+    form.get_by_role("textbox", name="Output").fill(str(output := service.folder / "from the form"))
+    form.get_by_role("button", name="Select Replacement Languages").click()
+    page.get_by_role("option", name="CJK_merged").click()
+    page.keyboard.press("Escape")
+    form.get_by_role("switch", name="Evaluate").click()
+
+    def submit_unless_busy():
+        with page.expect_response("**/create_flow_run") as answer:
+            submit.click()
+        return answer.value.status != 503 and answer.value
+
+    created = wait_until(submit_unless_busy)
+    assert created.ok, created.text()
+    end = service.end_of(run := created.json()["id"])
+    assert end["name"] == "Completed", end["message"]
+
+    page.goto(f"{service.address}/v2/runs/flow-run/{run}")
+    page.get_by_role("navigation", name="breadcrumb").get_by_text("base on arabic.txt").wait_for()
+    page.get_by_role("link", name="Work Pool tokengraft").wait_for()
+    page.get_by_role("tab", name="Task Runs").click()
+    for task in ("count arabic.txt", "train base"):
+        page.get_by_role("tabpanel", name="Task Runs").get_by_text(task).wait_for()
+    page.get_by_role("tab", name="Artifacts").click()
+
+    measured = json.loads((output / "report.json").read_text())["evaluation"]
+    before, after = (f"{measured[side]['fertility']:.3f}" for side in ("before", "after"))
+    texts = {
+        "summary-base": f"{before} -> {after}",
+        "fertility-base": re.compile(rf"Fertility\s*{before}\s*{after}"),
+        "scripts-base": re.compile(r"Han\s*1,459"),
+        "progress": "100%",
+    }
+    for key, text in texts.items():
+        page.get_by_role("heading", name=key, exact=True).click()
+        page.get_by_role("tabpanel", name="Artifact", exact=True).filter(has_text=text).wait_for()
+        page.go_back()
+    page.get_by_role("heading", name="plots-base").click()
+    page.wait_for_function("document.querySelector('img[alt=artifact-image]')?.naturalWidth > 100")
+    page.close()
+
+
+def test_a_secret_blocks_token_opens_the_hub_and_no_token_is_written_down(service):
+    kind = service.get("/block_types/slug/secret")["id"]
+    [schema, *_] = service.post("/block_schemas/filter", block_schemas={"block_type_id": {"any_": [kind]}})
+    value = {"value": TOKENS["team/gated"]}
+    service.post("/block_documents/", name="hub", data=value, block_type_id=kind, block_schema_id=schema["id"])
+    output = service.folder / "gated"
+    texts = [str(EXAMPLES / "arabic.txt")]
+    run = service.adapt(original=list(TOKENS), training_data=texts, output=str(output), hf_token_block="hub")
+
+    # The block's token takes the place of the worker's, so the other base fails, and leaves its traceback in the logs.
+    end = service.end_of(run)
+    assert end["name"] == "Failed" and "1 of 2 bases failed" in end["message"] and "team/base" in end["message"]
+    assert (output / "gated/tokenizer.model").exists()
+    wait_until(lambda: "1 of 2" in str(service.post("/logs/filter", logs={"flow_run_id": {"any_": [run]}})))
+    files = [path for path in service.folder.rglob("*") if path.is_file()]
+    assert {"prefect.db", "worker.log", "report.json"} <= {path.name for path in files}
+    for path in files:
+        with suppress(FileNotFoundError):  # a scheduled run is at work here too
+            assert not re.search(b"hf_dummy|dummy-password", path.read_bytes()), path
+
+
+@pytest.fixture
+def endless(service, mistral, tmp_path):
+    """Starts a run and freezes its trainer, which can then end only by being killed. Returns both."""
+    letters, choose = "ابتثجحخدذرزسشصضطظعغفقكلمنهوي", random.Random(0).choices
+    (corpus := tmp_path / "words.txt").write_text("\n".join("".join(choose(letters, k=9)) for _ in range(40_000)))
+
+    def trainer(run):
+        for process in service.descendants():
+            with suppress(psutil.NoSuchProcess):
+                if "SentencePieceTrainer" in str(process.cmdline()) and run in process.environ().values():
+                    process.suspend()
+                    return process
+        return None
+
+    def start(*more_bases):
+        bases = [str(mistral), *map(str, more_bases)]
+        run = service.adapt(original=bases, training_data=[str(corpus)], output=str(tmp_path / "out"))
+        return run, wait_until(lambda: trainer(run), 240, "training")
+
+    return start
+
+
+def has_ended(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def test_the_worker_builds_a_tokenizer_from_scratch(service, tmp_path):
+    settings = {"recipe": "bert", "training_data": [str(EXAMPLES / "arabic.txt")], "vocab_size": 300}
+    run = service.start("build", output=str(tmp_path), **settings)
+    assert service.end_of(run)["name"] == "Completed"
+    built = Tokenizer.load(tmp_path)
+    assert (built.vocab_size, built.token_to_id("[CLS]")) == (300, 2)
+
+
+def test_cancelling_stops_training(service, endless, mistral, tmp_path):
+    # With several bases, training runs outside the thread that gets the signal.
+    run, trainer = endless(mistral.with_name("mistral_instruct_tokenizer_240323.model.v3"))
+    flow = trainer.parent()
+    service.post(f"/flow_runs/{run}/set_state", state={"type": "CANCELLING"})
+    # After 30 seconds the worker would kill the run, which must not be what stops it.
+    wait_until(lambda: has_ended(trainer) and has_ended(flow), 25, "the run to stop by itself")
+    assert service.end_of(run)["name"] == "Cancelled"
+    assert not list(tmp_path.rglob("tokenizer.model"))
+
+
+def test_the_schedule_and_the_event_each_start_a_retraining(service, shards):
+    deployment = service.get("/deployments/name/retrain/arabic")
+
+    def runs():
+        return service.post("/flow_runs/filter", deployments={"id": {"any_": [deployment["id"]]}})
+
+    def started(by):
+        return [run["id"] for run in runs() if run["start_time"] and (run["created_by"] or {}).get("type") == by]
+
+    tick = wait_until(lambda: started("SCHEDULE"), 240, "a tick")[0]
+    service.call("DELETE", f"/deployments/{deployment['id']}/schedules/{deployment['schedules'][0]['id']}")
+    assert service.end_of(tick)["name"] == "Completed"
+    wait_until(lambda: all(run["state_name"] == "Completed" for run in runs()), 240, "the other ticks")
+    assert len(History(str(service.folder / "out")).versions) == 1
+
+    (service.folder / "corpus/b.txt").write_bytes(shards[2])
+    env = {"PREFECT_API_URL": f"{service.address}/api", "PREFECT_API_AUTH_STRING": ":".join(LOGIN)}
+    emit = [sys.executable, "-m", "prefect", "event", "emit", "corpus.changed", "--resource-id", "corpus"]
+    subprocess.run(emit, env=os.environ | env, check=True)
+    [run] = wait_until(lambda: started("AUTOMATION"), 240, "the event's run")
+    assert service.end_of(run)["name"] == "Completed"
+    assert len(History(str(service.folder / "out")).versions) == 2
+
+
+def test_ctrl_c_stops_the_run_the_worker_and_the_server(service, endless):
+    run, _ = endless()
+    everything = service.descendants()
+    os.killpg(service.process.pid, signal.SIGINT)
+    assert service.process.wait(120) == 0
+    assert service.log.read_text().endswith("Stopping...\n")
+    wait_until(lambda: all(map(has_ended, everything)), 10, "every process to end")
+    assert not answers(service.address)
+    with sqlite3.connect(service.folder / "home/tokengraft/prefect.db") as database:
+        [(state,)] = database.execute("SELECT state_type FROM flow_run WHERE id = ?", [run])
+    assert state == "CANCELLED"

@@ -1,0 +1,107 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tokengraft.errors import TokengraftError
+from tokengraft.output.history import History
+from tokengraft.output.publish import check_output, publish_folder
+from tokengraft.storage.store import write_whole
+
+
+def opened(place):
+    history = History(place)
+    history.settle()
+    return history
+
+
+def add(history, mark, fertility=2.0, ready=lambda: None):
+    earlier = history.latest
+    version = history.propose(fertility, earlier and earlier.fertility, earlier and 7)
+    draft = history.new_draft()
+    files = dict.fromkeys(["tokenizer.json", f"{mark}.txt"], mark.encode())
+    publish_folder(draft, files, {"version": {"number": version.number}})
+    ready()
+    added = history.add(version, draft, fingerprint=mark, content=mark)
+    if added:
+        history.settle()
+    return added
+
+
+@pytest.fixture
+def holds(contents):
+    """The mark of the version in a folder, which must be whole."""
+
+    def mark(folder):
+        found = contents(folder)
+        mark = found["tokenizer.json"].decode()
+        assert found.keys() == {"tokenizer.json", f"{mark}.txt", "report.json"}
+        return mark
+
+    return mark
+
+
+def test_latest_moves_unless_fertility_is_worse_and_rolls_back(place, holds, cli):
+    for mark, fertility, latest in [("a", 2.0, "a"), ("b", 2.1, "a"), ("c", 2.0, "c")]:
+        assert add(opened(place), mark, fertility)
+        assert holds(f"{place}/latest") == latest
+    listed = cli("versions", place, "--json").json
+    assert [(one["previous"], one["promoted"]) for one in listed["versions"]] == [(None, True), (1, False), (1, True)]
+    assert [holds(one["folder"]) for one in listed["versions"]] == ["a", "b", "c"]
+    rows = cli("versions", place).out.splitlines()
+    assert rows[2].split()[-1] == "worse" and rows[3].split()[-1] == "latest"
+
+    assert cli("versions", place, "--rollback", "--json").json["latest"] == 1
+    assert holds(f"{place}/latest") == "a"
+    assert "replaced no other" in cli("versions", place, "--rollback").err
+    for absent in (0, 4):
+        assert "Choose from 1 to 3" in cli("versions", place, "--rollback", absent).err
+    assert cli("versions", place, "--rollback", 2).status == 0
+    assert holds(f"{place}/latest") == "b"
+
+
+def test_a_version_cannot_be_an_output_and_a_changed_one_is_not_restored(place, cli, holds):
+    assert add(opened(place), "a") and add(opened(place), "b")
+    for folder in ("versions/1", "latest"):
+        with pytest.raises(TokengraftError, match="never changes"):
+            check_output(f"{place}/{folder}")
+    write_whole(f"{place}/versions/1/tokenizer.json", b"edited")
+    assert "versions/1/tokenizer.json is missing or was changed" in cli("versions", place, "--rollback").err
+    assert holds(f"{place}/latest") == "b"
+
+
+def test_folders_without_a_sound_history_are_refused(place, cli):
+    assert "holds no versions" in cli("versions", place).err
+    write_whole(f"{place}/thesis.tex", b"")
+    with pytest.raises(TokengraftError, match="not empty"):
+        History(place).require_ours()
+    for content, message in [(b"{", "000001.json is missing or damaged"), (b'{"format": 2}', "newer tokengraft")]:
+        write_whole(f"{place}/history/000001.json", content)
+        assert message in cli("versions", place).err
+
+
+def test_of_overlapping_runs_one_adds_the_next_version(place, holds):
+    for number, marks in enumerate(["abc", "def"], start=1):
+        together = threading.Barrier(len(marks), timeout=120)
+        with ThreadPoolExecutor(len(marks)) as pool:
+            added = {mark: pool.submit(add, opened(place), mark, ready=together.wait) for mark in marks}
+        [winner] = [mark for mark in marks if added[mark].result()]
+        assert len(opened(place).versions) == number
+        assert holds(f"{place}/latest") == holds(f"{place}/versions/{number}") == winner
+
+
+def test_after_a_kill_at_any_step_a_version_is_whole_or_absent(place, holds, killed_at):
+    assert add(opened(place), "first")
+    outcomes, latest = set(), "first"
+    for step in range(100):
+        history = opened(place)
+        count = len(history.versions)
+        with killed_at(step) as died:
+            add(history, f"step{step}")
+        history = opened(place)
+        outcomes.add(added := len(history.versions) - count)
+        latest = f"step{step}" if added else latest
+        assert holds(f"{place}/latest") == holds(history.folder(history.versions[-1])) == latest
+        if not died:
+            break
+    assert not died and outcomes == {0, 1}

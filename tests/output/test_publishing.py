@@ -1,0 +1,100 @@
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tokengraft.errors import TokengraftError
+from tokengraft.output import publish
+from tokengraft.output.publish import check_output, publish_folder, read_report
+from tokengraft.storage.locations import filesystem
+from tokengraft.storage.store import write_whole
+
+
+def result(mark):
+    return dict.fromkeys(["tokenizer.json", "config.json", "model.safetensors", f"{mark}.txt"], mark.encode())
+
+
+@pytest.fixture(params=["local", "in place", "s3"])
+def output(request, tmp_path, monkeypatch):
+    if request.param == "in place":  # as for a mount point
+        monkeypatch.setattr(publish, "_must_stay", lambda folder: folder.exists())
+        (tmp_path / "out").mkdir()
+    return request.getfixturevalue("s3") if request.param == "s3" else str(tmp_path / "out")
+
+
+def test_an_earlier_result_is_replaced_and_other_files_stay(output, contents):
+    publish_folder(output, result("old"), {})
+    write_whole(f"{output}/notes/mine.md", b"mine")
+    report = publish_folder(output, result("new"), {"kind": "test"})
+    found = contents(output)
+    assert json.loads(found.pop("report.json")) == report == read_report(output)
+    assert found == result("new") | {"notes/mine.md": b"mine"}
+
+
+def test_a_folder_that_was_emptied_can_be_written_again(output, contents):
+    publish_folder(output, result("old"), {})
+    fs, root = filesystem(output)
+    for name in contents(output):
+        fs.rm_file(f"{root}/{name}")
+    publish_folder(output, result("new"), {})
+    assert contents(output).keys() == {*result("new"), "report.json"}
+    with pytest.raises(TokengraftError, match="is a file"):
+        check_output(f"{output}/new.txt")
+
+
+def test_removing_the_lock_file_lets_no_two_writers_in(tmp_path):
+    inside = []
+
+    def write(_):
+        with publish._locked(tmp_path / "lock"):
+            inside.append(None)
+            time.sleep(0.002)
+            together = len(inside)
+            inside.pop()
+        return together
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(write, range(100))) == {1}
+    assert not list(tmp_path.iterdir())
+
+
+def test_nothing_of_the_users_is_overwritten(output, contents):
+    write_whole(f"{output}/theirs/config.json", b"{}")
+    with pytest.raises(TokengraftError, match="not empty"):
+        check_output(f"{output}/theirs")
+    publish_folder(f"{output}/ours", result("old"), {})
+    write_whole(f"{output}/ours/model.safetensors", b"trained for weeks")
+    before = contents(output)
+    with pytest.raises(TokengraftError, match="safetensors is not a file that tokengraft wrote"):
+        publish_folder(f"{output}/ours", result("new"), {})
+    assert contents(output) == before
+
+
+def test_a_kill_at_any_step_leaves_no_mixture_that_loads(output, contents, killed_at):
+    for step in range(100):
+        publish_folder(output, result("old"), {})
+        assert contents(output).keys() == {*result("old"), "report.json"}
+        with killed_at(step) as died:
+            publish_folder(output, result("new"), {})
+        found = {name: content for name, content in contents(output).items() if not name.startswith(".")}
+        report = json.loads(found.pop("report.json", '{"incomplete": true}'))
+        if "tokenizer.json" in found or "incomplete" not in report:
+            assert found in (result("old"), result("new"))
+        if not died:
+            break
+    assert not died and step > 5
+
+
+def test_runs_that_write_one_folder_at_once_leave_one_whole_result(output, contents):
+    publish_folder(output, dict.fromkeys(["tokenizer.json", "config.json"], b"first"), {})
+
+    def write(mark):
+        return publish_folder(output, dict.fromkeys(["tokenizer.json", "config.json"], mark.encode()), {"mark": mark})
+
+    for marks in ("ab", "cd", "ef"):
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(write, marks))
+        found = contents(output)
+        mark = json.loads(found.pop("report.json"))["mark"]
+        assert mark in marks and found == dict.fromkeys(["tokenizer.json", "config.json"], mark.encode())

@@ -1,0 +1,87 @@
+"""Fixtures for the tests that write results, on disk and on S3."""
+
+import itertools
+import json
+import shutil
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+from support import EXAMPLES
+
+from tokengraft.storage.locations import filesystem
+
+
+@pytest.fixture(params=["local", "s3"])
+def place(request, tmp_path):
+    """A folder that does not exist yet, on each kind of storage."""
+    return request.getfixturevalue("s3") if request.param == "s3" else str(tmp_path / "place")
+
+
+@pytest.fixture(scope="session")
+def contents():
+    """Returns every file under a local or S3 folder, by name."""
+
+    def read(folder):
+        fs, root = filesystem(str(folder))
+        root = str(Path(root).resolve()) if root.startswith("/") else root
+        paths = [path for path in fs.find(root) if path != root and not Path(path).is_symlink()]
+        return {path.removeprefix(f"{root}/"): fs.cat_file(path) for path in paths}
+
+    return read
+
+
+@pytest.fixture(scope="session")
+def shards():
+    """The sample corpus in three parts."""
+    lines = (EXAMPLES / "arabic.txt").read_bytes().splitlines(keepends=True)
+    return [b"".join(lines[start::3]) for start in range(3)]
+
+
+@pytest.fixture(scope="session")
+def write_settings():
+    def write(file, tables):
+        rows = (
+            f"[{name}]\n" + "".join(f"{key} = {json.dumps(value, default=str)}\n" for key, value in table.items())
+            for name, table in tables.items()
+        )
+        file.write_text("".join(rows))
+        return file
+
+    return write
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.fixture
+def killed_at(monkeypatch):
+    """In its block, the nth change to storage and every later one fail to happen, as if the process had died.
+
+    It yields a list, which is empty afterwards if the block got to its end first.
+    """
+
+    @contextmanager
+    def block(step):
+        count, died = itertools.count(), []
+
+        def mortal(change):
+            def call(*args, **kwargs):
+                if next(count) >= step:
+                    died.append(change)
+                    raise Killed
+                return change(*args, **kwargs)
+
+            return call
+
+        s3 = filesystem("s3://any")[0]
+        targets = [(Path, name) for name in ("rename", "replace", "unlink", "symlink_to")]
+        targets += [(s3, name) for name in ("pipe_file", "put_file", "cp_file", "rm", "rm_file")]
+        with monkeypatch.context() as patch:
+            for owner, name in [*targets, (shutil, "rmtree")]:
+                patch.setattr(owner, name, mortal(getattr(owner, name)))
+            with suppress(Killed):
+                yield died
+
+    return block

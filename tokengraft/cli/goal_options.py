@@ -1,0 +1,24 @@
+"""The options that say what to learn and where to put it, which `pipeline`, `train` and `merge` share."""
+
+from argparse import ArgumentParser
+from typing import Any
+
+_MANY: dict[str, Any] = {"nargs": "+", "action": "extend"}
+
+
+def add_goal(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("what to learn, and where to put it").add_argument
+    add(
+        "--replacement-languages",
+        **_MANY,
+        metavar="NAME",
+        help="the scripts whose ids are freed, such as CJK_merged (`tokenizer analyze BASE` lists them); "
+        "auto frees those that the corpus does not use, and placeholders frees pieces such as <unused7>",
+    )
+    add("--target-languages", **_MANY, metavar="NAME", help="the scripts to learn (default: the corpus's main ones)")
+    add("--vocab-size", type=int, metavar="N", help="the most pieces to learn (default: fill every freed id)")
+    add("--grow", type=int, metavar="N", help="append up to N ids once the freed ones are full")
+    add("--phrases", action="store_true", help="also learn pieces that span words or carry their punctuation")
+    add("--keep-text", **_MANY, metavar="DATA", help="text whose every line must keep exactly its ids")
+    if not parser.prog.endswith("merge"):
+        add("--add-pieces", metavar="FILE", help="terms, one a line, that must each become one piece")

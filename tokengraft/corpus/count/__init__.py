@@ -1,0 +1,1 @@
+"""From lines of text to counted and filtered words."""

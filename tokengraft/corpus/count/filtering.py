@@ -1,0 +1,158 @@
+"""From exact counts to the inventory that is learnt from: characters filtered, runs cut, and the cap applied."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import regex
+from pydantic import BaseModel
+
+from tokengraft.corpus.batch import Batch, Ints, as_mask
+from tokengraft.corpus.count import pruning
+from tokengraft.corpus.count.cutting import (
+    CODE_POINTS,
+    BigramCutter,
+    count_bigrams,
+    count_characters,
+    cut_words,
+    frequent_bigrams,
+    manageable,
+)
+from tokengraft.corpus.count.tally import Tally
+from tokengraft.corpus.countfile import as_rows
+from tokengraft.corpus.threads import for_each, in_parallel
+from tokengraft.errors import TokengraftError
+from tokengraft.progress import Advance, working
+from tokengraft.settings.corpus import CountOptions
+
+MAX_LISTED = 10_000
+# ZWNJ and ZWJ are not here: they spell words in Persian, Telugu and Sinhala.
+_NOISE = regex.compile(
+    r"(?P<direction_mark>\p{Bidi_Control})|(?P<byte_order_mark>\ufeff)|(?P<replacement_character>\ufffd)"
+    r"|(?P<control_character>\p{Cc})"
+)
+
+
+class Dropped(BaseModel):
+    character: str
+    count: int
+    reason: str
+
+
+class Summary(BaseModel):
+    words: int
+    distinct_words: int
+    dropped_characters: int = 0
+    dropped: list[Dropped] = []
+    notes: list[str] = []
+
+
+class Inventory(NamedTuple):
+    words: Batch
+    characters: dict[str, int]
+    summary: Summary
+
+
+def _reason_to_drop(character: str, count: int, least: int) -> str | None:
+    if noise := _NOISE.match(character):
+        return str(noise.lastgroup).replace("_", " ")
+    return f"seen fewer than {least} times" if count < least else None
+
+
+def filter_characters(totals: Ints, least: int) -> tuple[dict[str, int], list[Dropped]]:
+    """From a count for each code point, the characters that may be learnt, and the others, commonest first."""
+    characters, dropped = {}, []
+    for code in np.flatnonzero(totals).tolist():
+        if reason := _reason_to_drop(chr(code), totals[code], least):
+            dropped.append(Dropped(character=chr(code), count=totals[code], reason=reason))
+        else:
+            characters[chr(code)] = int(totals[code])
+    return characters, sorted(dropped, key=lambda one: -one.count)
+
+
+def _each(counts: Iterable[Batch], advance: Advance) -> Iterator[Batch]:
+    for batch in counts:
+        advance(0)
+        yield from manageable(batch)
+
+
+def _sort_into(words: Tally, cut: Callable[[Batch], tuple[Batch, Batch]], batches: Iterable[Batch]) -> Tally:
+    """Cut each batch. Spaced parts join `words`, and the unspaced ones are returned."""
+    runs = Tally()
+
+    def work(batch: Batch) -> None:
+        for tally, parts in zip((words, runs), cut(batch), strict=True):
+            tally.add(parts)
+
+    for_each(work, batches)
+    return runs
+
+
+def tally_bigrams(words: Iterable[Batch]) -> Tally:
+    bigrams = Tally()
+    for_each(lambda batch: bigrams.add(count_bigrams(batch)), words)
+    return bigrams
+
+
+def _bigram_cutter(runs: Iterable[Batch], options: CountOptions) -> BigramCutter:
+    counts = (item for batch in tally_bigrams(runs) for item in batch.items())
+    frequent = frequent_bigrams(counts, options.top_bigrams, options.min_bigram_count)
+    return BigramCutter(frequent, options.script_boundary == "split")
+
+
+def _capped(words: Tally, runs: Tally, options: CountOptions, advance: Advance) -> tuple[list[Batch], list[str]]:
+    cap, notes = options.max_distinct_words, []
+    spaced, unspaced = pruning.Histogram(words), pruning.Histogram(runs)
+    over = f"The corpus has {spaced.total[0] + unspaced.total[0]:,} distinct words, more than --max-distinct-words "
+    over += f"{cap:,} has room for."
+    if unspaced.total[0] and (options.cut_rare_bigrams or not pruning.fits(spaced, unspaced, cap)):
+        runs = _sort_into(words, _bigram_cutter(_each(runs, advance), options), _each(runs, advance))
+        spaced, unspaced = pruning.Histogram(words), pruning.Histogram(runs)
+        notes += [] if options.cut_rare_bigrams else ["Unspaced runs were cut at rare character pairs."]
+    if pruning.fits(spaced, unspaced, cap):
+        return [*words, *runs], notes and [" ".join([over, *notes])]
+    least, share = pruning.threshold(spaced, unspaced, cap)
+    kept = list(pruning.prune_words(_each(words, advance), least, share))
+    if pruned := spaced.total[0] - sum(map(len, kept)):
+        total, left = spaced.counts @ spaced.amounts[0], sum(batch.counts.sum() for batch in kept)
+        lost = (total - left) / (total + unspaced.counts @ unspaced.amounts[0])
+        notes.append(
+            f"The {pruned:,} rarest, {lost:.1%} of the text, were pruned; all seen {least} times or more stay."
+        )
+    if (unspaced.counts < least).any():
+        notes.append(f"Unspaced runs seen fewer than {least} times were sampled, each standing in for others.")
+    return [*kept, *pruning.thin_runs(_each(runs, advance), least)], [" ".join([over, *notes])]
+
+
+def filter_words(counts: Callable[[], Iterable[Batch]], options: CountOptions) -> Inventory:
+    """`counts` is called twice. It may give a word several times, and negative counts for held-out text."""
+    with working("Filtering characters") as advance:
+        totals, total = np.zeros(CODE_POINTS, np.int64), 0
+
+        def look(batch: Batch) -> tuple[int, Ints, Ints]:
+            return batch.counts[as_mask(as_rows(batch)["starts"])].sum(), *count_characters(batch)
+
+        for number, codes, amounts in in_parallel(look, _each(counts(), advance)):
+            total += int(number)
+            totals[codes] += amounts
+        characters, dropped = filter_characters(totals, options.min_character_count)
+        # A character that occurs in held-out text alone has a total of zero, and its words cancel out.
+        unwanted = np.ones(CODE_POINTS, bool)
+        unwanted[list(map(ord, characters))] = False
+        words = Tally()
+        runs = _sort_into(words, lambda batch: cut_words(batch, unwanted), _each(counts(), advance))
+        batches, notes = _capped(words, runs, options, advance)
+        inventory = Batch.joined(batches).sorted()
+    if not inventory:
+        raise TokengraftError(
+            f"The corpus is too small: no character in it that could be learnt occurs {options.min_character_count} "
+            "times. Give more text, or lower --min-character-count."
+        )
+    summary = Summary(
+        words=total,
+        distinct_words=len(inventory),
+        dropped_characters=len(dropped),
+        dropped=dropped[:MAX_LISTED],
+        notes=notes,
+    )
+    return Inventory(inventory, characters, summary)

@@ -1,0 +1,130 @@
+"""What counts as a word."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+import regex
+
+from tokengraft.corpus.batch import Batch, count_words
+from tokengraft.corpus.count.counters import WordCounts
+from tokengraft.corpus.count.cutting import BigramCutter, manageable
+from tokengraft.corpus.count.tally import Tally
+from tokengraft.corpus.read import streams
+from tokengraft.corpus.read.chunks import END_OF_TEXT, LINE_END, Seams, is_plain_text
+from tokengraft.corpus.read.readers import head_of, read_blocks, refuse_impostors
+from tokengraft.corpus.read.shards import opened
+from tokengraft.corpus.read.sources import list_shards
+from tokengraft.corpus.threads import for_each
+from tokengraft.errors import TokengraftError
+from tokengraft.settings.corpus import ReadOptions
+from tokengraft.storage.locations import absolute
+
+
+def _may_overlap(one: str, other: str) -> bool:
+    ends = range(1, min(len(one), len(other)))
+    inside = one != other and (one in other or other in one)
+    return inside or any(one.endswith(other[:n]) or other.endswith(one[:n]) for n in ends)
+
+
+class PreTokenizer:
+    """Splits text into words and counts them.
+
+    Words are what `str.split` gives, or with `pattern` the matches of that regex (in the `regex` module's syntax).
+    No word spans a line break or a special token, and special tokens, `end_of_text` among them, are not counted.
+    With `bigrams`, a run of an unspaced script is also cut at each pair of characters that is not in that set, and
+    where it meets another script if `script_boundary` is "split".
+    """
+
+    def __init__(
+        self,
+        special_tokens: Iterable[str] = (),
+        end_of_text: str | None = END_OF_TEXT,
+        pattern: str | None = None,
+        *,
+        bigrams: Iterable[str] | None = None,
+        script_boundary: Literal["keep", "split"] = "keep",
+    ) -> None:
+        tokens = {special_tokens} if isinstance(special_tokens, str) else set(special_tokens)
+        tokens |= {end_of_text} if end_of_text else set()
+        if any(token.split() != [token] for token in tokens):
+            raise TokengraftError("A special token cannot be empty or hold whitespace. Leave that one out.")
+        if script_boundary not in ("keep", "split"):
+            raise TokengraftError("script_boundary is 'keep' or 'split'.")
+        longest_first = sorted((token.encode() for token in tokens), key=len, reverse=True)
+        self._special = re.compile(b"|".join(map(re.escape, longest_first))) if tokens else None
+        self._first_bytes = {token[:1] for token in longest_first}
+        try:
+            self._pattern = regex.compile(pattern) if pattern else None
+        except regex.error as error:
+            raise TokengraftError(f"The pattern is not a valid regex: {error}.") from error
+        try:
+            self._cutter = None if bigrams is None else BigramCutter(bigrams, script_boundary == "split")
+        except ValueError as error:
+            raise TokengraftError("Each bigram is two characters. Use BigramCounts.frequent().") from error
+        # Text can be divided here without changing its counts.
+        seam = LINE_END if pattern else rb"[ \t\n\r]"
+        if end_of_text and not any(_may_overlap(end_of_text, token) for token in tokens):
+            self._seams = Seams(seam + b"|" + re.escape(end_of_text.encode()), len(end_of_text.encode()))
+        else:
+            self._seams = Seams(seam)
+
+    def _count(self, block: bytes) -> Batch:
+        if self._special and any(first in block for first in self._first_bytes):
+            block = self._special.sub(b"\n", block)
+        if self._pattern:
+            lines = (line.decode() for line in block.splitlines())
+            batch = Batch.of(
+                Counter(filter(None, (word[0] for line in lines for word in self._pattern.finditer(line))))
+            )
+        else:
+            batch = count_words(block)
+        return (
+            Batch.joined([cut for part in manageable(batch) for cut in self._cutter(part)]) if self._cutter else batch
+        )
+
+    def count(self, text: str) -> WordCounts:
+        """The words of a string."""
+        try:
+            return WordCounts._of([self._count(text.removeprefix("\ufeff").encode())])
+        except UnicodeEncodeError as error:
+            raise TokengraftError(f"The text has half a surrogate pair at index {error.start}. Mend it.") from error
+
+    def count_file(
+        self,
+        path: str | Path,
+        start: int = 0,
+        end: int | None = None,
+        *,
+        workers: int | None = None,
+        chunk_size: int = streams.CHUNK,
+        encoding: str = "utf-8",
+        text_column: str | None = None,
+        data_format: Literal["text", "json", "csv", "tsv"] | None = None,
+    ) -> WordCounts:
+        """The words of a file in any form that a corpus can take, on all cores unless `workers` says otherwise.
+
+        A byte range, which needs plain UTF-8, holds the words that begin in it (with a pattern, the lines), so the
+        counts of adjacent ranges add up to those of the whole, wherever they meet.
+        """
+        if start < 0 or (end is not None and end < start) or chunk_size < 1 or (workers is not None and workers < 1):
+            raise TokengraftError("Give 0 <= start <= end, and a chunk size and a number of workers above 0.")
+        reading = ReadOptions(encoding=encoding, text_column=text_column, data_format=data_format)
+        shards, tally = list_shards([absolute(str(path))], reading), Tally()
+        ranged = start > 0 or end is not None
+        for shard in shards:
+            with opened(shard) as file:
+                divisible = reading.encoding == "utf-8" and is_plain_text(shard.format, head_of(file))
+                if ranged and not (divisible and len(shards) == 1):
+                    raise TokengraftError(f"{path} is not one file of uncompressed UTF-8 text. Count it whole.")
+                if divisible:
+                    refuse_impostors(head_of(file), shard)
+                    blocks = self._seams.blocks(
+                        file, shard.location, start, shard.size if end is None else end, chunk_size
+                    )
+                else:
+                    blocks = read_blocks(file, shard, lambda _: None)
+                for_each(lambda block: tally.add(self._count(block)), blocks, workers)
+        return WordCounts._of(tally)

@@ -1,0 +1,119 @@
+"""The text column of a CSV or TSV file."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+
+from tokengraft.corpus.read import streams
+from tokengraft.corpus.read.columns import USUAL, choose_column, plain
+from tokengraft.errors import TokengraftError
+
+_HEADER_WITHIN = 20
+_JUDGED_FROM = 100
+_NUMBER = re.compile(r"[\W\d]*")
+_NAME = re.compile(r"(?:[^\W\d][\w.-]*|Unnamed: \d+)?", re.ASCII)
+_NO_SEPARATOR = "\x1f"
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+
+
+def _width(cells: list[str]) -> int:
+    """How many cells are filled. A lone one that is not a name is a title, and counts for none."""
+    filled = list(filter(None, cells))
+    return 0 if len(filled) == 1 and not _NAME.fullmatch(filled[0]) else len(filled)
+
+
+def _find_header(lines: list[str], separators: str, wanted: str | None) -> tuple[int, str]:
+    """The header's index and separator. A title may stand above it."""
+    names = {plain(wanted)} if wanted else set(USUAL)
+    filled = [index for index, line in enumerate(lines) if line.strip(separators + " \r\n")]
+    rows = [(index, separator, _cells(lines[index], separator)) for index in filled for separator in separators]
+
+    def widest_above(index: int) -> int:
+        return max((_width(row[2]) for row in rows if row[0] < index), default=0)
+
+    named, wide = [], []
+    for row in rows:
+        index, _, cells = row
+        # A row whose label is "text" or "article" is no header. Titles are narrower than one, or set apart.
+        apart = index - 1 not in filled and index + 1 in filled
+        if names.intersection(map(plain, cells)) and (apart or widest_above(index) < sum(map(bool, cells))):
+            named.append(row)
+        elif _width(cells) > 1 and all(map(_NAME.fullmatch, cells)) and not widest_above(index):
+            wide.append(row)
+    index, separator, _ = min(
+        named or wide or rows, key=lambda row: (row[0], -len(row[2])), default=(len(lines), ",", [])
+    )
+    return index, separator
+
+
+def _rows(
+    lines: Iterator[str], separator: str, padded: bool, width: int, number: int, name: str
+) -> Iterator[list[str]]:
+    """The rows after line `number`. Many TSV files know no quoting, which shows when a quote fails to parse."""
+    record: list[str] = []
+
+    def recording(lines: Iterable[str]) -> Iterator[str]:
+        for line in lines:
+            record.append(line)
+            yield line
+
+    reader = csv.reader(recording(lines), delimiter=separator, skipinitialspace=padded, strict=True)
+    may_be_unquoted = separator == "\t"
+    while True:
+        try:
+            if (row := next(reader, None)) is None:
+                return
+            filled = any(map(str.strip, row))
+            if filled and (len(row) < width or any(map(str.strip, row[width:]))):
+                raise csv.Error(f"{len(row)} fields, where the header has {width}")
+            if may_be_unquoted and min(len(record), width) > 1 and {x.count("\t") + 1 for x in record} == {width}:
+                raise csv.Error("stray quotes have joined whole rows")
+        except csv.Error as error:
+            if may_be_unquoted:
+                again = recording(chain(record.copy(), lines))
+                reader, may_be_unquoted = csv.reader(again, delimiter=separator, quoting=csv.QUOTE_NONE), False
+                record.clear()
+                continue
+            if "field limit" in str(error):
+                raise streams.too_long(name, f"line {number + 1:,}") from error
+            raise TokengraftError(
+                f"{name}, line {number + 1:,}: broken record ({error}). "
+                "Quote fields that hold the separator or a line break, and double the quotes inside them."
+            ) from error
+        if may_be_unquoted and (len(record) > 1 or ('""' in record[0] and any('"' in cell for cell in row))):
+            may_be_unquoted = False
+        number += len(record)
+        record.clear()
+        if filled:
+            yield row
+
+
+def csv_texts(lines: Iterator[str], usual_separator: str, wanted: str | None, name: str) -> Iterator[bytes]:
+    csv.field_size_limit(max(csv.field_size_limit(), streams.MAX_RECORD))
+    top = list(islice(lines, _HEADER_WITHIN))
+    index, separator = _find_header(top, usual_separator + ",;\t|", wanted)
+    if index == len(top):
+        if any(line.strip() for line in lines):
+            raise TokengraftError(f"{name} has no header in its first {_HEADER_WITHIN} lines. Add one.")
+        return
+    header = _cells(top[index], separator)
+    named = bool(wanted) or any(plain(cell) in USUAL for cell in header)
+    if named and len(header) == 1 and separator != "\t":
+        separator = _NO_SEPARATOR  # nothing shows which one the writer had in mind, and quoted for
+    while not header[-1]:
+        header.pop()
+    padded = f"{separator} " in top[index]
+    rows = _rows(chain(top[index + 1 :], lines), separator, padded, len(header), index + 1, name)
+    first = list(islice(rows, _JUDGED_FROM))
+    textual = header
+    if not named:
+        # Unless it looks like names and the other rows do not, the first row may be text, which would be lost.
+        clear = all(map(_NAME.fullmatch, header)) and not all(map(_NAME.fullmatch, chain(*first)))
+        textual = [cell for i, cell in enumerate(header) if clear and not all(_NUMBER.fullmatch(r[i]) for r in first)]
+    column = header.index(choose_column(header, textual, wanted, f"{name}, with line {index + 1} as its header,"))
+    for row in chain(first, rows):
+        yield row[column].encode()

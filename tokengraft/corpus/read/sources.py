@@ -1,0 +1,152 @@
+"""From what the user names to the files, or shards, that hold the text."""
+
+import hashlib
+import json
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError, computed_field
+
+from tokengraft.corpus.read.columns import texts_of
+from tokengraft.corpus.read.folders import Walk
+from tokengraft.corpus.read.shards import COMPRESSED, FORMATS, Shard, format_of
+from tokengraft.corpus.read.splits import choose, hub_files
+from tokengraft.errors import TokengraftError, describe_invalid
+from tokengraft.settings.corpus import ReadOptions
+from tokengraft.storage.hub import looks_like_id
+from tokengraft.storage.locations import absolute
+from tokengraft.storage.store import Store
+
+_SUFFIXES = (".txt", *FORMATS, *COMPRESSED)
+_DEFAULTS = ReadOptions()
+
+
+class Listing(BaseModel):
+    """The files that some sources name. In a cache key it stands as its fingerprint."""
+
+    sources: list[str] = Field(exclude=True)
+    shards: list[Shard] = Field(exclude=True)
+    notes: list[str] = Field(exclude=True)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def fingerprint(self) -> str:
+        identity = [[shard.location, shard.size, shard.stamp, shard.model_dump()] for shard in self.shards]
+        return hashlib.sha256(json.dumps(identity).encode()).hexdigest()
+
+
+def _apart(source: str) -> tuple[str, str]:
+    """A source's location, and the options of its own that may follow it, as in `owner/news#split=test`."""
+    if not source:
+        raise TokengraftError("A source of text is an empty string. Give a file, a folder or a dataset id.")
+    found = re.fullmatch(r"(?s)(.+)(#[a-z_-]+=[^#]*)", source)
+    return (found[1], found[2]) if found and not os.path.lexists(source) else (source, "")
+
+
+def _on_hub(location: str) -> bool:
+    return looks_like_id(location) and not location.lower().endswith(_SUFFIXES)
+
+
+def resolve(source: str) -> str:
+    """The source in a form that means the same from any working folder."""
+    location, own = _apart(source)
+    return (location if _on_hub(location) else absolute(location)) + own
+
+
+def _with_own(options: ReadOptions, own: str) -> ReadOptions:
+    pairs = [pair.partition("=") for pair in own[1:].split("&") if pair]
+    given = {key.replace("-", "_"): value for key, _, value in pairs}
+    if not given.keys() <= ReadOptions.model_fields.keys():
+        raise TokengraftError(f"{own} names an unknown option. A source takes {', '.join(ReadOptions.model_fields)}.")
+    try:
+        return ReadOptions(**options.model_dump() | given)
+    except ValidationError as error:
+        raise TokengraftError(f"{own}: {describe_invalid(error)}") from error
+
+
+def listing(sources: Sequence[str], options: ReadOptions) -> Listing:
+    if not sources:
+        raise TokengraftError("No source of text was given. Give a file, a folder or a dataset id.")
+    walk, shards = Walk(), {}
+    for source in sources:
+        location, own = _apart(resolve(source))
+        reading = _with_own(options, own)
+        for url, size, stamp in hub_files(location, reading) if _on_hub(location) else walk.files(location, reading):
+            form, column = reading.data_format or format_of(url), reading.text_column
+            shards[url] = Shard(
+                location=url, stamp=stamp, size=size, format=form, encoding=reading.encoding, text_column=column
+            )
+    left_out = sorted(set(walk.left_out) - set(shards))
+    named = ", ".join(left_out[:3]) + f" and {len(left_out) - 3} more" * (len(left_out) > 3)
+    notes = [f"Not read as part of the corpus: {named}."] if left_out else []
+    notes += [f"{location} is not a dataset with splits, so all its files were read." for location in walk.unsplit]
+    return Listing(sources=list(sources), shards=list(shards.values()), notes=notes)
+
+
+def list_shards(sources: Sequence[str], options: ReadOptions) -> list[Shard]:
+    return listing(sources, options).shards
+
+
+def fingerprint(sources: Sequence[str], options: ReadOptions) -> str:
+    """Changes when any file does, or a dataset's revision. No text is read or downloaded."""
+    return listing(sources, options).fingerprint
+
+
+def _names_a_source(item: Any) -> bool:
+    if not isinstance(item, str):
+        return isinstance(item, os.PathLike) or _is_dataset(item)
+    location = _apart(item)[0] if item else ""
+    pathlike = location.lower().endswith(_SUFFIXES) or re.fullmatch(r"(s3://)?[\w.~*-]*(/\S*)+", location, re.ASCII)
+    return "\n" not in location and (bool(pathlike) or os.path.lexists(location))
+
+
+def _is_dataset(data: Any) -> bool:
+    datasets = sys.modules.get("datasets")
+    return datasets is not None and isinstance(data, datasets.Dataset | datasets.IterableDataset | datasets.DatasetDict)
+
+
+def _saved(records: Iterable[Any], store: Store, options: ReadOptions) -> str:
+    numbered = ((f"item {number:,}", record) for number, record in enumerate(records))
+    blank = True
+    with tempfile.TemporaryDirectory(prefix="tokengraft-") as scratch:
+        path = Path(scratch) / "text"
+        with path.open("wb") as file:
+            file.write(b"\n")  # so that no text is mistaken for the start of an archive
+            for text in texts_of(numbered, options.text_column, "The data given from Python"):
+                file.write(text + b"\n")
+                blank = blank and not text.strip()
+        if blank:
+            raise TokengraftError("There is no text in the data given from Python. An iterator can be used only once.")
+        overridden = options.encoding != "utf-8" or options.data_format is not None
+        return store.url(store.put(path)) + "#encoding=utf-8&data_format=text" * overridden
+
+
+def as_sources(data: Any, store: Store, options: ReadOptions = _DEFAULTS) -> list[str]:
+    """Locations for whatever Python hands over. Text is streamed into the store, where a worker can read it too.
+
+    A list is taken for locations if at least half its items look like one, so that a mistyped path is an error and
+    not a line of text. Any other iterable of strings is text.
+    """
+    if isinstance(data, str | os.PathLike):
+        return [resolve(os.fspath(data))]
+    if isinstance(data, Mapping) and data and all(map(_is_dataset, data.values())):
+        data = data[choose(list(map(str, data)), options.split, "train", "--split", "given from Python")]
+    if not isinstance(data, Iterable) or isinstance(data, Mapping | bytes) or hasattr(data, "columns"):
+        raise TokengraftError(
+            f"Cannot read text from a {type(data).__name__}. Give paths, an iterable of strings, or a Dataset."
+        )
+    if isinstance(data, list | tuple) and data:
+        lone_id = len(data) == 1 and isinstance(data[0], str) and looks_like_id(data[0])
+        if lone_id or 2 * sum(map(_names_a_source, data[:1000])) >= len(data[:1000]):
+            return [source for item in data for source in as_sources(item, store, options)]
+    items = iter(data)
+    first = list(islice(items, 1))
+    if first and isinstance(first[0], os.PathLike):  # as from Path.glob
+        return as_sources(sorted([*first, *items]), store, options)
+    return [_saved(chain(first, items), store, options)]

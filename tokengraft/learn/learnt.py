@@ -1,0 +1,63 @@
+"""What training hands to replacement, and its file: a loadable model of the base plus the learnt pieces."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+
+from pydantic import BaseModel, ValidationError
+
+from tokengraft.errors import TokengraftError
+from tokengraft.vocab.vocabulary import Scored, Vocabulary
+
+LEARNT_FORMAT = 1
+
+
+class Metadata(BaseModel):
+    """What the corpus showed, so that `merge` needs no corpus to give the pipeline's result."""
+
+    format: int = LEARNT_FORMAT
+    base: str = ""  # a digest of the base's pieces
+    replaced: list[str]
+    targets: list[str]
+    used: list[str] = []  # the scripts of the corpus and the keep text
+    wanted: int = 0  # how many pieces training was after
+    kept: bool = False  # whether there was a keep text
+    phrases: bool = False
+    usage: dict[int, int] = {}  # of the base's evictable ids
+    needed: list[int] = []  # ids that the keep text, the added terms or the target's own text cannot do without
+    required: int = 0  # the first so many pieces make the added terms
+    notes: list[str] = []
+
+
+@dataclass
+class Learnt:
+    pieces: list[Scored]  # best first, and none before a piece that it is built from
+    metadata: Metadata
+
+
+def _identity(base: Vocabulary) -> str:
+    return hashlib.sha256(json.dumps([base.kind, base.pieces, base.scores]).encode()).hexdigest()
+
+
+def dump_learnt(base: Vocabulary, learnt: Learnt) -> bytes:
+    metadata = learnt.metadata.model_copy(update={"base": _identity(base)})
+    note = metadata.model_dump(mode="json") | {"first_id": len(base.pieces)}
+    return base.extended(learnt.pieces).dumps(json.dumps(note))
+
+
+def read_learnt(trained: Vocabulary) -> Learnt | None:
+    """The learnt in a trained model, if `train --original` wrote it."""
+    if not (text := trained.note()):
+        return None
+    try:
+        note = json.loads(text)
+        if note["format"] > LEARNT_FORMAT:
+            raise TokengraftError("This model was trained by a newer tokengraft. Upgrade to merge it.")
+        first = note["first_id"]
+        return Learnt(list(map(Scored, trained.pieces[first:], trained.scores[first:])), Metadata(**note))
+    except (ValueError, KeyError, TypeError, ValidationError) as error:
+        raise TokengraftError("The trained model's record of its training is damaged. Train it again.") from error
+
+
+def fits(learnt: Learnt, base: Vocabulary) -> bool:
+    return learnt.metadata.base == _identity(base)

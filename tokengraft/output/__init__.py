@@ -1,0 +1,1 @@
+"""A run's output folder: publishing it whole, its version history, and pruning the store behind it."""

@@ -1,0 +1,70 @@
+"""Replacing a result file by file, where its folder cannot be renamed: on S3, or at a mount point."""
+
+import random
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from tokengraft.errors import TokengraftError
+from tokengraft.output.ownership import OURS, REPORT, REPORT_FORMAT, Digests, encode_report, is_weights
+from tokengraft.storage.locations import accessing, filesystem, is_s3
+from tokengraft.storage.store import digest_at
+from tokengraft.vocab.source import JSON, MODEL_NAMES
+
+
+def _makes_loadable(name: str) -> bool:
+    return name == JSON or name in MODEL_NAMES
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """The order to write files in: a folder does not load until nearly whole, and has no report until it is."""
+    return sorted(names, key=lambda name: (name == REPORT, _makes_loadable(name), name))
+
+
+def differing(folder: str, files: Digests) -> list[str]:
+    """Which of these files lack their digest. Weights, too large to read each time, go by the report's."""
+    fs, root = filesystem(folder)
+    stale = [name for name in files if not is_weights(name) and digest_at(f"{folder}/{name}") != files[name]]
+    with accessing(folder):
+        return stale + [
+            name for name in filter(is_weights, files) if REPORT in stale or not fs.exists(f"{root}/{name}")
+        ]
+
+
+def install(source: str, target: str, files: Digests, earlier: Iterable[str]) -> None:
+    """Put these files, a report among them, in place of the earlier ones, so that old and new never load together.
+
+    S3 has no lock, so the result is checked, and written again if another run wrote into it meanwhile.
+    """
+    (fs, origin), (_, root) = filesystem(source), filesystem(target)
+    claimed = in_order({*earlier, *files} - {REPORT})
+    unfinished = {
+        "tool": "tokengraft",
+        "format": REPORT_FORMAT,
+        "incomplete": True,
+        "files": dict.fromkeys(claimed, ""),
+    }
+    with accessing(target, "write"):
+        for attempt in range(8):
+            started = time.monotonic()
+            if is_s3(target):
+                fs.pipe_file(f"{root}/{REPORT}", encode_report(unfinished))
+            else:  # by way of the draft, so that a kill leaves no stray file
+                Path(origin, OURS).write_bytes(encode_report(unfinished))
+                Path(origin, OURS).replace(Path(root, REPORT))
+            for name in reversed(claimed):
+                with suppress(FileNotFoundError):
+                    fs.rm_file(f"{root}/{name}")
+            for name in in_order(files):
+                if is_s3(target):
+                    fs.cp_file(f"{origin}/{name}", f"{root}/{name}")
+                else:
+                    Path(root, name).parent.mkdir(exist_ok=True)
+                    Path(origin, name).replace(Path(root, name))
+            if not differing(target, files):
+                return
+            time.sleep(random.uniform(0, 2**attempt) * (time.monotonic() - started))  # so that one of them gets through
+            if not differing(target, files):
+                return
+    raise TokengraftError(f"Another run keeps writing {target}. Give each run its own output.")

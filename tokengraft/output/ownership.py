@@ -1,0 +1,101 @@
+"""Which folders and files a run may write over. An earlier result is known by its report, which lists its files."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from tokengraft.errors import TokengraftError
+from tokengraft.storage import folders, hub
+from tokengraft.storage.locations import absolute, accessing, filesystem, is_s3
+from tokengraft.storage.store import digest_at
+from tokengraft.vocab.source import JSON
+
+REPORT = "report.json"
+REPORT_FORMAT = 1
+OURS = ".tokengraft-"  # starts the name of a draft or a lock
+Digests = Mapping[str, str]  # a file's name -> its SHA-256
+
+
+def encode_report(report: dict[str, Any]) -> bytes:
+    return json.dumps(report, ensure_ascii=False, indent=2).encode() + b"\n"
+
+
+def read_report(location: str) -> dict[str, Any] | None:
+    """The report in a folder, if tokengraft wrote one there."""
+    fs, root = filesystem(location)
+    with accessing(location):
+        try:
+            report = json.loads(fs.cat_file(f"{root}/{REPORT}"))
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
+            return None
+    if not isinstance(report, dict) or report.get("tool") != "tokengraft":
+        return None
+    if report.get("format", 0) > REPORT_FORMAT:
+        raise TokengraftError(f"{location}/{REPORT} was written by a newer tokengraft. Upgrade to use it.")
+    return report
+
+
+def already_published(location: str, digests: Digests, report: dict[str, Any]) -> dict[str, Any] | None:
+    """The report in a folder that holds this very result, with every file as it was written."""
+    there = read_report(location)
+    if not there or any(there.get(key) != value for key, value in json.loads(encode_report(report)).items()):
+        return None
+    listed = there.get("files", {})
+    whole = digests.items() <= listed.items() and all(digest_at(f"{location}/{n}") == d for n, d in listed.items())
+    return there if whole else None
+
+
+def resolved(location: str) -> str:
+    return absolute(location) if is_s3(location) else str(Path(absolute(location)).resolve())
+
+
+def check_output(location: str, protected: Iterable[str] = ()) -> dict[str, str]:
+    """Refuse a folder that is not ours to write. Returns the digests of the earlier result's files, by name."""
+    target = resolved(location)
+    for base in (resolved(one) for one in protected if not hub.looks_like_id(one)):
+        if target == base or (target == base.rpartition("/")[0] and base.endswith((".model", JSON))):
+            raise TokengraftError(f"{location} is the base's own folder. Choose another output folder.")
+    fs, root = filesystem(target)
+    with accessing(location, "write"):
+        if not is_s3(target):
+            existing = next(parent for parent in Path(root).parents if parent.exists())
+            if not existing.is_dir() or not os.access(root if fs.exists(root) else existing, os.W_OK):
+                raise TokengraftError(f"Cannot write {location}: {existing} is not a writable folder. Choose another.")
+        if fs.isfile(root):
+            raise TokengraftError(f"{location} is a file. Give a folder as the output.")
+        occupied = any(not name.startswith(OURS) for name in folders.names(target))
+    report = read_report(target) if occupied else {}
+    if report is None:
+        raise TokengraftError(
+            f"{location} is not empty and holds no earlier result of tokengraft. Choose a new or empty folder."
+        )
+    if "version" in report:
+        raise TokengraftError(f"{location} is a version from a retraining, and never changes. Choose another folder.")
+    # A report can be edited, and nothing outside the folder may be removed on its word.
+    listed = report.get("files", {}).items()
+    return {
+        name: digest for name, digest in listed if ".." not in (path := PurePosixPath(name)).parts and not path.root
+    }
+
+
+def is_weights(name: str) -> bool:
+    return name.endswith(".safetensors")
+
+
+def earlier_files(target: str, digests: Digests, protected: Iterable[str]) -> set[str]:
+    """The files that may be replaced or removed."""
+    earlier = check_output(target, protected)
+    fs, root = filesystem(target)
+    for name in sorted({*digests, *earlier} - {REPORT}):
+        if not fs.exists(f"{root}/{name}"):
+            continue
+        theirs = name not in earlier
+        if earlier.get(name) and is_weights(name):  # weights that were trained in place cannot be made again
+            theirs = digest_at(f"{target}/{name}") not in (earlier[name], digests.get(name))
+        if theirs:
+            raise TokengraftError(
+                f"{target}/{name} is not a file that tokengraft wrote. Move it away, or choose another output folder."
+            )
+    return set(earlier)

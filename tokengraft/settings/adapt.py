@@ -1,0 +1,56 @@
+"""A run's settings: one model for the CLI, the Python API and Prefect's form."""
+
+from typing import Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from tokengraft.errors import TokengraftError
+from tokengraft.settings.corpus import CountOptions, ReadOptions
+from tokengraft.settings.goal import Goal, Locations
+
+
+class _Places(BaseModel):
+    original: Locations = Field(
+        min_length=1, description="Base tokenizers: hub ids, model folders, .model files or s3:// URLs."
+    )
+    training_data: Locations = Field(
+        min_length=1, description="The corpus: files, folders, globs, hub dataset ids or s3:// URLs."
+    )
+    output: str = Field(min_length=1, description="The folder to write. With several bases, each gets a subfolder.")
+
+
+# Fields appear in the form in this order: _Places, Goal, then the rest.
+class Settings(Goal, _Places):
+    """Adapt base tokenizers to a corpus."""
+
+    evaluate: bool = Field(False, description="Measure before and after, on the test text or else on held-out lines.")
+    test_text: Locations = Field([], description="Text to evaluate on. Giving it turns evaluation on.")
+    keep_text: Locations = Field([], description="Text whose every line must keep exactly its ids.")
+    add_pieces: str | None = Field(None, description="A file of terms, one a line, that must each become one piece.")
+    gguf: bool = Field(False, description="Also write a vocabulary-only GGUF for llama.cpp.")
+    weights: bool = Field(False, description="Also write the model's weights, with new rows for the new pieces.")
+    checkpoint: str | None = Field(None, description="Take the weights from this trained checkpoint, not the base.")
+    calibrate: bool = Field(False, description="Improve a causal model's new rows from the corpus. Needs torch.")
+    calibrate_steps: int = Field(0, ge=0, description="After calibrating, train the new rows for this many steps.")
+    reading: ReadOptions = Field(ReadOptions(), description="How to read the corpus, test and keep text.")
+    counting: CountOptions = Field(CountOptions(), description="How to count and filter the corpus.")
+    store: str | None = Field(None, description="The cache: a folder or s3:// URL. By default TOKENGRAFT_STORE.")
+    dask: str | None = Field(None, description="The address of a Dask scheduler to count on.")
+    hf_token_block: str | None = Field(
+        None,
+        pattern=r"^[a-z0-9-]+$",
+        description="The name of a Secret block that holds the hub token, not the token. By default, HF_TOKEN is used.",
+    )
+
+    @model_validator(mode="after")
+    def _settle(self) -> Self:
+        try:
+            self.require_room()
+        except TokengraftError as error:
+            raise ValueError(str(error)) from error
+        if self.checkpoint and len(self.original) > 1:
+            raise ValueError("A checkpoint belongs to one base. Give one --original with --checkpoint.")
+        self.evaluate = self.evaluate or bool(self.test_text)
+        self.calibrate = self.calibrate or self.calibrate_steps > 0
+        self.weights = self.weights or self.calibrate or self.checkpoint is not None
+        return self

@@ -1,0 +1,62 @@
+"""What a run is to learn, and where it puts it."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
+
+from tokengraft.errors import TokengraftError
+from tokengraft.settings.languages import AUTO, NAMES, PLACEHOLDERS, parse_languages, scripts_named
+
+MAX_PIECES = 500_000
+
+
+def _as_list(value: Any) -> Any:
+    return [] if value is None else [value] if isinstance(value, str) else value
+
+
+Locations = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_as_list)]
+Replaceable = Annotated[str, Field(json_schema_extra={"enum": [AUTO, PLACEHOLDERS, *NAMES]})]
+Learnable = Annotated[str, Field(json_schema_extra={"enum": [*NAMES]})]
+
+
+class Goal(BaseModel):
+    """What to learn, and where to put it."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    replacement_languages: list[Replaceable] = Field(
+        [],
+        description="Scripts whose ids are freed. auto frees those that the corpus and the keep text do not use, "
+        "and placeholders frees pieces such as <unused7>.",
+    )
+    target_languages: list[Learnable] = Field([], description="Scripts to learn. By default, the corpus's main ones.")
+    vocab_size: int | None = Field(
+        None, ge=1, le=MAX_PIECES, description="The most pieces to learn. By default every freed id is filled."
+    )
+    grow: int = Field(0, ge=0, le=MAX_PIECES, description="Ids to append once the freed ones are full.")
+    phrases: bool = Field(False, description="Also learn pieces that span words or carry their punctuation.")
+
+    @field_validator("replacement_languages", "target_languages", mode="before")
+    @classmethod
+    def _parse(cls, value: Any, info: ValidationInfo) -> list[str]:
+        also = (AUTO, PLACEHOLDERS) if info.field_name == "replacement_languages" else ()
+        try:
+            return parse_languages(map(str, _as_list(value)), also)
+        except TokengraftError as error:
+            raise ValueError(str(error)) from error
+
+    def goal(self) -> "Goal":
+        """These fields alone, in one spelling, so that the same goal has the same cache key."""
+        return Goal(
+            replacement_languages=scripts_named(self.replacement_languages),
+            target_languages=scripts_named(self.target_languages),
+            vocab_size=self.vocab_size,
+            grow=self.grow,
+            phrases=self.phrases,
+        )
+
+    def require_room(self) -> None:
+        if not self.replacement_languages and not self.grow:
+            raise TokengraftError(
+                "The new pieces have nowhere to go. Name scripts to free with --replacement-languages, or use --grow."
+            )

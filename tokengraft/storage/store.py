@@ -1,0 +1,126 @@
+"""The content-addressed store, a folder or an `s3://` prefix, through which stages pass files."""
+
+import errno
+import hashlib
+import os
+import tempfile
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict
+
+from tokengraft.errors import TokengraftError
+from tokengraft.storage.locations import absolute, accessing, filesystem, is_s3
+
+
+class Artifact(BaseModel):
+    """A file in the store, named by its SHA-256."""
+
+    model_config = ConfigDict(frozen=True)
+    digest: str
+    size: int
+
+    @classmethod
+    def of(cls, content: bytes | Path) -> Self:
+        if isinstance(content, Path):
+            return cls(digest=digest_file(content), size=content.stat().st_size)
+        return cls(digest=hashlib.sha256(content).hexdigest(), size=len(content))
+
+
+def default_store() -> str:
+    cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return os.environ.get("TOKENGRAFT_STORE") or str(Path(cache) / "tokengraft")
+
+
+def digest_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest_at(location: str) -> str | None:
+    """The SHA-256 of a local or remote file, or None if there is none."""
+    fs, path = filesystem(location)
+    digest = hashlib.sha256()
+    with accessing(location):
+        try:
+            with fs.open(path, "rb") as file:
+                while block := file.read(1 << 22):
+                    digest.update(block)
+        except OSError as error:
+            # s3fs says "busy" of an object that was replaced while it was being read.
+            if isinstance(error, FileNotFoundError) or error.errno == errno.EBUSY:
+                return None
+            raise
+    return digest.hexdigest()
+
+
+class Store:
+    """`objects/` holds the artifacts, and `results/` Prefect's record of which stage call made which."""
+
+    def __init__(self, location: str | None = None) -> None:
+        self.location = absolute(location or default_store())
+        self.results = f"{self.location}/results"
+
+    def __repr__(self) -> str:
+        return f"Store({self.location!r})"
+
+    def url(self, artifact: Artifact) -> str:
+        return f"{self.location}/objects/{artifact.digest[:2]}/{artifact.digest}"
+
+    def put(self, content: bytes | Path) -> Artifact:
+        """Save bytes, or a copy of a file. Writes are atomic and idempotent, so runs need no lock."""
+        artifact = Artifact.of(content)
+        if not self.holds(artifact):
+            write_whole(self.url(artifact), content)
+        return artifact
+
+    def put_all(self, files: Mapping[str, bytes | Path]) -> dict[str, Artifact]:
+        return {name: self.put(content) for name, content in sorted(files.items())}
+
+    def holds(self, artifact: Artifact) -> bool:
+        """Whether the artifact is there, with every byte as it was written."""
+        return digest_at(self.url(artifact)) == artifact.digest
+
+    def read(self, artifact: Artifact) -> bytes:
+        with self.local(artifact) as path:
+            return path.read_bytes()
+
+    def read_all(self, files: Mapping[str, Artifact]) -> dict[str, bytes]:
+        return {name: self.read(artifact) for name, artifact in files.items()}
+
+    @contextmanager
+    def local(self, artifact: Artifact) -> Iterator[Path]:
+        """The artifact as a checked local file, to read only, for as long as the block lasts."""
+        fs, path = filesystem(self.url(artifact))
+        with tempfile.TemporaryDirectory(prefix="tokengraft-") as scratch:
+            file = Path(scratch) / artifact.digest if is_s3(self.location) else Path(path)
+            with accessing(self.url(artifact)):
+                if is_s3(self.location):
+                    fs.get_file(path, str(file))
+                intact = digest_file(file) == artifact.digest
+            if not intact:
+                raise TokengraftError(f"{self.url(artifact)} was damaged during the run. Run again to rebuild it.")
+            yield file
+
+
+def write_whole(location: str, content: bytes | Path) -> None:
+    """Write one file so that readers see the old content or the new, never a part."""
+    fs, path = filesystem(location)
+    # An S3 upload is atomic as it is.
+    draft = path if is_s3(location) else f"{path}.{uuid.uuid4().hex}.tmp"
+    with accessing(location, "write"):
+        if draft != path:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            if isinstance(content, Path):
+                fs.put_file(str(content), draft)
+            else:
+                fs.pipe_file(draft, content)
+            if draft != path:
+                Path(draft).replace(path)
+        finally:
+            if draft != path:
+                Path(draft).unlink(missing_ok=True)

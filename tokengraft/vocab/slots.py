@@ -1,0 +1,69 @@
+"""Which ids of a base may be reused, and in what order."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from tokengraft.errors import TokengraftError
+from tokengraft.settings.languages import PLACEHOLDERS, language_name
+from tokengraft.vocab.merging import with_ingredients
+from tokengraft.vocab.scripts import count_by_script, first_script, matcher
+from tokengraft.vocab.vocabulary import Vocabulary
+
+
+def can_evict(base: Vocabulary, i: int) -> bool:
+    """Single characters stay where no bytes could stand in for them, and so do a byte-level base's bytes."""
+    piece = base.pieces[i]
+    spare = len(piece) > 1 or (base.habits.byte_fallback and base.kind != "byte-level")
+    return base.ordinary[i] and spare and piece not in base.added
+
+
+def evictable(base: Vocabulary, replaced: Sequence[str]) -> list[int]:
+    """The ids whose pieces occur only in text of a replaced script. Whatever is built from one is among them too."""
+    is_replaced = base.confined_to(matcher(own=replaced))
+    ids = {i for i, piece in enumerate(base.pieces) if is_replaced(piece) and can_evict(base, i)}
+    return sorted(ids.union(base.placeholders if PLACEHOLDERS in replaced else ()))
+
+
+def no_slots_error(base: Vocabulary, replaced: Sequence[str]) -> TokengraftError:
+    offers = count_by_script(text for i, text in enumerate(base.texts) if can_evict(base, i))
+    others = [f"{language_name(s)} ({n:,})" for s, n in offers.items() if s not in ("Latin", "Shared", *replaced)][:3]
+    return TokengraftError(
+        f"Replacing {', '.join(map(language_name, replaced)) or 'the unused scripts'} frees no slot in this base. "
+        + (f"Name a script that it has, such as {', '.join(others)}, or use --grow." if others else "Use --grow.")
+    )
+
+
+class Slots:
+    """The evictable ids, least useful first, and each only after every piece that is built from it."""
+
+    def __init__(self, base: Vocabulary, replaced: Sequence[str], usage: Mapping[int, int]) -> None:
+        self._base, self.candidates = base, evictable(base, replaced)
+        pieces = [base.pieces[i] for i in self.candidates if base.ordinary[i]]
+        self._ingredients = base.ingredients(pieces)
+        # Placeholders cost nothing to lose. Each script gives up its rarest pieces, in proportion to how many it has.
+        by_script = defaultdict(list)
+        for i in sorted(self.candidates, key=lambda i: (base.scores[i], -i)):
+            by_script[first_script(base.texts[i])].append(i)
+        worth = {
+            base.pieces[i]: (usage.get(i, 0), base.ordinary[i], rank / len(ids))
+            for ids in by_script.values()
+            for rank, i in enumerate(ids, 1)
+        }
+        for piece in sorted(pieces, key=len, reverse=True):
+            for part in self._ingredients.get(piece, ()):
+                if part in worth:
+                    worth[part] = max(worth[part], worth[piece])
+        self._order = sorted(self.candidates, key=lambda i: (worth[base.pieces[i]], -len(base.pieces[i]), -i))
+
+    def free(self, needed: Iterable[str]) -> list[int]:
+        """The ids in order of eviction, without the needed pieces and what those are built from."""
+        kept = set(with_ingredients(needed, self._ingredients))
+        return [i for i in self._order if self._base.pieces[i] not in kept]
+
+    def with_dependents(self, ids: set[int]) -> set[int]:
+        """These ids, and those of the pieces that cannot be produced without them."""
+        doomed = {self._base.pieces[i] for i in ids}
+        for piece in sorted(self._ingredients, key=len):
+            if doomed.intersection(self._ingredients[piece]):
+                doomed.add(piece)
+        return {self._base.ids[piece] for piece in doomed}
