@@ -1,82 +1,24 @@
-"""Any tokenizer, as far as measuring needs it: ids, where they lie in the text, and which of them are makeshifts."""
+"""The encoder of a tokenizer's files, or of a vocabulary."""
 
-import re
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping
 
-from sentencepiece import SentencePieceProcessor
-from tokenizers import Tokenizer
-
-from tokengraft.vocab.bytelevel import ByteLevelVocabulary, piece_bytes
+from tokengraft.vocab.bytelevel import ByteLevelVocabulary
+from tokengraft.vocab.encoders import Encoder, SentencePieceEncoder, TokenizersEncoder
+from tokengraft.vocab.names import JSON, model_name
 from tokengraft.vocab.sentencepiece import SentencePieceVocabulary, parse_model
-from tokengraft.vocab.source import JSON, model_name
-from tokengraft.vocab.tokenizer_json import Document, backend, is_byte_level, read_json
+from tokengraft.vocab.tokenizer_json import backend, is_byte_level, read_json
 from tokengraft.vocab.vocabulary import Vocabulary
 
 
-class Span(NamedTuple):
-    id: int
-    start: int
-    end: int
-
-
-class Encoder(Protocol):
-    unknown_id: int | None
-
-    def encode(self, lines: Sequence[str]) -> list[list[int]]: ...
-
-    def spans(self, line: str) -> list[Span]: ...
-
-    def is_byte(self, i: int) -> bool:
-        """Whether the id stands for raw bytes, for want of a piece for the character."""
-
-
-class _SentencePiece:
-    def __init__(self, processor: SentencePieceProcessor) -> None:
-        self._processor = processor
-        self.unknown_id: int | None = processor.unk_id()
-
-    def encode(self, lines: Sequence[str]) -> list[list[int]]:
-        return self._processor.encode(list(lines))
-
-    def spans(self, line: str) -> list[Span]:
-        encoded = self._processor.encode(line, return_type="offset_mapping")
-        return [Span(i, *offsets) for i, offsets in zip(encoded["ids"], encoded["offsets"], strict=True)]
-
-    def is_byte(self, i: int) -> bool:
-        return self._processor.is_byte(i)
-
-
-class _Tokenizers:
-    def __init__(self, tokenizer: Tokenizer, document: Document) -> None:
-        model = document["model"]
-        self._tokenizer, self._byte_level = tokenizer, is_byte_level(document)
-        self.unknown_id = tokenizer.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
-
-    def encode(self, lines: Sequence[str]) -> list[list[int]]:
-        return [one.ids for one in self._tokenizer.encode_batch_fast(list(lines), add_special_tokens=False)]
-
-    def spans(self, line: str) -> list[Span]:
-        encoded = self._tokenizer.encode(line, add_special_tokens=False)
-        return [Span(i, *offsets) for i, offsets in zip(encoded.ids, encoded.offsets, strict=True)]
-
-    def is_byte(self, i: int) -> bool:
-        piece = self._tokenizer.id_to_token(i)
-        if self._byte_level:
-            return (raw := piece_bytes(piece)).decode(errors="ignore").encode() != raw
-        return re.fullmatch("<0x[0-9A-F]{2}>", piece) is not None
-
-
 def encoder_in(files: Mapping[str, bytes]) -> Encoder:
-    """The tokenizer in files from `fetch_tokenizer`: the `.model` where there is one, as adapting goes by that."""
     name, document = model_name(list(files)), read_json(files, JSON)
     if name and not is_byte_level(document):
-        return _SentencePiece(parse_model(files[name])[1])
-    return _Tokenizers(backend(files[JSON]), document)
+        return SentencePieceEncoder(parse_model(files[name])[1])
+    return TokenizersEncoder(backend(files[JSON]), document)
 
 
 def encoder_of(vocabulary: Vocabulary) -> Encoder:
     if isinstance(vocabulary, SentencePieceVocabulary):
-        return _SentencePiece(vocabulary.processor)
+        return SentencePieceEncoder(vocabulary.processor)
     assert isinstance(vocabulary, ByteLevelVocabulary)
-    return _Tokenizers(vocabulary.tokenizer, vocabulary.document)
+    return TokenizersEncoder(vocabulary.tokenizer, vocabulary.document)

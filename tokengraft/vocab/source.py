@@ -8,20 +8,9 @@ from pathlib import Path, PurePosixPath
 from tokengraft.errors import TokengraftError
 from tokengraft.storage import hub
 from tokengraft.storage.locations import absolute, accessing, filesystem, is_s3
+from tokengraft.vocab.names import JSON, MODEL, MODEL_CONFIGS, MODEL_NAMES, SETTINGS, TEMPLATES, model_name
 
-MODEL = "tokenizer.model"
-JSON = "tokenizer.json"
-MODEL_NAMES = (MODEL, "spiece.model", "sentencepiece.bpe.model", "sentencepiece.model", "spm.model")
-MODEL_CONFIGS = ("config.json", "generation_config.json", "preprocessor_config.json", "processor_config.json")
-CONFIG_NAMES = (
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "chat_template.jinja",
-    "chat_template.json",
-    *MODEL_CONFIGS,
-)
-TEMPLATES = "additional_chat_templates"
+CONFIG_NAMES = (*SETTINGS, *MODEL_CONFIGS)
 MAX_TOKENIZER_BYTES = 256 * 2**20
 
 
@@ -87,12 +76,6 @@ class ModelFolder:
             if path.stat().st_size > MAX_TOKENIZER_BYTES:
                 raise TokengraftError(f"{self.location}/{name} is over 256 MB, so it is no tokenizer. Check the path.")
             return path.read_bytes()
-
-
-def model_name(names: "list[str] | dict[str, bytes]") -> str | None:
-    """Which of these files is the SentencePiece model, if one is."""
-    others = [name for name in names if name.endswith(".model") and "/" not in name]
-    return next((name for name in MODEL_NAMES if name in names), others[0] if len(others) == 1 else None)
 
 
 def folder_of(location: str) -> tuple[ModelFolder, str | None]:

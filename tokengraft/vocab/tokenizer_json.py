@@ -11,6 +11,21 @@ from tokengraft.errors import TokengraftError
 Document = dict[str, Any]
 Pair = tuple[str, str]
 
+# A byte-level piece spells each byte as one printable character.
+_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
+_SPELLING = {byte: byte for byte in _PRINTABLE} | {byte: 256 + i for i, byte in enumerate(_OTHERS)}
+_BYTES = {letter: byte for byte, letter in _SPELLING.items()}
+_LETTERS = frozenset(map(chr, _BYTES))
+
+
+def piece_bytes(piece: str) -> bytes:
+    return piece.translate(_BYTES).encode("latin-1") if _LETTERS.issuperset(piece) else piece.encode()
+
+
+def spell_bytes(raw: bytes) -> str:
+    return raw.decode("latin-1").translate(_SPELLING)
+
 
 def read_json(files: Mapping[str, bytes], name: str) -> Document:
     """One of a model's JSON files, or {} if it has none of that name."""
@@ -66,6 +81,15 @@ def merge_pairs(model: Document) -> Iterator[Pair]:
     for merge in model["merges"]:
         left, right = merge.split(" ") if isinstance(merge, str) else merge
         yield left, right
+
+
+def merges_by_id(vocab: Mapping[str, int]) -> list[Pair]:
+    """The merges of a vocabulary whose ids are its ranks, as in tiktoken: every split of each piece, by its id."""
+    merges: list[Pair] = []
+    for piece in sorted(vocab, key=vocab.__getitem__):
+        found = [(piece[:i], piece[i:]) for i in range(1, len(piece)) if piece[:i] in vocab and piece[i:] in vocab]
+        merges += sorted(found, key=lambda pair: vocab[pair[0]])
+    return merges
 
 
 def without_added(document: Document, gone: Collection[str]) -> Document:
