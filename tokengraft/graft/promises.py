@@ -1,6 +1,5 @@
 """The five promises, checked on the result itself and with none of the learner's reasoning."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import regex
@@ -8,8 +7,7 @@ import regex
 from tokengraft.errors import BrokenPromiseError
 from tokengraft.settings.languages import PLACEHOLDERS
 from tokengraft.vocab.scripts import JAPANESE, matcher, scripts_in
-from tokengraft.vocab.sentencepiece import SentencePieceVocabulary
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab.vocabulary import Faults, Vocabulary
 
 PROMISES = (
     "Same size, same ids",
@@ -18,26 +16,11 @@ PROMISES = (
     "Nothing becomes unreadable",
     "The base's habits hold",
 )
-Faults = dict[str, list[str]]
 
 
 def changed_ids(before: Vocabulary, after: Vocabulary) -> list[int]:
     """The ids that hold another piece than they did, appended ones included."""
     return [i for i, piece in enumerate(after.pieces) if i >= len(before.pieces) or before.pieces[i] != piece]
-
-
-def _entries(vocabulary: Vocabulary) -> list[object]:
-    if isinstance(vocabulary, SentencePieceVocabulary):
-        return list(zip(vocabulary.scores, vocabulary.types, strict=True))
-    return list(vocabulary.ordinary)
-
-
-def _frame(vocabulary: Vocabulary) -> object:
-    """All that decides the ids, other than the pieces."""
-    if isinstance(vocabulary, SentencePieceVocabulary):
-        return vocabulary.kind, vocabulary.habits, vocabulary.proto.normalizer_spec
-    document = getattr(vocabulary, "document", {})
-    return [document.get(part) for part in ("normalizer", "pre_tokenizer")]
 
 
 def _habit_faults(base: Vocabulary, texts: list[str], phrases: bool) -> Faults:
@@ -67,15 +50,15 @@ def broken_promises(
     keep: Sequence[str] = (),
 ) -> Faults:
     """Each fault found, with the pieces or lines that show it. `grow` is the most ids that may be added, if known."""
-    size, fresh = len(base.pieces), changed_ids(base, adapted)
-    evicted = [i for i in fresh if i < size]
+    size, new_ids = len(base.pieces), changed_ids(base, adapted)
+    evicted = [i for i in new_ids if i < size]
     kept = sorted(set(range(min(size, len(adapted.pieces)))) - set(evicted))
-    was, now = _entries(base), _entries(adapted)
+    was, now = base.attributes(), adapted.attributes()
     is_replaced, is_targeted = base.confined_to(matcher(own=replaced)), base.confined_to(matcher(extended=targets))
     freed = set(base.placeholders if PLACEHOLDERS in replaced else ())
     lost = adapted.unreachable(i for i in kept if base.ordinary[i])
-    scores = Counter(adapted.scores[i] for i in fresh)
     growth = len(adapted.pieces) - size
+    reconfigured = base.configuration() != adapted.configuration()
     resized = growth < 0 or (grow is not None and growth > grow)
 
     old_pieces = {
@@ -84,28 +67,23 @@ def broken_promises(
             i for i in evicted if i not in freed and not (base.ordinary[i] and is_replaced(base.pieces[i]))
         ],
         "kept pieces are no longer produced": sorted(lost - base.unreachable(lost)) if lost else [],
-        "characters were lost": [
-            i
-            for i in evicted
-            if len(base.pieces[i]) == 1 and (base.kind == "byte-level" or not base.habits.byte_fallback)
-        ],
+        "characters were lost": [i for i in evicted if base.is_irreplaceable(base.pieces[i])],
     }
     new_pieces = {
-        "are not ordinary": [i for i in fresh if not adapted.ordinary[i]],
-        "can occur outside the target scripts": [i for i in fresh if not is_targeted(adapted.pieces[i])],
-        "are never produced": sorted(adapted.unreachable(fresh)),
+        "are not ordinary": [i for i in new_ids if not adapted.ordinary[i]],
+        "can occur outside the target scripts": [i for i in new_ids if not is_targeted(adapted.pieces[i])],
+        "are never produced": sorted(adapted.unreachable(new_ids)),
         "hold characters that are not pieces": [
-            i for i in fresh if not all(c in adapted.ids for c in adapted.pieces[i])
+            i for i in new_ids if not all(c in adapted.ids for c in adapted.pieces[i])
         ],
-        "have tied scores": [i for i in fresh if base.kind == "bpe" and scores[adapted.scores[i]] > 1],
-        "outrank the base's": [i for i in fresh if base.kind == "bpe" and adapted.scores[i] >= base.lowest_score],
     }
     faults = {
         "the size changed": [f"{size} to {len(adapted.pieces)}"] * resized,
-        "the normalizer or model type changed": [adapted.habits.normalizer] * (_frame(base) != _frame(adapted)),
+        "the normalizer or model type changed": [adapted.habits.normalizer] * reconfigured,
         **{fault: [base.pieces[i] for i in ids] for fault, ids in old_pieces.items()},
         **{f"new pieces {fault}": [adapted.pieces[i] for i in ids] for fault, ids in new_pieces.items()},
-        **_habit_faults(base, [adapted.text(adapted.pieces[i]).replace("\ufffd", "") for i in fresh], phrases),
+        **{f"new pieces {fault}": pieces for fault, pieces in base.score_faults(adapted, new_ids).items()},
+        **_habit_faults(base, [adapted.text(adapted.pieces[i]).replace("\ufffd", "") for i in new_ids], phrases),
     }
 
     touched = matcher(own=replaced, extended=targets).search

@@ -8,7 +8,7 @@ from tokengraft.graft.placing import place
 from tokengraft.graft.promises import PROMISES, broken_promises, raise_on_faults
 from tokengraft.learn.foreign import adopt_texts
 from tokengraft.learn.languages import replaced_scripts
-from tokengraft.learn.learning import finish, ids_in
+from tokengraft.learn.learning import ids_in, without_keep_changes
 from tokengraft.learn.learnt import Learnt, fits, read_learnt
 from tokengraft.learn.rules import Rules
 from tokengraft.progress import working
@@ -48,7 +48,7 @@ def learnt_for(base: Vocabulary, trained: Vocabulary, goal: Goal, keep: Sequence
     if metadata.replaced and set(replaced) & set(metadata.targets) - set(metadata.replaced):
         unseen = "Training did not count which of the replaced pieces the corpus uses."
         update["notes"] = [*metadata.notes, f"{unseen} Train with these --replacement-languages for fewer tokens."]
-    pieces = finish(base, learnt.pieces, Rules(base, metadata.targets, keep)) if keep else learnt.pieces
+    pieces = without_keep_changes(base, learnt.pieces, Rules(base, metadata.targets, keep)) if keep else learnt.pieces
     return Learnt(pieces, metadata.model_copy(update=update | {"kept": metadata.kept or bool(keep)}))
 
 

@@ -12,6 +12,7 @@ from tokengraft.learn.runs import Runs
 from tokengraft.vocab.merging import Merger, with_ingredients
 from tokengraft.vocab.vocabulary import Scored, Vocabulary
 
+DISPLACES = False  # the base's pieces still form, as parts of the new ones
 _MAX_ROUNDS = 5
 _CHARACTERS_PER_SLOT = 150  # of distinct words, to refine on: more gave nothing
 _SURPLUS = 1.12  # how many more pieces than slots go into refining

@@ -1,11 +1,11 @@
-"""A learnt from a model that was trained without the base, by us or by anyone."""
+"""New pieces from a model that was trained without the base, by us or by anyone."""
 
 from collections import Counter
 from collections.abc import Sequence
 
 from tokengraft.errors import TokengraftError
 from tokengraft.learn.languages import replaced_scripts, target_scripts, used_scripts
-from tokengraft.learn.learning import finish, ids_in, learner_for, workbench
+from tokengraft.learn.learning import LEARNERS, ids_in, without_keep_changes
 from tokengraft.learn.learnt import Learnt, Metadata
 from tokengraft.learn.rules import Rules
 from tokengraft.settings import Goal
@@ -36,10 +36,10 @@ def adopt_texts(base: Vocabulary, texts: Sequence[str], goal: Goal, keep: Sequen
         raise no_slots_error(base, replaced)
     if not base.habits.byte_fallback:  # an unknown letter loses the text itself, so letters come first
         texts = sorted(texts, key=lambda text: len(text) > 1)
-    bench = workbench(base, rules, set("".join(texts)))
+    subset = base.restricted(set("".join(texts)), rules.target)
     wanted = list(dict.fromkeys(map(base.spell, texts)))
     size = min(free, goal.vocab_size or free)
-    pieces = finish(base, learner_for(base).adopt(bench, wanted, size, rules), rules)
+    pieces = without_keep_changes(base, LEARNERS[base.algorithm].adopt(subset, wanted, size, rules), rules)
     if not pieces:
         raise nothing_new
     metadata = Metadata(

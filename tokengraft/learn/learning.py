@@ -19,6 +19,7 @@ from tokengraft.vocab.scripts import matcher
 from tokengraft.vocab.slots import Slots, no_slots_error
 from tokengraft.vocab.vocabulary import Scored, Vocabulary
 
+LEARNERS: dict[str, ModuleType] = {"bpe": bpe, "unigram": unigram}
 PHRASE_SHARE = 0.3
 # In the target's own script, a piece used less than once in so many characters is one that the corpus can spare.
 _SPARED_BELOW = 1_000_000
@@ -26,34 +27,22 @@ _CHARACTERS_PER_SLOT = 400  # of distinct words; more of the rare ones changes l
 _JOINERS = {"\u200c": "ZWNJ", "\u200d": "ZWJ"}
 
 
-def learner_for(base: Vocabulary) -> ModuleType:
-    return unigram if base.kind == "unigram" else bpe
-
-
-def workbench(base: Vocabulary, rules: Rules, characters: set[str]) -> Vocabulary:
-    """The part of the base that the target's text can meet, with every piece that a new one could crowd out."""
-    related = "".join(text for text in base.texts if rules.target.search(text)) if base.kind == "unigram" else ""
-    return base.restricted(characters.union(related))
-
-
 def ids_in(base: Vocabulary, lines: Sequence[str]) -> set[int]:
     return {i for ids in base.encode(lines) for i in ids}
 
 
-def finish(base: Vocabulary, pieces: list[Scored], rules: Rules) -> list[Scored]:
-    """Hold the pieces to the keep text on the whole base, and rank BPE's directly below the base's own."""
+def without_keep_changes(base: Vocabulary, pieces: list[Scored], rules: Rules) -> list[Scored]:
+    """The pieces with their final scores, less any that change the keep text and those built from them."""
     while True:
-        if base.kind != "unigram":
-            ranks = {piece: rank for rank, (piece, _) in enumerate(sorted(pieces, key=lambda scored: -scored.score), 1)}
-            pieces = [Scored(piece, float(np.floor(base.lowest_score)) - ranks[piece]) for piece, _ in pieces]
+        pieces = base.rescored(pieces)
         new = [piece for piece, _ in pieces]
-        if not rules.keep or not (intruders := rules.intruders(extended := base.extended(pieces), new)):
+        if not rules.keep or not (refused := rules.in_keep_text(extended := base.extended(pieces), new)):
             return pieces
         ingredients = extended.ingredients(new)
         for piece in sorted(new, key=len):
-            if intruders.intersection(ingredients.get(piece, ())):
-                intruders.add(piece)
-        pieces = [scored for scored in pieces if scored.piece not in intruders]
+            if refused.intersection(ingredients.get(piece, ())):
+                refused.add(piece)
+        pieces = [scored for scored in pieces if scored.piece not in refused]
 
 
 def _replaced_usage(vocabulary: Vocabulary, replaced: Sequence[str], corpus: Corpus) -> dict[int, int]:
@@ -110,22 +99,22 @@ def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = ()
         words = spaced_words(corpus, _CHARACTERS_PER_SLOT * size + 200_000)
         runs = cut_runs(words.texts, words.counts.tolist(), rules)
         alphabet = {*runs.characters, *"".join(terms), *(corpus.characters if goal.phrases else ())}
-        bench, learner = workbench(base, rules, alphabet), learner_for(base)
+        subset, learner = base.restricted(alphabet, rules.target), LEARNERS[base.algorithm]
         word_share = 1 - PHRASE_SHARE * goal.phrases
-        pieces = learner.learn(bench, runs, max(1, round(size * word_share)), rules)
-        if base.kind == "unigram" and set(targets) & set(replaced):
+        pieces = learner.learn(subset, runs, max(1, round(size * word_share)), rules)
+        if learner.DISPLACES and set(targets) & set(replaced):
             # New pieces have taken over from some of the base's, whose ids are now free as well.
             after = _replaced_usage(base.extended(pieces), replaced, corpus)
             needed = needs({i: count for i, count in after.items() if i in usage})
             size = room(needed)
             if (more := round(size * word_share) - len(pieces)) > 0:
-                pieces += learner.learn(bench.extended(pieces), runs, more, rules)
+                pieces += learner.learn(subset.extended(pieces), runs, more, rules)
         if goal.phrases and len(pieces) < size:
             phrases = phrase_runs(corpus.sample, phrase_rules)
-            pieces += learner.learn(bench.extended(pieces), phrases, size - len(pieces), phrase_rules)
+            pieces += learner.learn(subset.extended(pieces), phrases, size - len(pieces), phrase_rules)
         if missing := [piece for piece in required if piece not in base.ids]:
-            pieces += learner.adopt(bench.extended(pieces), missing, sum(map(len, missing)) * 2, phrase_rules)
-        pieces, leading = put_terms_first(base, finish(base, pieces, rules), required, size)
+            pieces += learner.adopt(subset.extended(pieces), missing, sum(map(len, missing)) * 2, phrase_rules)
+        pieces, leading = put_terms_first(base, without_keep_changes(base, pieces, rules), required, size)
     if not pieces:
         raise TokengraftError(
             f"The corpus offers nothing new: the base already encodes its {' and '.join(targets)} words as well as the "
@@ -143,4 +132,4 @@ def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = ()
         required=leading,
         notes=_joiner_notes(base, corpus),
     )
-    return Learnt(finish(base, pieces, Rules(base, targets)), metadata)
+    return Learnt(base.rescored(pieces), metadata)

@@ -46,7 +46,7 @@ def dump_learnt(base: Vocabulary, learnt: Learnt) -> bytes:
 
 
 def read_learnt(trained: Vocabulary) -> Learnt | None:
-    """The learnt in a trained model, if `train --original` wrote it."""
+    """The pieces and metadata in a trained model, if `train --original` wrote it."""
     if not (text := trained.note()):
         return None
     try:

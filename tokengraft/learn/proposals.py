@@ -61,7 +61,7 @@ def propose(vocabulary: Vocabulary, runs: Runs, wanted: int, rules: Rules) -> li
         hard_vocab_limit=False,
         character_coverage=1.0,
         max_sentence_length=1 << 20,
-        max_sentencepiece_length=min(512, rules.max_length * (4 if vocabulary.kind == "byte-level" else 1)),
+        max_sentencepiece_length=min(512, rules.max_length * len(vocabulary.spell("\U00010000"))),
         normalization_rule_name="identity",
         add_dummy_prefix=False,
         split_by_unicode_script=False,

@@ -6,16 +6,16 @@ from itertools import accumulate
 
 import numpy as np
 
-from tokengraft.learn.trials import FATAL, Change, Trials
+from tokengraft.learn.trials import PROHIBITIVE, Change, Trials
 from tokengraft.progress import working
 
 _REORDERING_ROUNDS = 4
 _PRUNING_ROUNDS = 4
-_EFFORT = 3.5  # a round may encode the text this many times over
-_NUDGE = 0.125  # exact in float32 at any rank that a vocabulary can have
+_WORK_PER_ROUND = 3.5  # a round may encode the text this many times over
+_RANK_STEP = 0.125  # exact in float32 at any rank that a vocabulary can have
 
 
-def _blocked(word: str, sizes: list[int], scores: Mapping[str, float]) -> tuple[str, ...] | None:
+def _conflict(word: str, sizes: list[int], scores: Mapping[str, float]) -> tuple[str, ...] | None:
     """The first merge that crosses a cut of the shortest spelling, then the merges that would have forestalled it."""
     cuts, parts = set(accumulate(sizes)), list(word)
     wrong: tuple[str, int, int] | None = None
@@ -45,25 +45,25 @@ def _reorder(trials: Trials) -> None:
     """Where one merge spoils a shorter spelling, try its rivals before it, and it after them."""
     scores = trials.scores
     votes: Counter[tuple[str, ...]] = Counter()
-    for word, sizes, count in trials.detours():
-        if conflict := _blocked(word, sizes, scores):
+    for word, sizes, count in trials.suboptimal():
+        if conflict := _conflict(word, sizes, scores):
             votes[conflict] += count
     worth: list[tuple[float, int, dict[str, float]]] = []
     for (wrong, *rivals), vote in votes.items():
         if late := [piece for piece in rivals if scores[piece] <= scores[wrong]]:
-            raised = {piece: scores[wrong] + _NUDGE * (len(late) - place) for place, piece in enumerate(late)}
-            for change in (raised, {wrong: min(scores[piece] for piece in late) - _NUDGE}):
-                work = sum(len(trials.holders[piece]) for piece in change)
+            raised = {piece: scores[wrong] + _RANK_STEP * (len(late) - place) for place, piece in enumerate(late)}
+            for change in (raised, {wrong: min(scores[piece] for piece in late) - _RANK_STEP}):
+                work = sum(len(trials.containing[piece]) for piece in change)
                 worth.append((vote / work, work, change))
     worth.sort(key=lambda entry: -entry[0])
-    affordable = np.searchsorted(np.cumsum([work for _, work, _ in worth]), _EFFORT * len(trials.words))
+    affordable = np.searchsorted(np.cumsum([work for _, work, _ in worth]), _WORK_PER_ROUND * len(trials.words))
     # Ties would leave the order to chance, so no two changes give the same score.
     taken = set(scores.values())
-    changes = [{piece: _untaken(score, taken) for piece, score in change.items()} for *_, change in worth[:affordable]]
+    changes = [{piece: _distinct(score, taken) for piece, score in change.items()} for *_, change in worth[:affordable]]
     trials.attempt(changes, lambda _, added: added < 0)
 
 
-def _untaken(score: float, taken: set[float]) -> float:
+def _distinct(score: float, taken: set[float]) -> float:
     while score in taken:
         score = float(np.nextafter(np.float32(score), np.float32(np.inf)))
     taken.add(score)
@@ -90,7 +90,7 @@ def _prune(trials: Trials, slots: int, pinned: Collection[str]) -> None:
             del costs[piece]
             # What was built only on the way to this piece may be spare now.
             for part in {piece[i:j] for i in range(len(piece)) for j in range(i + 2, len(piece) + 1)}:
-                if costs.get(part, 0) > FATAL // 2:
+                if costs.get(part, 0) > PROHIBITIVE // 2:
                     costs[part] = 0
         return True
 
@@ -98,7 +98,7 @@ def _prune(trials: Trials, slots: int, pinned: Collection[str]) -> None:
         if (excess := len(trials.scores) - slots) <= 0 or not costs:
             return
         trials.attempt(({piece: None} for piece in cheapest(3 * excess)), measure)
-        limit = min(costs[cheapest(excess)[-1]], FATAL // 2)
+        limit = min(costs[cheapest(excess)[-1]], PROHIBITIVE // 2)
         trials.attempt(({piece: None} for piece in cheapest(excess)), drop)
 
 

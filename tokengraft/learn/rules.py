@@ -1,7 +1,6 @@
 """What a new piece may be. These rules are why other text keeps its ids, and the base its habits."""
 
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
 
 import regex
 
@@ -39,18 +38,7 @@ class Rules:
         shapes = [f" ?{chars}+" for chars in self.classes]
         shapes.append(self.digits if base.habits.split_digits else f" ?{self.digits}+")
         self._shape = regex.compile("|".join(shapes), regex.V1)
-        self.banned = self._would_change(keep)
-
-    def _would_change(self, lines: Sequence[str]) -> set[str]:
-        """Under BPE a line changes only through a piece that joins two of its tokens, or is one of its characters."""
-        if self.base.kind == "unigram":
-            return set("".join(self.base.normalize(lines)))
-        pieces, space = self.base.pieces, self.base.space
-        pairs = {pair for ids in self.base.encode(lines) for pair in pairwise(ids)}
-        banned = {pieces[left] + pieces[right] for left, right in pairs}
-        # Runs of spaces may merge last of all, so the last space of one is still free when new pieces form.
-        banned |= {space + pieces[right] for left, right in pairs if not pieces[left].strip(space)}
-        return banned | set("".join(self.base.normalize(lines)))
+        self.banned = base.would_change(keep)
 
     def objection(self, piece: str) -> str | None:
         """Why this cannot be a new piece, or None if it can."""
@@ -70,7 +58,7 @@ class Rules:
     def allows(self, piece: str) -> bool:
         return self.objection(piece) is None
 
-    def intruders(self, vocabulary: Vocabulary, new: Iterable[str]) -> set[str]:
+    def in_keep_text(self, vocabulary: Vocabulary, new: Iterable[str]) -> set[str]:
         """Those of the new pieces that show up in the keep text."""
         seen = {i for ids in vocabulary.encode(self.keep) for i in ids} if self.keep else set()
         return {vocabulary.pieces[i] for i in seen}.intersection(new)

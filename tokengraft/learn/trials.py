@@ -15,7 +15,7 @@ from tokengraft.vocab.sentencepiece import PieceType
 from tokengraft.vocab.vocabulary import Ids
 
 Change = Mapping[str, float | None]  # new scores, or None to drop a piece
-FATAL = 2**40  # the count of a piece's own text, so that no change pays which leaves a piece dead
+PROHIBITIVE = 2**40  # the count of a piece's own text, so that no change pays which leaves a piece dead
 _MAX_BATCHES = 64
 
 
@@ -43,8 +43,8 @@ def _words_containing(pieces: Sequence[str], words: Sequence[str]) -> dict[str, 
             pairs = np.sort(states * len(words) + word_at[at])
             pairs = pairs[np.diff(pairs, prepend=-1) > 0]
             bounds = np.searchsorted(pairs, np.arange(len(keys) + 1) * len(words)).tolist()
-            holders = pairs % len(words)
-            found |= {piece: holders[bounds[numbers[piece]] : bounds[numbers[piece] + 1]] for piece in whole}
+            lists = pairs % len(words)
+            found |= {piece: lists[bounds[numbers[piece]] : bounds[numbers[piece] + 1]] for piece in whole}
         at = at + 1
     return found
 
@@ -53,8 +53,8 @@ class Trials:
     def __init__(self, words: Mapping[str, int], scores: Mapping[str, float]) -> None:
         self.scores = dict(scores)
         self.words = [*scores, *words]
-        self.counts = np.array([FATAL] * len(scores) + list(words.values()), np.int64)
-        self.holders = _words_containing(list(scores), self.words)
+        self.counts = np.array([PROHIBITIVE] * len(scores) + list(words.values()), np.int64)
+        self.containing = _words_containing(list(scores), self.words)
         self._ids = {piece: i for i, piece in enumerate(scores)}  # also the place of its own text among the words
         self._model = self._new_model(TrainerSpec.BPE, scores)
         self.lengths = self._encode(self._model, self.words)[1]
@@ -88,7 +88,7 @@ class Trials:
         uses = np.bincount(ids, np.repeat(self.counts[first:], lengths), first).tolist()
         return {piece: int(uses[self._ids[piece]]) for piece in self.scores}
 
-    def detours(self) -> Iterable[tuple[str, list[int], int]]:
+    def suboptimal(self) -> Iterable[tuple[str, list[int], int]]:
         """Each word that the pieces could spell in fewer tokens, with the sizes of those and its count."""
         model = self._new_model(TrainerSpec.UNIGRAM, dict.fromkeys(self.scores, -1))
         sizes = [len(entry.piece) for entry in model.pieces]
@@ -102,8 +102,8 @@ class Trials:
         batches: list[list[tuple[Change, Ids]]] = [[] for _ in range(_MAX_BATCHES)]
         taken = np.zeros(len(self.words), np.uint64)  # a bit for each batch that has the word
         for change in changes:
-            holders = [self.holders[piece] for piece in change]
-            affected = holders[0] if len(holders) == 1 else np.unique(np.concatenate(holders))
+            lists = [self.containing[piece] for piece in change]
+            affected = lists[0] if len(lists) == 1 else np.unique(np.concatenate(lists))
             busy = int(np.bitwise_or.reduce(taken[affected]))
             if (free := (~busy & (busy + 1)).bit_length() - 1) < _MAX_BATCHES:
                 taken[affected] |= np.uint64(1 << free)
@@ -125,5 +125,5 @@ class Trials:
                         else:
                             self.scores[piece] = score
                 else:
-                    self.counts[dropped] = FATAL
+                    self.counts[dropped] = PROHIBITIVE
                     self._write({piece: self.scores[piece] for piece in change})

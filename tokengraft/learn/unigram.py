@@ -19,6 +19,7 @@ from tokengraft.vocab.vocabulary import Scored, Vocabulary
 
 _SURPLUS = (1.6, 1.25)  # the pool's size in slots, each time that it is topped up
 _PRUNE_TO = 0.85
+DISPLACES = True  # a new piece can take over from pieces of the base
 _MARGIN = 0.05
 _JITTER = 0.25
 
@@ -36,8 +37,8 @@ class _Pool:
         scores = np.array(rules.base.scores)[rules.base.ordinary]
         # Unknown characters and user-defined pieces are scored from the base's extremes, so those must stand.
         self._low, self._level, self._high = np.quantile(scores, [0, 0.5, 1]).tolist()
-        self._alive = {i for i, ordinary in enumerate(vocabulary.ordinary) if ordinary}
-        self._alive -= vocabulary.unreachable(self._alive)
+        self._reachable = {i for i, ordinary in enumerate(vocabulary.ordinary) if ordinary}
+        self._reachable -= vocabulary.unreachable(self._reachable)
         self._refused: set[str] = set()
         self.scores: dict[str, float] = {}
 
@@ -58,14 +59,14 @@ class _Pool:
         characters = {piece for piece in pieces if len(piece) == 1}
         self.scores = {p: score for p, score in self.scores.items() if p not in pieces and characters.isdisjoint(p)}
 
-    def settle(self) -> Vocabulary:
+    def repair(self) -> Vocabulary:
         """Rescore or drop candidates until every piece is produced and the keep text is unchanged."""
         first = len(self.vocabulary.pieces)
         moved: set[str] = set()
         while True:
             trial = self.vocabulary.extended(Scored(*entry) for entry in self.scores.items())
-            dead = sorted(trial.unreachable([*self._alive, *range(first, len(trial.pieces))]))
-            refused = self.rules.intruders(trial, self.scores)
+            dead = sorted(trial.unreachable([*self._reachable, *range(first, len(trial.pieces))]))
+            refused = self.rules.in_keep_text(trial, self.scores)
             if not dead and not refused:
                 return trial
             flat, lengths = trial.segment([trial.text(trial.pieces[i]) for i in dead])
@@ -79,7 +80,7 @@ class _Pool:
                 score = trial.scores[mover] + (deficit if i >= first else -deficit)
                 piece = trial.pieces[mover]
                 if mover < first:
-                    self._alive.remove(i)  # a tie among the base's own pieces, which no candidate caused
+                    self._reachable.remove(i)  # a tie among the base's own pieces, which no candidate caused
                 elif piece in moved or not self._low <= score <= self._high or path.min() < 0:
                     refused.add(piece)
                 else:
@@ -98,7 +99,7 @@ def adopt(vocabulary: Vocabulary, pieces: list[str], slots: int, rules: Rules) -
     """As many of these as fit, in order, each with its characters."""
     pool = _Pool(vocabulary, rules)
     pool.add(pieces)
-    pool.settle()
+    pool.repair()
     return pool.best([piece for piece in pieces if piece in pool.scores], slots)
 
 
@@ -108,11 +109,11 @@ def learn(vocabulary: Vocabulary, runs: Runs, slots: int, rules: Rules) -> list[
     characters = character_gains(vocabulary, runs, slots)
     pool.add(list(characters))
     ranked: list[str] = []
-    trial = pool.settle()
+    trial = pool.repair()
     for surplus in _SURPLUS:
         pool.add(propose(trial, runs, max(int(slots * surplus) - len(ranked), 0) + 16, rules))
         while True:
-            usage = runs.usage(pool.settle())[len(vocabulary.pieces) :].tolist()
+            usage = runs.usage(pool.repair())[len(vocabulary.pieces) :].tolist()
             # Without the piece, its text takes two tokens if it has a split, and else three or more.
             gains = {
                 piece: characters.get(piece) or count * (1 if any(splits(piece, pool.has)) else 2)
@@ -124,5 +125,5 @@ def learn(vocabulary: Vocabulary, runs: Runs, slots: int, rules: Rules) -> list[
             pool.drop(gains.keys() - set(ranked))
             if len(ranked) <= slots:
                 break
-        trial = pool.settle()
+        trial = pool.repair()
     return pool.best(ranked, slots)

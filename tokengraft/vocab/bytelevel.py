@@ -12,9 +12,10 @@ from tokenizers import Tokenizer
 
 from tokengraft.errors import TokengraftError
 from tokengraft.vocab.merging import Merger, splits
+from tokengraft.vocab.scripts import matcher, scripts_in
 from tokengraft.vocab.source import JSON
 from tokengraft.vocab.tokenizer_json import backend, edit_bpe, merge_pairs, steps
-from tokengraft.vocab.vocabulary import Habits, Ids, Scored, Vocabulary
+from tokengraft.vocab.vocabulary import Habits, Ids, Scored, Span, Vocabulary
 
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
@@ -31,6 +32,7 @@ def piece_bytes(piece: str) -> bytes:
     return piece.translate(_BYTES).encode("latin-1") if _LETTERS.issuperset(piece) else piece.encode()
 
 
+@cache
 def _completions(lead: bytes) -> str:
     """Every assigned character that starts with these bytes."""
     size = 2 if lead[0] < 0xE0 else 3 if lead[0] < 0xF0 else 4
@@ -38,6 +40,10 @@ def _completions(lead: bytes) -> str:
     for _ in range(size - len(lead)):
         endings = [start + bytes([byte]) for start in endings for byte in range(0x80, 0xC0)]
     return _UNASSIGNED.sub("", b"".join(endings).decode(errors="ignore"))
+
+
+def _leads_only_to(lead: bytes, characters: regex.Pattern[str]) -> bool:
+    return bool(_completions(lead)) and not characters.sub("", _completions(lead))
 
 
 class ByteLevelVocabulary(Vocabulary):
@@ -80,19 +86,24 @@ class ByteLevelVocabulary(Vocabulary):
     def spell(self, text: str) -> str:
         return text.encode().decode("latin-1").translate(_SPELLING)
 
-    def confined_to(self, characters: regex.Pattern[str]) -> Callable[[str], bool]:
-        @cache
-        def only_leads_there(lead: bytes) -> bool:
-            completions = _completions(lead)
-            return bool(completions) and not characters.sub("", completions)
+    @staticmethod
+    def readable(piece: str) -> str:
+        return piece_bytes(piece).decode(errors="backslashreplace").replace(" ", "▁")
 
+    def scripts_of(self, i: int) -> set[str]:
+        scripts = scripts_in(self.texts[i])
+        if self.texts[i].endswith("\ufffd") and (lead := _OPEN_END.search(piece_bytes(self.pieces[i]))):
+            scripts |= {s for s in scripts_in(_completions(lead[0])[:1]) if _leads_only_to(lead[0], matcher([s]))}
+        return scripts
+
+    def confined_to(self, characters: regex.Pattern[str]) -> Callable[[str], bool]:
         def confined(piece: str) -> bool:
             raw = piece_bytes(piece)
             if characters.search(raw.decode(errors="replace")):
                 return True
             # Scripts share leading bytes, so a part of a character counts only if it can end in no other script.
             lead = _OPEN_END.search(raw)
-            return lead is not None and only_leads_there(lead[0])
+            return lead is not None and _leads_only_to(lead[0], characters)
 
         return confined
 
@@ -119,6 +130,13 @@ class ByteLevelVocabulary(Vocabulary):
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         return [one.ids for one in self.tokenizer.encode_batch_fast(list(lines), add_special_tokens=False)]
 
+    def spans(self, line: str) -> list[Span]:
+        encoded = self.tokenizer.encode(line, add_special_tokens=False)
+        return [Span(i, *offsets) for i, offsets in zip(encoded.ids, encoded.offsets, strict=True)]
+
+    def is_byte(self, i: int) -> bool:
+        return (raw := piece_bytes(self.pieces[i])).decode(errors="ignore").encode() != raw
+
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids), skip_special_tokens=False)
 
@@ -130,7 +148,16 @@ class ByteLevelVocabulary(Vocabulary):
     def merger(self) -> Merger:
         return Merger(lambda left, right: self.ranks.get((left, right)), self.lowest_score)
 
-    def restricted(self, alphabet: set[str]) -> Self:
+    def is_irreplaceable(self, piece: str) -> bool:
+        return len(piece) == 1
+
+    def attributes(self) -> Sequence[object]:
+        return self.ordinary
+
+    def configuration(self) -> object:
+        return [self.document.get(part) for part in ("normalizer", "pre_tokenizer")]
+
+    def restricted(self, alphabet: set[str], target: regex.Pattern[str]) -> Self:
         usable = set(self.spell(" " + "".join(alphabet))).issuperset
         model = self.document["model"]
         pieces = [piece for piece in model["vocab"] if (usable(piece) or len(piece) == 1) and piece not in self.added]

@@ -1,5 +1,6 @@
 """A SentencePiece `.model`, BPE or Unigram."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
@@ -14,7 +15,7 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 from tokengraft.errors import TokengraftError
 from tokengraft.vocab.merging import Merger
 from tokengraft.vocab.source import MODEL
-from tokengraft.vocab.vocabulary import Habits, Ids, Scored, Vocabulary
+from tokengraft.vocab.vocabulary import Faults, Habits, Ids, Scored, Span, Vocabulary
 
 PieceType = ModelProto.SentencePiece
 _NOTE = "tokengraft:"
@@ -39,7 +40,7 @@ class SentencePieceVocabulary(Vocabulary):
     def __init__(self, proto: ModelProto) -> None:
         spec, normalizer = proto.trainer_spec, proto.normalizer_spec
         self.proto = proto
-        self.kind = "bpe" if spec.model_type == TrainerSpec.BPE else "unigram"
+        self.kind = self.algorithm = "bpe" if spec.model_type == TrainerSpec.BPE else "unigram"
         self.pieces = [entry.piece for entry in proto.pieces]
         self.scores = [entry.score for entry in proto.pieces]
         self.types = [entry.type for entry in proto.pieces]
@@ -112,6 +113,13 @@ class SentencePieceVocabulary(Vocabulary):
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         return self.processor.encode(list(lines))
 
+    def spans(self, line: str) -> list[Span]:
+        encoded = self.processor.encode(line, return_type="offset_mapping")
+        return [Span(i, *offsets) for i, offsets in zip(encoded["ids"], encoded["offsets"], strict=True)]
+
+    def is_byte(self, i: int) -> bool:
+        return self.types[i] == PieceType.BYTE
+
     def decode(self, ids: Sequence[int]) -> str:
         return self.processor.decode(list(ids))
 
@@ -128,7 +136,38 @@ class SentencePieceVocabulary(Vocabulary):
         scores = self.ordinary_scores
         return Merger(lambda left, right: scores.get(left + right), self.lowest_score)
 
-    def restricted(self, alphabet: set[str]) -> Self:
+    def ingredients(self, pieces: Iterable[str]) -> dict[str, tuple[str, ...]]:
+        if self.kind == "bpe":
+            return super().ingredients(pieces)
+        found = {piece: tuple(piece) if len(piece) > 1 else () for piece in pieces}
+        return found | {char: () for piece in found for char in piece}
+
+    def rescored(self, pieces: Sequence[Scored]) -> list[Scored]:
+        return super().rescored(pieces) if self.kind == "bpe" else list(pieces)
+
+    def would_change(self, lines: Sequence[str]) -> set[str]:
+        return super().would_change(lines) if self.kind == "bpe" else set("".join(self.normalize(lines)))
+
+    def score_faults(self, adapted: Self, new: Sequence[int]) -> Faults:
+        scores = {adapted.pieces[i]: adapted.scores[i] for i in new if self.kind == "bpe"}
+        counts = Counter(scores.values())
+        return {
+            "have tied scores": [piece for piece, score in scores.items() if counts[score] > 1],
+            "outrank the base's": [piece for piece, score in scores.items() if score >= self.lowest_score],
+        }
+
+    def is_irreplaceable(self, piece: str) -> bool:
+        return len(piece) == 1 and not self.habits.byte_fallback
+
+    def attributes(self) -> Sequence[object]:
+        return list(zip(self.scores, self.types, strict=True))
+
+    def configuration(self) -> object:
+        return self.kind, self.habits, self.proto.normalizer_spec
+
+    def restricted(self, alphabet: set[str], target: regex.Pattern[str]) -> Self:
+        if self.kind == "unigram":
+            alphabet = alphabet.union(*filter(target.search, self.texts))
         usable = (alphabet | {"▁"}).issuperset
         proto = ModelProto(trainer_spec=self.proto.trainer_spec, normalizer_spec=self.proto.normalizer_spec)
         proto.trainer_spec.byte_fallback = False

@@ -11,10 +11,7 @@ from tokengraft.vocab.vocabulary import Vocabulary
 
 
 def can_evict(base: Vocabulary, i: int) -> bool:
-    """Single characters stay where no bytes could stand in for them, and so do a byte-level base's bytes."""
-    piece = base.pieces[i]
-    spare = len(piece) > 1 or (base.habits.byte_fallback and base.kind != "byte-level")
-    return base.ordinary[i] and spare and piece not in base.added
+    return base.ordinary[i] and not base.is_irreplaceable(base.pieces[i]) and base.pieces[i] not in base.added
 
 
 def evictable(base: Vocabulary, replaced: Sequence[str]) -> list[int]:
@@ -62,8 +59,8 @@ class Slots:
 
     def with_dependents(self, ids: set[int]) -> set[int]:
         """These ids, and those of the pieces that cannot be produced without them."""
-        doomed = {self._base.pieces[i] for i in ids}
+        lost = {self._base.pieces[i] for i in ids}
         for piece in sorted(self._ingredients, key=len):
-            if doomed.intersection(self._ingredients[piece]):
-                doomed.add(piece)
-        return {self._base.ids[piece] for piece in doomed}
+            if lost.intersection(self._ingredients[piece]):
+                lost.add(piece)
+        return {self._base.ids[piece] for piece in lost}

@@ -1,13 +1,15 @@
-"""One interface over BPE, Unigram and byte-level vocabularies.
+"""One interface over every kind of vocabulary. A kind is a subclass, listed in `kinds.py`.
 
 A *piece* is a string as the vocabulary spells it (`▁the`, `Ġthe`); its *text* is what it stands for (` the`).
 """
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
@@ -15,8 +17,10 @@ import regex
 from numpy.typing import NDArray
 
 from tokengraft.vocab.merging import Merger
+from tokengraft.vocab.scripts import scripts_in
 
 Ids = NDArray[np.int64]
+Faults = dict[str, list[str]]  # what is wrong, with the pieces or lines that show it
 _PLACEHOLDER = re.compile(
     r"[<\[]\|?(unused|tokens_unused|unused_token|control|special|reserved|reserved_special_token|placeholder)"
     r"_?\d+\|?[>\]]",
@@ -27,6 +31,12 @@ _PLACEHOLDER = re.compile(
 class Scored(NamedTuple):
     piece: str
     score: float
+
+
+class Span(NamedTuple):
+    id: int
+    start: int
+    end: int
 
 
 @dataclass(frozen=True)
@@ -42,7 +52,11 @@ class Habits:
 
 
 class Vocabulary(ABC):
-    kind: Literal["bpe", "unigram", "byte-level"]
+    """The defaults are BPE's."""
+
+    kind: str
+    algorithm: Literal["bpe", "unigram"] = "bpe"
+    ranks_by_id = False  # as in tiktoken, where a piece's id is also its merge rank
     file_name: str
     space: str  # the piece for one space
     pieces: list[str]
@@ -76,12 +90,48 @@ class Vocabulary(ABC):
     def extended(self, pieces: Iterable[Scored]) -> Self:
         return self.edited(dict(enumerate(pieces, len(self.pieces))))
 
+    @staticmethod
+    def readable(piece: str) -> str:
+        """A piece as a report shows it."""
+        return piece
+
+    def scripts_of(self, i: int) -> set[str]:
+        """The scripts that a piece is confined to, by `confined_to`."""
+        return scripts_in(self.texts[i])
+
     def ingredients(self, pieces: Iterable[str]) -> dict[str, tuple[str, ...]]:
-        """What each of these is directly built from, and so on down: BPE's last merge, or Unigram's characters."""
-        if self.kind != "unigram":
-            return self.merger().trees(pieces)
-        found = {piece: tuple(piece) if len(piece) > 1 else () for piece in pieces}
-        return found | {char: () for piece in found for char in piece}
+        """What each of these is directly built from, and so on down."""
+        return self.merger().trees(pieces)
+
+    def rescored(self, pieces: Sequence[Scored]) -> list[Scored]:
+        """New pieces with their final scores: in the same order of merges, directly below the base's."""
+        ranks = {piece: rank for rank, (piece, _) in enumerate(sorted(pieces, key=lambda scored: -scored.score), 1)}
+        return [Scored(piece, float(math.floor(self.lowest_score) - ranks[piece])) for piece, _ in pieces]
+
+    def would_change(self, lines: Sequence[str]) -> set[str]:
+        """New pieces that are sure to change these lines: their characters, and joins of two of their tokens."""
+        pieces, space = self.pieces, self.space
+        pairs = {pair for ids in self.encode(lines) for pair in pairwise(ids)}
+        joins = {pieces[left] + pieces[right] for left, right in pairs}
+        # Runs of spaces may merge last of all, so the last space of one is still free when new pieces form.
+        joins |= {space + pieces[right] for left, right in pairs if not pieces[left].strip(space)}
+        return joins | set("".join(self.normalize(lines)))
+
+    def score_faults(self, adapted: Self, new: Sequence[int]) -> Faults:
+        """What is wrong with the scores of these ids in an edited copy."""
+        return {}
+
+    @abstractmethod
+    def is_irreplaceable(self, piece: str) -> bool:
+        """Whether some text could no longer be encoded without it."""
+
+    @abstractmethod
+    def attributes(self) -> Sequence[object]:
+        """For each id, what a kept piece must keep besides its spelling."""
+
+    @abstractmethod
+    def configuration(self) -> object:
+        """All that decides the ids, other than the pieces."""
 
     @abstractmethod
     def text(self, piece: str) -> str:
@@ -111,6 +161,14 @@ class Vocabulary(ABC):
         """Encode as users will, without special tokens."""
 
     @abstractmethod
+    def spans(self, line: str) -> list[Span]:
+        """The line's ids, with the characters that each covers."""
+
+    @abstractmethod
+    def is_byte(self, i: int) -> bool:
+        """Whether the id stands for raw bytes, for want of a piece for the character."""
+
+    @abstractmethod
     def decode(self, ids: Sequence[int]) -> str: ...
 
     @abstractmethod
@@ -121,8 +179,11 @@ class Vocabulary(ABC):
     def merger(self) -> Merger: ...
 
     @abstractmethod
-    def restricted(self, alphabet: set[str]) -> Self:
-        """A vocabulary, with ids of its own, that is quicker to edit and encodes text in this alphabet alike."""
+    def restricted(self, alphabet: set[str], target: regex.Pattern[str]) -> Self:
+        """A vocabulary, with ids of its own, that is quicker to edit and encodes text in this alphabet alike.
+
+        It also has every piece that a new one with a `target` character could displace.
+        """
 
     @abstractmethod
     def edited(self, changes: Mapping[int, Scored]) -> Self:
@@ -130,7 +191,7 @@ class Vocabulary(ABC):
 
     @abstractmethod
     def dumps(self, note: str | None = None) -> bytes:
-        """The file. A note rides in a field that no runtime reads."""
+        """The file. A note is stored in a field that no runtime reads."""
 
     @abstractmethod
     def note(self) -> str | None: ...

@@ -1,0 +1,11 @@
+"""The kinds of vocabulary, by the name that reports give as a model's type."""
+
+from tokengraft.vocab.bytelevel import ByteLevelVocabulary
+from tokengraft.vocab.sentencepiece import SentencePieceVocabulary
+from tokengraft.vocab.vocabulary import Vocabulary
+
+KINDS: dict[str, type[Vocabulary]] = {
+    "bpe": SentencePieceVocabulary,
+    "unigram": SentencePieceVocabulary,
+    "byte-level": ByteLevelVocabulary,
+}
