@@ -11,25 +11,17 @@ import regex
 from tokenizers import Tokenizer
 
 from tokengraft.errors import TokengraftError
+from tokengraft.vocab.encoders import Encoder, TokenizersEncoder
 from tokengraft.vocab.merging import Merger, splits
+from tokengraft.vocab.names import JSON
 from tokengraft.vocab.scripts import matcher, scripts_in
-from tokengraft.vocab.source import JSON
-from tokengraft.vocab.tokenizer_json import backend, edit_bpe, merge_pairs, steps
-from tokengraft.vocab.vocabulary import Habits, Ids, Scored, Span, Vocabulary
+from tokengraft.vocab.tokenizer_json import backend, edit_bpe, merge_pairs, piece_bytes, spell_bytes, steps
+from tokengraft.vocab.vocabulary import Habits, Ids, Scored, Vocabulary
 
-_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-_OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
-_SPELLING = {byte: byte for byte in _PRINTABLE} | {byte: 256 + i for i, byte in enumerate(_OTHERS)}
-_BYTES = {letter: byte for byte, letter in _SPELLING.items()}
-_LETTERS = frozenset(map(chr, _BYTES))
 _OPEN_END = regex.compile(rb"(?:[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]?|[\xf0-\xf4][\x80-\xbf]{2})\Z")
 _UNASSIGNED = regex.compile(r"\p{Cn}")
 _BATCH = 20_000
 NOTE_MARK = rb'"tokengraft": "{\"format\"'  # how a file with a note shows it
-
-
-def piece_bytes(piece: str) -> bytes:
-    return piece.translate(_BYTES).encode("latin-1") if _LETTERS.issuperset(piece) else piece.encode()
 
 
 @cache
@@ -84,7 +76,7 @@ class ByteLevelVocabulary(Vocabulary):
         return piece if piece in self.added else piece_bytes(piece).decode(errors="replace")
 
     def spell(self, text: str) -> str:
-        return text.encode().decode("latin-1").translate(_SPELLING)
+        return spell_bytes(text.encode())
 
     @staticmethod
     def readable(piece: str) -> str:
@@ -127,15 +119,9 @@ class ByteLevelVocabulary(Vocabulary):
             lengths.append(sizes + np.bincount(text_of[cuts], minlength=len(batch)))
         return np.concatenate(ids), np.concatenate(lengths)
 
-    def encode(self, lines: Sequence[str]) -> list[list[int]]:
-        return [one.ids for one in self.tokenizer.encode_batch_fast(list(lines), add_special_tokens=False)]
-
-    def spans(self, line: str) -> list[Span]:
-        encoded = self.tokenizer.encode(line, add_special_tokens=False)
-        return [Span(i, *offsets) for i, offsets in zip(encoded.ids, encoded.offsets, strict=True)]
-
-    def is_byte(self, i: int) -> bool:
-        return (raw := piece_bytes(self.pieces[i])).decode(errors="ignore").encode() != raw
+    @cached_property
+    def encoder(self) -> Encoder:
+        return TokenizersEncoder(self.tokenizer, self.document)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids), skip_special_tokens=False)
@@ -173,8 +159,7 @@ class ByteLevelVocabulary(Vocabulary):
         exists = (self.document["model"]["vocab"].keys() - gone - self.added | set(new)).__contains__
         merges = [pair for piece in new for pair in splits(piece, exists)]
         edited = type(self)(edit_bpe(self.document, {i: scored.piece for i, scored in changes.items()}, gone, merges))
-        edited.configs = self.configs
-        return edited
+        return self._with_context(edited)
 
     def dumps(self, note: str | None = None) -> bytes:
         model = self.document["model"] | ({"tokengraft": note} if note else {})

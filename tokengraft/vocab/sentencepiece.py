@@ -13,9 +13,10 @@ from sentencepiece import SentencePieceProcessor, set_min_log_level
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
 from tokengraft.errors import TokengraftError
+from tokengraft.vocab.encoders import Encoder, SentencePieceEncoder
 from tokengraft.vocab.merging import Merger
-from tokengraft.vocab.source import MODEL
-from tokengraft.vocab.vocabulary import Faults, Habits, Ids, Scored, Span, Vocabulary
+from tokengraft.vocab.names import MODEL
+from tokengraft.vocab.vocabulary import Faults, Habits, Ids, Scored, Vocabulary
 
 PieceType = ModelProto.SentencePiece
 _NOTE = "tokengraft:"
@@ -110,15 +111,9 @@ class SentencePieceVocabulary(Vocabulary):
         flat[~np.array(self.ordinary)[flat]] = -1
         return flat, np.concatenate(lengths)
 
-    def encode(self, lines: Sequence[str]) -> list[list[int]]:
-        return self.processor.encode(list(lines))
-
-    def spans(self, line: str) -> list[Span]:
-        encoded = self.processor.encode(line, return_type="offset_mapping")
-        return [Span(i, *offsets) for i, offsets in zip(encoded["ids"], encoded["offsets"], strict=True)]
-
-    def is_byte(self, i: int) -> bool:
-        return self.types[i] == PieceType.BYTE
+    @cached_property
+    def encoder(self) -> Encoder:
+        return SentencePieceEncoder(self.processor)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.processor.decode(list(ids))
@@ -187,8 +182,8 @@ class SentencePieceVocabulary(Vocabulary):
         if len(proto.pieces) > len(self.pieces):
             proto.trainer_spec.vocab_size = len(proto.pieces)
         edited = type(self)(proto)
-        edited.added, edited.configs = self.added, self.configs
-        return edited
+        edited.added = self.added
+        return self._with_context(edited)
 
     def dumps(self, note: str | None = None) -> bytes:
         proto = self._copy()

@@ -18,6 +18,8 @@ def evictable(base: Vocabulary, replaced: Sequence[str]) -> list[int]:
     """The ids whose pieces occur only in text of a replaced script. Whatever is built from one is among them too."""
     is_replaced = base.confined_to(matcher(own=replaced))
     ids = {i for i, piece in enumerate(base.pieces) if is_replaced(piece) and can_evict(base, i)}
+    pinned = [base.pieces[i] for i in ids & base.pinned]
+    ids -= {base.ids.get(piece) for piece in with_ingredients(pinned, base.ingredients(pinned))} if pinned else set()
     return sorted(ids.union(base.placeholders if PLACEHOLDERS in replaced else ()))
 
 

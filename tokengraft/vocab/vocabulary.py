@@ -16,6 +16,7 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
+from tokengraft.vocab.encoders import Encoder, Span
 from tokengraft.vocab.merging import Merger
 from tokengraft.vocab.scripts import scripts_in
 
@@ -31,12 +32,6 @@ _PLACEHOLDER = re.compile(
 class Scored(NamedTuple):
     piece: str
     score: float
-
-
-class Span(NamedTuple):
-    id: int
-    start: int
-    end: int
 
 
 @dataclass(frozen=True)
@@ -67,6 +62,7 @@ class Vocabulary(ABC):
     # Tokens that the base's other files add, and the text of its configs and templates, which may name some.
     added: frozenset[str] = frozenset()
     configs: str = ""
+    pinned: frozenset[int] = frozenset()  # ids that a config gives by number
 
     @cached_property
     def ids(self) -> dict[str, int]:
@@ -79,7 +75,8 @@ class Vocabulary(ABC):
     @cached_property
     def placeholders(self) -> list[int]:
         """Ids that were set aside for later use, such as `<unused7>`, and that no template or config relies on."""
-        return [i for i, piece in enumerate(self.pieces) if _PLACEHOLDER.fullmatch(piece) and piece not in self.configs]
+        found = (i for i, piece in enumerate(self.pieces) if piece[:1] in "<[" and _PLACEHOLDER.fullmatch(piece))
+        return [i for i in found if i not in self.pinned and self.pieces[i] not in self.configs]
 
     @cached_property
     def lowest_score(self) -> float:
@@ -89,6 +86,21 @@ class Vocabulary(ABC):
 
     def extended(self, pieces: Iterable[Scored]) -> Self:
         return self.edited(dict(enumerate(pieces, len(self.pieces))))
+
+    def encode(self, lines: Sequence[str]) -> list[list[int]]:
+        """Encode as users will, without special tokens."""
+        return self.encoder.encode(lines)
+
+    def spans(self, line: str) -> list[Span]:
+        return self.encoder.spans(line)
+
+    def is_byte(self, i: int) -> bool:
+        return self.encoder.is_byte(i)
+
+    def _with_context(self, edited: Self) -> Self:
+        """What the base's other files say also holds for an edited copy."""
+        edited.configs, edited.pinned, edited.ranks_by_id = self.configs, self.pinned, self.ranks_by_id
+        return edited
 
     @staticmethod
     def readable(piece: str) -> str:
@@ -156,17 +168,9 @@ class Vocabulary(ABC):
         A -1 stands wherever no piece may ever span the gap.
         """
 
+    @property
     @abstractmethod
-    def encode(self, lines: Sequence[str]) -> list[list[int]]:
-        """Encode as users will, without special tokens."""
-
-    @abstractmethod
-    def spans(self, line: str) -> list[Span]:
-        """The line's ids, with the characters that each covers."""
-
-    @abstractmethod
-    def is_byte(self, i: int) -> bool:
-        """Whether the id stands for raw bytes, for want of a piece for the character."""
+    def encoder(self) -> Encoder: ...
 
     @abstractmethod
     def decode(self, ids: Sequence[int]) -> str: ...
