@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from tokengraft.errors import NetworkError, TokengraftError
 
@@ -17,6 +18,17 @@ def looks_like_id(location: str) -> bool:
         and not path.exists()
         and path.suffix.lower() not in {".model", ".json", ".jsonl", ".txt", ".gz", ".csv", ".tsv", ".parquet"}
     )
+
+
+def token() -> str | None:
+    """For every call to the hub. With None, the client looks at HF_TOKEN and the saved login."""
+    return os.environ.get("HF_TOKEN") or None
+
+
+def filesystem() -> Any:
+    from huggingface_hub import HfFileSystem
+
+    return HfFileSystem(token=token(), skip_instance_cache=True)
 
 
 @contextmanager
