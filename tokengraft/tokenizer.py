@@ -1,6 +1,5 @@
 """One small class for using any tokenizer: a base, an adapted one or a built one."""
 
-import json
 import operator
 import os
 from collections.abc import Iterable, Mapping
@@ -10,43 +9,29 @@ from typing import Self
 import tokenizers
 
 from tokengraft.errors import TokengraftError
-from tokengraft.export.bare import bare_document, bare_settings, check_bare
-from tokengraft.export.configs import TOKENIZER_CONFIG, carried, configured_ids, named_tokens
+from tokengraft.export.bare import with_tokenizer_json
 from tokengraft.storage.locations import absolute, accessing, filesystem
 from tokengraft.storage.store import write_whole
-from tokengraft.vocab.sentencepiece import SentencePieceVocabulary
-from tokengraft.vocab.source import CONFIG_NAMES, JSON, MODEL_NAMES, fetch_tokenizer, model_name
+from tokengraft.vocab.configs import declared_tokens, named_tokens
+from tokengraft.vocab.names import JSON, MODEL_NAMES, SETTINGS, TOKENIZER_CONFIG, is_model_config
+from tokengraft.vocab.source import fetch_tokenizer
 from tokengraft.vocab.tokenizer_json import backend, read_json
-
-_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
-# These describe the model, though transformers may choose the tokenizer's class by them.
-_MODEL_CONFIGS = {"config.json", "generation_config.json", "preprocessor_config.json", "processor_config.json"}
 
 
 def loadable_files(location: str) -> dict[str, bytes]:
-    """A tokenizer's files. A bare SentencePiece model gains the tokenizer.json that adapting it would start from."""
-    files = fetch_tokenizer(location)
-    if JSON not in files:
-        check_bare(files)
-        vocabulary = SentencePieceVocabulary.loads(files[model_name(list(files)) or ""])
-        files |= carried(files, (), 0, bare_settings(files, vocabulary))
-        files[JSON] = json.dumps(bare_document(files, vocabulary), ensure_ascii=False).encode()
-    return files
+    return with_tokenizer_json(fetch_tokenizer(location))
 
 
 def configured_backend(files: Mapping[str, bytes]) -> tokenizers.Tokenizer:
-    """tokenizer.json, with the tokens that transformers adds to it from the configs."""
-    tokenizer, config = backend(files[JSON]), read_json(files, TOKENIZER_CONFIG)
+    """A tokenizer of the caller's own: tokenizer.json, with the tokens that transformers adds from the configs."""
+    tokenizer = backend(files[JSON])
     present = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
-    added = []
-    for token, i in sorted(configured_ids(files).items(), key=operator.itemgetter(1)):
-        entry = config.get("added_tokens_decoder", {}).get(str(i), {})
-        if entry or token not in present:
-            added.append(tokenizers.AddedToken(token, **{flag: entry[flag] for flag in _FLAGS if flag in entry}))
+    declared = sorted({token.content: token for token in declared_tokens(files)}.values(), key=lambda token: token.id)
+    added = [tokenizers.AddedToken(text, **flags) for _, _, text, flags in declared if flags or text not in present]
     present.update(token.content for token in added)
     added += [tokenizers.AddedToken(token, special=True) for token in named_tokens(files) if token not in present]
     tokenizer.add_tokens(added)
-    tokenizer.encode_special_tokens = bool(config.get("split_special_tokens"))
+    tokenizer.encode_special_tokens = bool(read_json(files, TOKENIZER_CONFIG).get("split_special_tokens"))
     return tokenizer
 
 
@@ -79,10 +64,10 @@ class Tokenizer:
         target = absolute(os.fspath(folder))
         fs, root = filesystem(target)
         with accessing(target, "write"):
-            names = sorted({JSON, *MODEL_NAMES, *CONFIG_NAMES, *self._files})
+            names = sorted({JSON, *MODEL_NAMES, *SETTINGS, *self._files})
             present = [name for name in names if fs.exists(f"{root}/{name}")]
             for name in present:
-                if name not in _MODEL_CONFIGS and fs.cat_file(f"{root}/{name}") != self._files.get(name):
+                if not is_model_config(name) and fs.cat_file(f"{root}/{name}") != self._files.get(name):
                     raise TokengraftError(
                         f"{target}/{name} belongs to another tokenizer. Move it away, or choose another folder."
                     )

@@ -7,7 +7,7 @@ from tokengraft.cli import corpus_options
 from tokengraft.errors import TokengraftError
 
 if TYPE_CHECKING:
-    from tokengraft.measure.encoders import Encoder
+    from tokengraft.vocab.encoders import Encoder
 
 
 def register(commands: Any) -> None:
@@ -40,7 +40,8 @@ def _analyze(args: Namespace) -> None:
     if args.json:
         print_json(analysis)
         return
-    spelled = {name: ("yes" if v else "no") if isinstance(v, bool) else v for name, v in analysis["habits"].items()}
+    words = {"True": "yes", "False": "no", "None": "none"}
+    spelled = {name: words.get(str(value), value) for name, value in analysis["habits"].items()}
     print(f"Type: {analysis['type']}, {analysis['pieces']:,} pieces, {analysis['special']:,} of them special or bytes")
     print(visible("Habits: " + ", ".join(f"{name.replace('_', ' ')}: {v}" for name, v in spelled.items())), end="\n\n")
     languages, placeholders = analysis["languages"], analysis["placeholders"]
@@ -51,8 +52,9 @@ def _analyze(args: Namespace) -> None:
 
 
 def _encoder_at(location: str) -> "Encoder":
-    from tokengraft.measure.encoders import encoder_in
-    from tokengraft.vocab.source import JSON, fetch_tokenizer
+    from tokengraft.vocab.load import encoder_in
+    from tokengraft.vocab.names import JSON
+    from tokengraft.vocab.source import fetch_tokenizer
 
     files = fetch_tokenizer(location)
     try:

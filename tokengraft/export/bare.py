@@ -1,78 +1,62 @@
-"""A SentencePiece base that has no `tokenizer.json`: the one to write for it, and the settings that go with it."""
+"""A base that has no `tokenizer.json`: the one to write for it, and the settings that go with it."""
 
-from collections.abc import Mapping
+import json
 
 from tokengraft.errors import TokengraftError
-from tokengraft.export.configs import GENERIC_CLASS, TOKENIZER_CONFIG, configured_ids, content
-from tokengraft.export.convert import added_token, tokenizer_json
-from tokengraft.vocab.sentencepiece import SentencePieceVocabulary
-from tokengraft.vocab.tokenizer_json import Document, read_json
+from tokengraft.export.configs import GENERIC_CLASS, carried
+from tokengraft.vocab.configs import added_token, post_processor, settings_of
+from tokengraft.vocab.load import load
+from tokengraft.vocab.names import CONFIG, JSON, TOKENIZER_CONFIG, Files
+from tokengraft.vocab.tokenizer_json import Document, read_json, token_ids
 
 # Tokenizer classes and model types whose ids are SentencePiece's own. Others shift them, or add some in code.
 _PLAIN = ("baichuan", "gemma", "internlm", "llama", "mistral", "mixtral", "phi3", "pretrained", "tokenizersbackend")
 
 
-def _family(files: Mapping[str, bytes]) -> str:
-    model = read_json(files, "config.json")
+def _family(files: Files) -> str:
+    model = read_json(files, CONFIG)
     named = read_json(files, TOKENIZER_CONFIG).get("tokenizer_class") or model.get("tokenizer_class")
     return named or model.get("model_type") or ""
 
 
-def check_bare(files: Mapping[str, bytes]) -> None:
-    if (family := _family(files)) and not family.lower().startswith(_PLAIN):
+def check_bare(files: Files) -> None:
+    if load(files).model_file and (family := _family(files)) and not family.lower().startswith(_PLAIN):
         raise TokengraftError(
             f"The base has no tokenizer.json, and a {family} tokenizer may number its ids otherwise than its .model "
             "does. Add one to a copy of the folder: AutoTokenizer.from_pretrained(DIR).save_pretrained(DIR)."
         )
 
 
-def bare_settings(files: Mapping[str, bytes], base: SentencePieceVocabulary) -> Document:
+def bare_settings(files: Files) -> Document:
     """What tokenizer_config.json must gain. A class that the base names stays, since chat prompts depend on it."""
-    config = read_json(files, TOKENIZER_CONFIG) | read_json(files, "special_tokens_map.json")
+    config, (name, format) = settings_of(files), load(files).source
     if _family(files) and "auto_map" not in config:
         return {}
-    processor = base.processor
-    ids = {"unk": processor.unk_id(), "bos": processor.bos_id(), "eos": processor.eos_id(), "pad": processor.pad_id()}
-    tokens = {f"{role}_token": base.pieces[i] for role, i in ids.items() if i >= 0}
-    settings = {"clean_up_tokenization_spaces": False} | tokens
+    settings = {"clean_up_tokenization_spaces": False} | format.settings(files, name)
     return {key: value for key, value in settings.items() if key not in config} | {"tokenizer_class": GENERIC_CLASS}
 
 
-def _post_processor(config: Document, ids: Mapping[str, int]) -> Document | None:
-    ends = {
-        role: [content(config[f"{role}_token"])] if config.get(f"add_{role}_token") else [] for role in ("bos", "eos")
-    }
-
-    def template(sequence: str, type_id: int) -> list[Document]:
-        bos, eos = ([{"SpecialToken": {"id": token, "type_id": type_id}} for token in ends[end]] for end in ends)
-        return [*bos, {"Sequence": {"id": sequence, "type_id": type_id}}, *eos]
-
-    used = {token: {"id": token, "ids": [ids[token]], "tokens": [token]} for token in ends["bos"] + ends["eos"]}
-    pair = template("A", 0) + template("B", 1)
-    return (
-        {"type": "TemplateProcessing", "single": template("A", 0), "pair": pair, "special_tokens": used}
-        if used
-        else None
-    )
-
-
-def bare_document(files: Mapping[str, bytes], vocabulary: SentencePieceVocabulary) -> Document:
-    """`files` are the result's configs, and `vocabulary` the adapted one."""
-    document = tokenizer_json(vocabulary.proto)
-    config = read_json(files, TOKENIZER_CONFIG)
+def bare_document(files: Files) -> Document:
+    """The vocabulary's own tokenizer.json, with the tokens and the template that the configs add."""
+    tokens = load(files)
+    document, (name, format) = tokens.document, tokens.source
     added = {token["id"]: token for token in document["added_tokens"]}
-    for token, i in configured_ids(files).items():
-        if i < len(vocabulary.pieces) and vocabulary.pieces[i] != token:
+    for _, i, text, flags in tokens.declared:
+        if tokens.pieces[i] != text:
             raise TokengraftError(
-                f"The base's configs give id {i} to {token!r}, but its .model has {vocabulary.pieces[i]!r} there. "
+                f"The base's configs give id {i} to {text!r}, but its {name} has {tokens.pieces[i]!r} there. "
                 "Give a folder whose files belong together, or one that has a tokenizer.json."
             )
-        flags = config.get("added_tokens_decoder", {}).get(str(i), {})
-        added[i] = {key: flags.get(key, value) for key, value in added_token(i, token, special=True).items()}
-    document["added_tokens"] = [added[i] for i in sorted(added)]
-    ids = vocabulary.ids | {token["content"]: i for i, token in added.items()}
-    processor = vocabulary.processor
-    own = {"bos_token": processor.bos_id(), "eos_token": processor.eos_id()}
-    defaults = {key: vocabulary.pieces[i] for key, i in own.items() if i >= 0}
-    config = defaults | {key: value for key, value in config.items() if value is not None}
-    return document | {"post_processor": _post_processor(config, ids)}
+        added[i] = added_token(i, text, special=True) | flags
+    document = document | {"added_tokens": [added[i] for i in sorted(added)]}
+    stated = {key: value for key, value in read_json(files, TOKENIZER_CONFIG).items() if value is not None}
+    return document | {"post_processor": post_processor(format.settings(files, name) | stated, token_ids(document))}
+
+
+def with_tokenizer_json(files: Files) -> dict[str, bytes]:
+    """Any tokenizer's files, with the tokenizer.json that adapting it would start from."""
+    if JSON in files:
+        return dict(files)
+    check_bare(files)
+    files = {**files, **carried(files, (), 0, bare_settings(files))}
+    return files | {JSON: json.dumps(bare_document(files), ensure_ascii=False).encode()}

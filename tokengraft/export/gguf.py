@@ -1,7 +1,6 @@
 """A vocabulary-only GGUF, with which llama.cpp tokenizes as SentencePiece does."""
 
 import tempfile
-from collections.abc import Mapping
 from pathlib import Path
 
 from gguf import GGUFWriter, TokenType
@@ -9,23 +8,23 @@ from gguf import GGUFWriter, TokenType
 from tokengraft.errors import TokengraftError
 from tokengraft.storage.locations import accessing, filesystem
 from tokengraft.storage.store import write_whole
-from tokengraft.vocab.load import load_vocabulary
+from tokengraft.vocab.configs import content, is_spare, settings_of, vocab_size
+from tokengraft.vocab.load import load
+from tokengraft.vocab.names import CONFIG, JSON, TOKENIZER_CONFIG, Files
 from tokengraft.vocab.sentencepiece import SentencePieceVocabulary
-from tokengraft.vocab.source import JSON
 from tokengraft.vocab.templates import chat_templates
-from tokengraft.vocab.tokenizer_json import read_json, token_ids
-from tokengraft.weights.tables import vocab_size
-from tokengraft.weights.tokens import declared_tokens, is_spare
+from tokengraft.vocab.tokenizer_json import read_json
+from tokengraft.vocab.vocabulary import Vocabulary
 
 GGUF = "tokenizer.gguf"
 Entry = tuple[str, float, int]  # piece, score and type; GGUF numbers the types as SentencePiece does
 _NO_SCORE = -1000.0  # what llama.cpp's converter gives to a token that is no piece
 
 
-def vocabulary_gguf(files: Mapping[str, bytes]) -> bytes:
+def vocabulary_gguf(files: Files) -> bytes:
     """The GGUF for a tokenizer's files, with its added tokens and chat templates."""
-    vocabulary = _supported(files)
-    config = read_json(files, "special_tokens_map.json") | read_json(files, "tokenizer_config.json")
+    vocabulary = check_gguf(load(files).vocabulary)
+    config = settings_of(files) | read_json(files, TOKENIZER_CONFIG)
     pieces, scores, types = zip(*_entries(vocabulary, files), strict=True)
     ids = {piece: i for i, piece in enumerate(pieces)}
 
@@ -40,7 +39,7 @@ def vocabulary_gguf(files: Mapping[str, bytes]) -> bytes:
     for role in ("bos", "eos", "unk", "pad"):
         named = config.get(f"{role}_token")
         own = getattr(vocabulary.processor, f"{role}_id")()
-        if (i := ids.get(named.get("content") if isinstance(named, dict) else named, own)) >= 0:
+        if (i := ids.get(content(named or ""), own)) >= 0:
             getattr(writer, f"add_{role}_token_id")(i)
     for role, added in _framing(files, config.get("add_bos_token"), config.get("add_eos_token")).items():
         getattr(writer, f"add_add_{role}_token")(added)
@@ -59,7 +58,7 @@ def vocabulary_gguf(files: Mapping[str, bytes]) -> bytes:
         return Path(scratch, GGUF).read_bytes()
 
 
-def write_gguf(files: Mapping[str, bytes], location: str) -> None:
+def write_gguf(files: Files, location: str) -> None:
     """Write the file, over nothing but another vocabulary-only GGUF."""
     fs, path = filesystem(location)
     with accessing(location):
@@ -70,8 +69,7 @@ def write_gguf(files: Mapping[str, bytes], location: str) -> None:
     write_whole(location, vocabulary_gguf(files))
 
 
-def _supported(files: Mapping[str, bytes]) -> SentencePieceVocabulary:
-    vocabulary = load_vocabulary(files)
+def check_gguf(vocabulary: Vocabulary) -> SentencePieceVocabulary:
     if not isinstance(vocabulary, SentencePieceVocabulary) or vocabulary.kind != "bpe":
         kind = "Unigram" if vocabulary.kind == "unigram" else "byte-level BPE"
         cause = f"is for SentencePiece BPE tokenizers, and this one is {kind}"
@@ -86,13 +84,13 @@ def _supported(files: Mapping[str, bytes]) -> SentencePieceVocabulary:
     )
 
 
-def _entries(vocabulary: SentencePieceVocabulary, files: Mapping[str, bytes]) -> list[Entry]:
+def _entries(vocabulary: SentencePieceVocabulary, files: Files) -> list[Entry]:
     """One entry for each row of the model."""
-    document, config = read_json(files, JSON), read_json(files, "tokenizer_config.json")
-    claims = [(JSON, i, piece) for piece, i in token_ids(document).items()] if document else []
-    claims += declared_tokens(files)
-    flagged = [*document.get("added_tokens", []), *(config.get("added_tokens_decoder") or {}).values()]
-    special = {token["content"] for token in flagged if token.get("special")}
+    tokens = load(files)
+    claims = [(JSON, i, piece) for i, piece in tokens.listed.items()] + [token[:3] for token in tokens.declared]
+    listed = tokens.document.get("added_tokens") or [] if JSON in files else []
+    special = {token["content"] for token in listed if token.get("special")}
+    special |= {token.content for token in tokens.declared if token.flags.get("special")}
 
     entries = dict(enumerate(zip(vocabulary.pieces, vocabulary.scores, vocabulary.types, strict=True)))
     for file, i, text in claims:
@@ -107,13 +105,13 @@ def _entries(vocabulary: SentencePieceVocabulary, files: Mapping[str, bytes]) ->
         elif text in vocabulary.added and kind == TokenType.NORMAL:
             kind = TokenType.USER_DEFINED
         entries[i] = (text, score, kind)
-    size = max(max(entries) + 1, vocab_size(read_json(files, "config.json")) or 0)
+    size = max(max(entries) + 1, vocab_size(read_json(files, CONFIG)) or 0)
     filled = (entries.get(i, (f"[PAD{i}]", _NO_SCORE, TokenType.UNUSED)) for i in range(size))
     return [(piece, score, int(kind)) for piece, score, kind in filled]
 
 
-def _framing(files: Mapping[str, bytes], bos: object, eos: object) -> dict[str, bool]:
+def _framing(files: Files, bos: object, eos: object) -> dict[str, bool]:
     """Whether text gets a first and a last special token, where the files say."""
-    single = (read_json(files, JSON).get("post_processor") or {}).get("single")
+    single = JSON in files and (load(files).document.get("post_processor") or {}).get("single")
     said = {"bos": "SpecialToken" in single[0], "eos": "SpecialToken" in single[-1]} if single else {}
     return said | {role: flag for role, flag in (("bos", bos), ("eos", eos)) if isinstance(flag, bool)}

@@ -7,10 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from tokengraft.export.parity import disagreements
 from tokengraft.verify.pieces import unreachable_in_json
 from tokengraft.verify.subject import Finding, Subject
+from tokengraft.vocab.configs import is_spare
+from tokengraft.vocab.formats import SENTENCEPIECE, formats_in, is_vocabulary_name
+from tokengraft.vocab.load import Tokens
+from tokengraft.vocab.names import JSON, MODEL_NAMES
 from tokengraft.vocab.sentencepiece import SentencePieceVocabulary
-from tokengraft.vocab.source import JSON, MODEL_NAMES
-from tokengraft.vocab.tokenizer_json import Pair, merge_pairs, model_type, read_json
-from tokengraft.weights.tokens import Tokens, declared_tokens, is_spare
+from tokengraft.vocab.tokenizer_json import Pair, merge_pairs, model_type
 
 _PLAIN = ("The quick brown fox jumps over the lazy dog.", "In 1984, it cost $12.50 (tax included)!", "a = f(b[0], 'c')")
 _REPLACE = "Remove the stale one of the two, and run `tokenizer verify DIR --restore --from TOKENIZER`"
@@ -24,7 +26,7 @@ def model_rows(model: SentencePieceVocabulary, tokens: Tokens) -> list[int]:
     ids = {piece: i for i, piece in tokens.pieces.items()}
     shifts = Counter(ids[piece] - i for i, piece in enumerate(model.pieces) if piece in ids)
     shift, rows = max(shifts, key=shifts.__getitem__, default=0), []
-    foreign = {i for i in tokens.added if tokens.pieces[i] not in model.ids} if model.kind == "unigram" else set()
+    foreign = {i for i in tokens.added if tokens.pieces[i] not in model.ids} if model.algorithm == "unigram" else set()
     for i, piece in enumerate(model.pieces):
         while i + shift in foreign and model.ordinary[i] and not is_spare(piece):
             shift += 1
@@ -33,10 +35,10 @@ def model_rows(model: SentencePieceVocabulary, tokens: Tokens) -> list[int]:
 
 
 def json_and_model(subject: Subject, lines: Sequence[str] = ()) -> Iterator[Finding]:
-    model, tokens = subject.model, subject.tokens
+    model, tokens = subject.tokens.model, subject.tokens
     if not model or not subject.document:
         return
-    cause = f"{JSON} disagrees with {subject.model_file}"
+    cause = f"{JSON} disagrees with {subject.tokens.model_file}"
     rows = model_rows(model, tokens)
     ordinary = {rows[i]: piece for i, piece in enumerate(model.pieces) if model.ordinary[i] and not is_spare(piece)}
     misplaced = [piece for i, piece in ordinary.items() if tokens.pieces.get(i) != piece]
@@ -48,7 +50,7 @@ def json_and_model(subject: Subject, lines: Sequence[str] = ()) -> Iterator[Find
     if kind == "Unigram":
         moved = [p for p, score in part["vocab"] if not math.isclose(score, scores.get(p, score), abs_tol=1e-4)]
         yield Finding(f"{cause} on scores", _REPLACE, moved)
-    elif kind == "BPE" and model.kind == "bpe":
+    elif kind == "BPE" and model.algorithm == "bpe":
         yield Finding(f"{cause} on the order of merges", _REPLACE, _late(merge_pairs(part), scores))
         lost = {model.ids[piece] for piece in unreachable_in_json(subject, ordinary.values())}
         lost -= model.unreachable(lost)
@@ -84,9 +86,8 @@ def added_tokens(subject: Subject) -> Iterator[Finding]:
     """llama.cpp's converter writes each token that a config declares over the piece at its id."""
     tokens, remedy = subject.tokens, "Give each token one id in every file, or restore the files"
     listed = subject.document.get("added_tokens", [])
-    declared = declared_tokens(subject.files)
-    for file in dict.fromkeys(file for file, _, _ in declared):
-        claims = [(text, tokens.pieces[i]) for where, i, text in declared if where == file]
+    for file in dict.fromkeys(token.file for token in tokens.declared):
+        claims = [(text, tokens.pieces[i]) for where, i, text, _ in tokens.declared if where == file]
         wrong = [text for text, piece in claims if text != piece and (subject.document or not is_spare(piece))]
         yield Finding(f"{file} puts added tokens at the ids of other pieces", remedy, wrong)
     # The library ignores the ids that the file states, and numbers added tokens from the end of the vocabulary.
@@ -96,23 +97,12 @@ def added_tokens(subject: Subject) -> Iterator[Finding]:
 
 def other_copies(subject: Subject) -> Iterator[Finding]:
     """Slow tokenizers and some converters prefer these."""
-    for name in MODEL_NAMES:
-        if name in subject.names and subject.folder.read(name) != subject.files.get(subject.model_file or ""):
-            yield Finding(f"{name} differs from {subject.model_file}", "Remove the stale one of the two")
-    if not subject.document:
-        return
-    tokens, part = subject.tokens, subject.document["model"]
-    for name in ("vocab.json", "vocab.txt", "merges.txt"):
-        if name not in subject.names:
-            continue
-        content = subject.folder.read(name)
-        lines = content.decode("utf-8-sig", "replace").replace("\r\n", "\n").rstrip("\n").split("\n")
-        if name == "merges.txt":
-            theirs = [line for line in lines if line and not line.startswith("#version")]
-            ours = [" ".join(pair) for pair in merge_pairs(part)] if "merges" in part else []
-            stale = [] if theirs == ours else sorted(set(theirs) ^ set(ours)) or ["their order"]
-        else:
-            copy = read_json({name: content}, name) if name == "vocab.json" else {p: i for i, p in enumerate(lines)}
-            stale = [piece for piece, i in copy.items() if type(i) is not int or tokens.pieces.get(i) != piece]
-            stale += [piece for i, piece in tokens.pieces.items() if piece not in copy and i not in tokens.added]
-        yield Finding(f"{name} is a stale copy of the vocabulary", f"Remove it, since {JSON} has all of it", stale)
+    model = subject.tokens.model_file
+    copies = {name: subject.folder.read(name) for name in subject.names if is_vocabulary_name(name) and name != model}
+    for name, format in formats_in(copies).items():
+        if format is SENTENCEPIECE:
+            if name in MODEL_NAMES and copies[name] != subject.files.get(model or ""):
+                yield Finding(f"{name} differs from {model}", "Remove the stale one of the two")
+        elif subject.document:
+            stale = format.differences(copies[name], subject.document)
+            yield Finding(f"{name} is a stale copy of the vocabulary", f"Remove it, since {JSON} has all of it", stale)

@@ -12,7 +12,7 @@ from tokengraft.settings import Goal
 from tokengraft.verify import agreement, completeness, pieces
 from tokengraft.verify.promises import promises, same_ids, stale_rows
 from tokengraft.verify.subject import Finding, Subject
-from tokengraft.vocab.source import JSON
+from tokengraft.vocab.names import JSON
 from tokengraft.vocab.tokenizer_json import model_type
 from tokengraft.weights.checkpoint import shard_names
 
@@ -40,7 +40,7 @@ def _run(name: str, check: Callable[[Subject], Iterable[Finding]], subject: Subj
 
 
 def _loads(subject: Subject) -> list[Finding]:
-    _ = subject.model, subject.document and subject.tokens.tokenizer, subject.config
+    _ = subject.tokens.pieces, subject.tokens.model, subject.document and subject.tokens.tokenizer, subject.config
     return []
 
 
@@ -76,18 +76,18 @@ def verify(location: str, original: str | None = None, goal: Goal | None = None,
     }
     if subject.names:
         own |= {"other copies": agreement.other_copies, "sizes": completeness.sizes}
-    if subject.model and subject.model.kind == "bpe":
+    if subject.tokens.model and subject.tokens.model.algorithm == "bpe":
         own["tied scores"] = pieces.tied_scores
-    if subject.model and subject.document:
-        own[f"{JSON} against {subject.model_file}"] = lambda one: agreement.json_and_model(one, lines)
+    if subject.tokens.model and subject.document:
+        own[f"{JSON} against {subject.tokens.model_file}"] = lambda one: agreement.json_and_model(one, lines)
     relative: Checks = {
         "files": lambda one: completeness.lost_files(one, base),
         "chat template": lambda one: completeness.chat_template(one, base),
     }
     # A lost .model is a fault already, and a kind that cannot be adapted can only be compared.
-    if base and (subject.model or (not base.model and model_type(subject.document) == "BPE")):
+    if base and (subject.tokens.model or (not base.tokens.model and model_type(subject.document) == "BPE")):
         relative["promises"] = lambda one: promises(one, base, goal or Goal(), lines)
-    elif base and not base.model:
+    elif base and not base.tokens.model:
         relative["ids"] = lambda one: same_ids(one, base)
     if base and base.names and subject.names and shard_names(subject.folder) and shard_names(base.folder):
         relative["new rows"] = lambda one: stale_rows(one, base)

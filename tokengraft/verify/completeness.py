@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from tokengraft.verify.subject import Finding, Subject
-from tokengraft.vocab.source import JSON, MODEL, MODEL_NAMES
-from tokengraft.vocab.templates import TEMPLATE, chat_templates, turn_end
+from tokengraft.vocab.configs import vocab_size
+from tokengraft.vocab.names import CONFIG, JSON, MODEL, MODEL_NAMES, TEMPLATE
+from tokengraft.vocab.templates import chat_templates, turn_end
 from tokengraft.vocab.tokenizer_json import steps
-from tokengraft.weights.checkpoint import CONFIG, shard_names
-from tokengraft.weights.tables import vocab_size
+from tokengraft.weights.checkpoint import shard_names
 
 _RESTORE = "Run `tokenizer verify DIR --restore --from TOKENIZER`"
 _RESIZE = "Write the weights for this tokenizer with `tokenizer weights`, or restore the tokenizer that they belong to"
@@ -41,9 +41,9 @@ def lost_files(subject: Subject, base: Subject | None) -> Iterator[Finding]:
     if subject.report.get("incomplete"):
         yield Finding("The run that wrote this folder did not finish", "Run it again")
     written = subject.report.get("files", {})
-    name = next((name for name in MODEL_NAMES if name in written), base and base.model_file)
+    name = next((name for name in MODEL_NAMES if name in written), base and base.tokens.model_file)
     if (
-        not subject.model_file
+        not subject.tokens.model_file
         and subject.names
         and (name or (not written and not base and _was_sentencepiece(subject)))
     ):

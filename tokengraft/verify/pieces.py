@@ -11,11 +11,11 @@ from google.protobuf.message import DecodeError
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
 from tokengraft.verify.subject import Finding, Subject
+from tokengraft.vocab.configs import is_spare
 from tokengraft.vocab.merging import splits
+from tokengraft.vocab.names import JSON
 from tokengraft.vocab.scripts import SHARED, script_of
-from tokengraft.vocab.source import JSON
 from tokengraft.vocab.tokenizer_json import model_type
-from tokengraft.weights.tokens import is_spare
 
 _ADAPT = "Adapt the base again with `tokenizer pipeline`"
 # Published vocabularies have some pieces that always lose to others: 0.3% of LLM-jp's, and 0.04% of InternLM's.
@@ -29,7 +29,7 @@ def _repeated(values: Iterable[Any]) -> list[Any]:
 
 def duplicates(subject: Subject) -> Iterator[Finding]:
     """Read from the raw files: SentencePiece would refuse to load, and a JSON parser would keep the last."""
-    if name := subject.model_file:
+    if name := subject.tokens.model_file:
         with suppress(DecodeError):  # loading it tells why
             twice = _repeated(entry.piece for entry in ModelProto.FromString(subject.files[name]).pieces)
             yield Finding(f"{name} has duplicate pieces", _ADAPT, twice)
@@ -52,8 +52,8 @@ def dead_pieces(subject: Subject, new: Collection[str]) -> Iterator[Finding]:
     """`new` are the pieces known not to be the base's, of which none may be dead."""
     added = {subject.tokens.pieces[i] for i in subject.tokens.added}
     pieces: Collection[str]
-    if model := subject.model:
-        name, pieces = subject.model_file or "", model.ordinary_scores.keys()
+    if model := subject.tokens.model:
+        name, pieces = subject.tokens.model_file or "", model.ordinary_scores.keys()
         kind = {TrainerSpec.BPE: "BPE", TrainerSpec.UNIGRAM: "Unigram"}.get(model.proto.trainer_spec.model_type)
         ordinary = (i for i, piece in enumerate(model.pieces) if piece in pieces and kind)
         dead = [model.pieces[i] for i in sorted(model.unreachable(ordinary))]
@@ -84,8 +84,8 @@ def tied_scores(subject: Subject) -> Iterator[Finding]:
 
     That matters only between pieces that can overlap. A character is no merge, and runs of spaces tie by design.
     """
-    model = subject.model
-    if not model or model.kind != "bpe":
+    model = subject.tokens.model
+    if not model or model.algorithm != "bpe":
         return
     merged = {piece: score for piece, score in model.ordinary_scores.items() if len(piece) > 1 and piece.strip("▁")}
     scores = set(_repeated(merged.values()))

@@ -8,7 +8,6 @@ from tokengraft.graft.promises import broken_promises, changed_ids
 from tokengraft.settings import Goal
 from tokengraft.settings.languages import AUTO, PLACEHOLDERS, language_name
 from tokengraft.verify.subject import Finding, Subject
-from tokengraft.vocab.load import load_vocabulary
 from tokengraft.vocab.samples import sample_lines
 from tokengraft.vocab.scripts import JAPANESE, SHARED, count_by_script
 from tokengraft.vocab.vocabulary import Vocabulary
@@ -35,7 +34,7 @@ def _probes(base: Vocabulary) -> list[str]:
 def promises(subject: Subject, original: Subject, goal: Goal, lines: Sequence[str]) -> Iterator[Finding]:
     """What `goal` leaves open comes from the report, or else from the pieces that came and went."""
     old, new = original.tokens, subject.tokens
-    base, adapted = load_vocabulary(original.files), load_vocabulary(subject.files)
+    base, adapted = old.vocabulary, new.vocabulary
     # Tokens that fine-tuning appended are not new pieces.
     appended = {new.pieces[i] for i in new.added if i >= old.size}
     fresh = changed_ids(base, adapted)
@@ -54,8 +53,8 @@ def promises(subject: Subject, original: Subject, goal: Goal, lines: Sequence[st
         remedy = f"This was judged as {judged}; if that is wrong, name the languages"
         yield Finding(f"A promise is broken: {fault}", remedy, [piece for piece in examples if piece not in appended])
     freed = {base.pieces[i] for i in base.placeholders} if PLACEHOLDERS in replaced else set()
-    names = {i: old.declared.get(i, old.pieces[i]) for i in sorted(old.added)}
-    moved = [name for i, name in names.items() if name not in (new.pieces.get(i), new.declared.get(i), *freed)]
+    names = {i: old.renamed.get(i, old.pieces[i]) for i in sorted(old.added)}
+    moved = [name for i, name in names.items() if name not in (new.pieces.get(i), new.renamed.get(i), *freed)]
     yield Finding("A promise is broken: added tokens lost their ids", _ADAPT, moved)
 
 

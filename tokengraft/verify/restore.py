@@ -9,12 +9,12 @@ from tokengraft.storage.store import write_whole
 from tokengraft.verify.agreement import json_and_model, model_rows
 from tokengraft.verify.completeness import sizes
 from tokengraft.verify.subject import Subject
-from tokengraft.vocab.source import JSON, MODEL, ModelFolder, model_name
+from tokengraft.vocab.configs import is_spare
+from tokengraft.vocab.names import CONFIG, JSON, MODEL, model_name
+from tokengraft.vocab.source import ModelFolder
 from tokengraft.vocab.templates import chat_templates, template_file
 from tokengraft.vocab.tokenizer_json import merge_pairs
 from tokengraft.vocab.vocabulary import Scored
-from tokengraft.weights.checkpoint import CONFIG
-from tokengraft.weights.tokens import is_spare
 
 _SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 _GIVE = "Give the tokenizer that the model was trained with as --from"
@@ -37,9 +37,9 @@ def restore(location: str, source: str | None = None, base: str | None = None) -
         subject = Subject(folder, {n: folder.read(n) for n in donor.files if n in folder.names}, folder.names, report)
 
     files = {}
-    if donor.model_file and not subject.model_file:
-        content = _rebuilt(subject, donor) if has_vocabulary else donor.files[donor.model_file]
-        files = dict.fromkeys((MODEL, donor.model_file), content)
+    if donor.tokens.model_file and not subject.tokens.model_file:
+        content = _rebuilt(subject, donor) if has_vocabulary else donor.files[donor.tokens.model_file]
+        files = dict.fromkeys((MODEL, donor.tokens.model_file), content)
     if JSON in donor.files and JSON not in subject.files:
         files[JSON] = donor.files[JSON]
     # transformers leaves out the older two on purpose, and they would override what was changed in training.
@@ -63,8 +63,8 @@ def restore(location: str, source: str | None = None, base: str | None = None) -
 
 def _rebuilt(subject: Subject, donor: Subject) -> bytes:
     """The donor's .model, with the pieces that the folder's tokenizer.json has in place of its own, or after them."""
-    model, tokens = donor.model, subject.tokens
-    assert model and donor.model_file
+    model, tokens = donor.tokens.model, subject.tokens
+    assert model and donor.tokens.model_file
     rows = model_rows(model, tokens)
     last = max(rows)
     rows += [row for row in sorted(tokens.pieces) if row > last and row not in tokens.added]
@@ -75,11 +75,11 @@ def _rebuilt(subject: Subject, donor: Subject) -> bytes:
         if i >= len(model.pieces) or model.ordinary[i] or is_spare(model.pieces[i])
     }
     if not new:
-        return donor.files[donor.model_file]
+        return donor.files[donor.tokens.model_file]
     part = subject.document["model"]
-    if len(new) > 0.9 * len(rows) or ("merges" in part) != (model.kind == "bpe") or _collides(new, model.ids):
+    if len(new) > 0.9 * len(rows) or ("merges" in part) != (model.algorithm == "bpe") or _collides(new, model.ids):
         raise TokengraftError(f"{JSON} was not adapted from this .model file, so nothing was restored. {_GIVE}.")
-    if model.kind == "unigram":
+    if model.algorithm == "unigram":
         scores = dict(part["vocab"])
     else:  # the order of the merges is all that BPE's scores say
         fresh = set(new.values())

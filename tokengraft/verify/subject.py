@@ -7,12 +7,12 @@ from functools import cached_property
 from typing import Any, Self
 
 from tokengraft.output.publish import read_report
-from tokengraft.vocab.sentencepiece import SentencePieceVocabulary, parse_model
-from tokengraft.vocab.source import JSON, ModelFolder, fetch_tokenizer, folder_of, model_name
+from tokengraft.vocab.load import Tokens, load
+from tokengraft.vocab.names import CONFIG, JSON
+from tokengraft.vocab.source import ModelFolder, fetch_tokenizer, folder_of
 from tokengraft.vocab.tokenizer_json import Document, read_json
-from tokengraft.weights.checkpoint import CONFIG, list_tensors
+from tokengraft.weights.checkpoint import list_tensors
 from tokengraft.weights.tables import Table, named_tables
-from tokengraft.weights.tokens import Tokens
 
 
 @dataclass(frozen=True)
@@ -49,23 +49,14 @@ class Subject:
         names = folder.names if not pointed or pointed in files else []
         return cls(folder, files, names, (read_report(folder.location) if names and not folder.on_hub else None) or {})
 
-    @property
-    def model_file(self) -> str | None:
-        return model_name(self.files)
-
     @cached_property
     def tokens(self) -> Tokens:
-        return Tokens(self.files)
+        return load(self.files)
 
     @cached_property
     def document(self) -> Document:
         """The tokenizer.json, or {} where there is none."""
         return self.tokens.document if JSON in self.files else {}
-
-    @cached_property
-    def model(self) -> SentencePieceVocabulary | None:
-        """Unlike a base to adapt, it may be a word or character model."""
-        return SentencePieceVocabulary(parse_model(self.files[self.model_file])[0]) if self.model_file else None
 
     @cached_property
     def config(self) -> Document:

@@ -15,7 +15,7 @@ from tokengraft.vocab.encoders import Encoder, TokenizersEncoder
 from tokengraft.vocab.merging import Merger, splits
 from tokengraft.vocab.names import JSON
 from tokengraft.vocab.scripts import matcher, scripts_in
-from tokengraft.vocab.tokenizer_json import backend, edit_bpe, merge_pairs, piece_bytes, spell_bytes, steps
+from tokengraft.vocab.tokenizer_json import Document, backend, edit_bpe, merge_pairs, piece_bytes, spell_bytes, steps
 from tokengraft.vocab.vocabulary import Habits, Ids, Scored, Vocabulary
 
 _OPEN_END = regex.compile(rb"(?:[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]?|[\xf0-\xf4][\x80-\xbf]{2})\Z")
@@ -167,3 +167,6 @@ class ByteLevelVocabulary(Vocabulary):
 
     def note(self) -> str | None:
         return self.document["model"].get("tokengraft")
+
+    def written_into(self, document: Document, base: Self, rows: Mapping[int, int]) -> Document:
+        return self.document

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from sentencepiece import SentencePieceProcessor
 from tokenizers import Tokenizer
 
-from tokengraft.vocab.tokenizer_json import Document, is_byte_level, piece_bytes
+from tokengraft.vocab.tokenizer_json import Document, is_byte_level, piece_bytes, unknown_id
 
 
 class Span(NamedTuple):
@@ -45,9 +45,8 @@ class SentencePieceEncoder:
 
 class TokenizersEncoder:
     def __init__(self, tokenizer: Tokenizer, document: Document) -> None:
-        model = document["model"]
         self._tokenizer, self._byte_level = tokenizer, is_byte_level(document)
-        self.unknown_id = tokenizer.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
+        self.unknown_id = unknown_id(document)
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         return [one.ids for one in self._tokenizer.encode_batch_fast(list(lines), add_special_tokens=False)]

@@ -1,48 +1,170 @@
-"""From a tokenizer's files to its vocabulary."""
+"""The one loader: from a tokenizer's files to its tokens, its encoder and the vocabulary to adapt.
+
+Every stage of a run loads the same files, so what is parsed is kept by content and shared. Never change any of it.
+"""
 
 import json
-from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property, lru_cache
+
+from tokenizers import Tokenizer
 
 from tokengraft.errors import TokengraftError
 from tokengraft.vocab.bytelevel import ByteLevelVocabulary
-from tokengraft.vocab.sentencepiece import SentencePieceVocabulary
-from tokengraft.vocab.source import JSON, model_name
-from tokengraft.vocab.tokenizer_json import Document, backend, is_byte_level, model_type, read_json
+from tokengraft.vocab.configs import TOKEN_LISTS, Declared, declared_tokens, numbered_ids
+from tokengraft.vocab.encoders import Encoder, TokenizersEncoder
+from tokengraft.vocab.formats import SENTENCEPIECE, Format, formats_in
+from tokengraft.vocab.names import (
+    JSON,
+    SPECIAL_TOKENS,
+    TOKENIZER_CONFIG,
+    Files,
+    is_model_config,
+    is_setting,
+    model_name,
+)
+from tokengraft.vocab.sentencepiece import SentencePieceVocabulary, parse_model
+from tokengraft.vocab.tokenizer_json import Document, backend, is_byte_level, model_type, read_json, token_ids
 from tokengraft.vocab.vocabulary import Vocabulary
 
-# These list every added token, so being named there does not show that a placeholder is in use.
-_LISTS = ("added_tokens_decoder", "additional_special_tokens", "extra_special_tokens")
+_KEPT = 3  # a base, its adapted vocabulary and the result's folder. One of Llama 3's size takes about 200 MB
+_NUMBERED = "numbered_ids_config.json"
 
 
-def load_vocabulary(files: Mapping[str, bytes]) -> Vocabulary:
-    """The vocabulary in files from `fetch_tokenizer`. A kind that cannot be adapted is refused."""
-    name, document = model_name(list(files)), read_json(files, JSON)
-    config = read_json(files, "tokenizer_config.json")
-    vocabulary: Vocabulary
-    if JSON in files and (is_byte_level(document) or not name):
-        vocabulary = _byte_level(document, files[JSON])
-    else:
-        vocabulary = SentencePieceVocabulary.loads(files[name or ""])
-        vocabulary.added = frozenset(
-            [token["content"] for token in document.get("added_tokens", [])]
-            + [token["content"] for token in config.get("added_tokens_decoder", {}).values()]
-            + list(read_json(files, "added_tokens.json"))
-        )
-    named = [config, read_json(files, "special_tokens_map.json"), document.get("post_processor") or {}]
-    vocabulary.configs = json.dumps([{k: v for k, v in part.items() if k not in _LISTS} for part in named]) + "".join(
-        content.decode(errors="replace") for file, content in files.items() if "chat_template" in file
-    )
-    return vocabulary
+def learning_files(files: Files) -> dict[str, bytes]:
+    """Those of a base's files that decide what is learnt. Of the model's configs, only the ids that they name do."""
+    formats, model = formats_in(files), model_name(files)
+    whole = {name for name, format in formats.items() if format.ranks_by_id or name == model}
+    kept = {name: content for name, content in files.items() if name == JSON or name in whole or is_setting(name)}
+    ids: set[int] = set()
+    for name in filter(is_model_config, files):
+        with suppress(TokengraftError):  # no runtime reads an id from a damaged config either
+            ids.update(numbered_ids(read_json(files, name)))
+    return kept | ({_NUMBERED: json.dumps({"token_ids": sorted(ids)}).encode()} if ids else {})
 
 
-def _byte_level(document: Document, content: bytes) -> ByteLevelVocabulary:
-    kind, tokenizer = model_type(document), backend(content)
+@lru_cache(_KEPT)
+def _document(content: bytes) -> Document:
+    document = read_json({JSON: content}, JSON)
+    model_type(document)
+    return document
+
+
+_backend = lru_cache(_KEPT)(backend)
+
+
+class Tokens:
+    """A tokenizer as its model sees it. Each part is parsed on first use, so a damaged one fails only its user."""
+
+    def __init__(self, files: Files) -> None:
+        self.files, self.formats = files, formats_in(files)
+        self.model_file = next((name for name, format in self.formats.items() if format is SENTENCEPIECE), None)
+
+    @property
+    def source(self) -> tuple[str, Format]:
+        """The file to go by where there is no tokenizer.json."""
+        if not self.formats:
+            raise TokengraftError(f"There is no {JSON} and no other vocabulary. Give a model's folder.")
+        return min(self.formats.items(), key=lambda found: (found[0].count("/"), found[0] != self.model_file))
+
+    @cached_property
+    def document(self) -> Document:
+        """The tokenizer.json, or one made from the file that stands in for it."""
+        if JSON in self.files:
+            return _document(self.files[JSON])
+        name, format = self.source
+        return format.read(self.files, name)
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return _backend(self.files[JSON]) if JSON in self.files else backend(self.document)
+
+    @cached_property
+    def model(self) -> SentencePieceVocabulary | None:
+        """The SentencePiece model. Unlike a base to adapt, it may be a word or character model."""
+        return SentencePieceVocabulary(parse_model(self.files[self.model_file])[0]) if self.model_file else None
+
+    @cached_property
+    def declared(self) -> list[Declared]:
+        return declared_tokens(self.files)
+
+    @cached_property
+    def renamed(self) -> dict[int, str]:
+        """The configs' name for each id that they give. It may be the real name of a spare piece."""
+        return {token.id: token.content for token in self.declared}
+
+    @cached_property
+    def listed(self) -> dict[int, str]:
+        """The tokens in the vocabulary's own file, by id."""
+        if JSON not in self.files and self.model:
+            return dict(enumerate(self.model.pieces))
+        vocab = self.document["model"]["vocab"]
+        try:
+            pieces = dict(enumerate(piece for piece, _ in vocab)) if isinstance(vocab, list) else {}  # duplicates too
+            return pieces | {int(i): piece for piece, i in token_ids(self.document).items()}
+        except (ValueError, LookupError, TypeError) as error:
+            raise TokengraftError(f"The tokens in {JSON} are damaged. Fetch it again.") from error
+
+    @cached_property
+    def pieces(self) -> dict[int, str]:
+        """By id, which is the model's row."""
+        return self.renamed | self.listed
+
+    @cached_property
+    def added(self) -> set[int]:
+        has_own = self.listed and (JSON in self.files or not self.model_file)
+        return {*self.renamed, *(token["id"] for token in (self.document.get("added_tokens") if has_own else []) or [])}
+
+    @cached_property
+    def size(self) -> int:
+        return max(self.pieces, default=-1) + 1
+
+    def changed_from(self, old: "Tokens") -> set[int]:
+        """The ids that stand for something else than they did."""
+        return {i for i, piece in self.pieces.items() if piece != old.pieces.get(i) and piece != old.renamed.get(i)}
+
+    def encode(self, lines: list[str]) -> list[list[int]]:
+        """By tokenizer.json, whose ids are the model's rows."""
+        return TokenizersEncoder(self.tokenizer, self.document).encode(lines)
+
+    @property
+    def goes_by_model(self) -> bool:
+        """Whether adapting edits the .model. One that lies beside a byte-level tokenizer.json is a stray."""
+        return bool(self.model_file) and not (JSON in self.files and is_byte_level(self.document))
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        if self.goes_by_model and self.model:
+            return self.model.encoder
+        return TokenizersEncoder(self.tokenizer, self.document)
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        """A kind that cannot be adapted is refused."""
+        vocabulary: Vocabulary
+        if self.goes_by_model:
+            vocabulary = SentencePieceVocabulary.loads(self.files[self.model_file or ""])
+            listed = (self.document.get("added_tokens") if JSON in self.files else []) or []
+            vocabulary.added = frozenset([token["content"] for token in listed] + [t.content for t in self.declared])
+        else:
+            vocabulary = _byte_level(self.document, self.tokenizer)
+        processor = self.document.get("post_processor") if JSON in self.files else None
+        named = [read_json(self.files, TOKENIZER_CONFIG), read_json(self.files, SPECIAL_TOKENS), processor or {}]
+        # These list every added token, so being named there does not show that a placeholder is in use.
+        lists = ("added_tokens_decoder", *TOKEN_LISTS)
+        vocabulary.configs = json.dumps([{k: v for k, v in part.items() if k not in lists} for part in named])
+        for name in filter(lambda name: "chat_template" in name, self.files):
+            vocabulary.configs += self.files[name].decode(errors="replace")
+        return vocabulary
+
+
+def _byte_level(document: Document, tokenizer: Tokenizer) -> ByteLevelVocabulary:
+    kind, model = model_type(document), document["model"]
     if kind in ("WordPiece", "WordLevel"):
         raise TokengraftError(
             f"This is a {kind} tokenizer, which tokengraft cannot adapt. Give a SentencePiece or byte-level BPE base, "
             "or train a new tokenizer with `tokenizer build`."
         )
-    model = document["model"]
     marked = model.get("continuing_subword_prefix") or model.get("end_of_word_suffix")
     if kind != "BPE" or not is_byte_level(document) or marked:
         raise TokengraftError(
@@ -52,3 +174,22 @@ def _byte_level(document: Document, content: bytes) -> ByteLevelVocabulary:
     vocabulary = ByteLevelVocabulary(document)
     vocabulary.tokenizer = tokenizer
     return vocabulary
+
+
+@lru_cache(_KEPT)
+def _load(files: tuple[tuple[str, bytes], ...]) -> Tokens:
+    return Tokens(dict(files))
+
+
+def load(files: Files) -> Tokens:
+    """The tokenizer in files from `fetch_tokenizer`."""
+    return _load(tuple(sorted(learning_files(files).items())))
+
+
+def load_vocabulary(files: Files) -> Vocabulary:
+    return load(files).vocabulary
+
+
+def encoder_in(files: Files) -> Encoder:
+    """The `.model` where there is one, since adapting goes by that."""
+    return load(files).encoder

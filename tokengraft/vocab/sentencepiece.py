@@ -14,8 +14,9 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
 from tokengraft.errors import TokengraftError
 from tokengraft.vocab.encoders import Encoder, SentencePieceEncoder
-from tokengraft.vocab.merging import Merger
+from tokengraft.vocab.merging import Merger, splits
 from tokengraft.vocab.names import MODEL
+from tokengraft.vocab.tokenizer_json import Document, edit_bpe, edit_unigram
 from tokengraft.vocab.vocabulary import Faults, Habits, Ids, Scored, Vocabulary
 
 PieceType = ModelProto.SentencePiece
@@ -195,3 +196,33 @@ class SentencePieceVocabulary(Vocabulary):
         return next(
             (text.removeprefix(_NOTE) for text in self.proto.trainer_spec.input if text.startswith(_NOTE)), None
         )
+
+    def written_into(self, document: Document, base: Self, rows: Mapping[int, int]) -> Document:
+        gone = {base.pieces[i] for i in rows if i < len(base.pieces)}
+        if self.kind == "unigram":
+            return edit_unigram(document, {row: (self.pieces[i], self.scores[i]) for i, row in rows.items()}, gone)
+        scores = self.ordinary_scores
+        new = sorted((self.pieces[i] for i in rows), key=lambda piece: -scores[piece])
+        # A new piece can open the way to one of the base's that had none, and SentencePiece would take it at once.
+        stranded = {base.pieces[i] for i in base.unreachable(i for i, kind in enumerate(base.ordinary) if kind)}
+        letters, fresh = {piece for piece in new if len(piece) == 1}, set(new)
+        revived = [p for p in scores if p not in fresh and (p in stranded or letters.intersection(p))]
+        merges = [
+            pair
+            for piece in sorted(revived, key=lambda piece: -scores[piece]) + new
+            for pair in splits(piece, scores.__contains__)
+            if piece in fresh or fresh.intersection(pair)
+        ]
+        written = {row: self.pieces[i] for i, row in rows.items()}
+        return edit_bpe(document, written, gone, merges, lambda pair: scores.get("".join(pair), 0) < base.lowest_score)
+
+    @property
+    def can_grow_past_added(self) -> bool:
+        return self.kind != "bpe"  # llama.cpp and the slow classes number them from the end of a BPE .model
+
+    def scores_alike(self, pieces: Sequence[str], others: Sequence[str]) -> bool:
+        if self.kind != "unigram" or "".join(pieces) != "".join(others):
+            return False
+        # The libraries round differently.
+        score, other = (sum(self.scores[i] for i in self.processor.piece_to_id(list(cut))) for cut in (pieces, others))
+        return abs(score - other) <= 1e-6 * abs(score)

@@ -8,9 +8,8 @@ from pathlib import Path, PurePosixPath
 from tokengraft.errors import TokengraftError
 from tokengraft.storage import hub
 from tokengraft.storage.locations import absolute, accessing, filesystem, is_s3
-from tokengraft.vocab.names import JSON, MODEL, MODEL_CONFIGS, MODEL_NAMES, SETTINGS, TEMPLATES, model_name
+from tokengraft.vocab.names import JSON, MODEL, MODEL_CONFIGS, MODEL_NAMES, TEMPLATES, is_setting, model_name
 
-CONFIG_NAMES = (*SETTINGS, *MODEL_CONFIGS)
 MAX_TOKENIZER_BYTES = 256 * 2**20
 
 
@@ -34,7 +33,7 @@ class ModelFolder:
                     self.revision = self._offline.name
                     return [path.relative_to(self._offline).as_posix() for path in self._offline.rglob("*.*")]
         with hub.asking(self.location):
-            info = model_info(self.location, timeout=30)
+            info = model_info(self.location, timeout=30, token=hub.token())
         self.revision = info.sha
         return [sibling.rfilename for sibling in info.siblings or []]
 
@@ -59,7 +58,7 @@ class ModelFolder:
             from huggingface_hub import hf_hub_download
 
             with hub.asking(self.location):
-                path = hf_hub_download(self.location, name, revision=self.revision)
+                path = hf_hub_download(self.location, name, revision=self.revision, token=hub.token())
             yield Path(path)
         elif is_s3(self.location):
             fs, root = filesystem(self.location)
@@ -105,9 +104,10 @@ def fetch_tokenizer(location: str) -> dict[str, bytes]:
             f"{location} holds neither a tokenizer.json nor exactly one SentencePiece .model file. "
             "Give a model's folder, or the .model file itself."
         )
-    wanted = (model, JSON, *CONFIG_NAMES)
-    return {
-        name: folder.read(name)
-        for name in folder.names
-        if name in wanted or (name.startswith(f"{TEMPLATES}/") and name.count("/") == 1)
-    }
+    wanted = [name for name in folder.names if name in (model, JSON, *MODEL_CONFIGS) or is_setting(name)]
+    return {name: folder.read(name) for name in wanted}
+
+
+def fetch_base(location: str) -> dict[str, bytes]:
+    """A base's tokenizer files, and the others that a result carries over."""
+    return fetch_tokenizer(location)

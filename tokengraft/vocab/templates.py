@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 
 from tokengraft.errors import TokengraftError
-from tokengraft.vocab.source import TEMPLATES
+from tokengraft.vocab.names import TEMPLATE, TEMPLATES, TOKENIZER_CONFIG
 from tokengraft.vocab.tokenizer_json import read_json
 
-TEMPLATE = "chat_template.jinja"
 # A model whose text ends with one of these was tuned to chat. Its untuned base ends text with another token.
 _TURN_ENDS = ("<|im_end|>", "<|eot_id|>", "<end_of_turn>", "<|end|>", "<|END_OF_TURN_TOKEN|>")
 
@@ -29,7 +28,7 @@ def chat_templates(files: Mapping[str, bytes]) -> dict[str, str]:
         if name == TEMPLATE or name.startswith(f"{TEMPLATES}/")
     }
     try:
-        for name in ("tokenizer_config.json", "chat_template.json"):
+        for name in (TOKENIZER_CONFIG, "chat_template.json"):
             if not templates and (inline := read_json(files, name).get("chat_template")):
                 listed = [{"name": "default", "template": inline}] if isinstance(inline, str) else inline
                 templates = {one["name"]: one["template"] for one in listed} if isinstance(listed, list) else listed
@@ -41,6 +40,6 @@ def chat_templates(files: Mapping[str, bytes]) -> dict[str, str]:
 
 def turn_end(files: Mapping[str, bytes]) -> str | None:
     """The end-of-text token, if it shows that this is a chat model."""
-    eos = read_json(files, "tokenizer_config.json").get("eos_token")
+    eos = read_json(files, TOKENIZER_CONFIG).get("eos_token")
     text = eos.get("content") if isinstance(eos, dict) else eos
     return text if text in _TURN_ENDS else None

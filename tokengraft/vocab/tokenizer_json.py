@@ -74,7 +74,12 @@ def is_byte_level(document: Document) -> bool:
 def token_ids(document: Document) -> dict[str, int]:
     vocab = document["model"]["vocab"]
     ids = {piece: i for i, (piece, _) in enumerate(vocab)} if isinstance(vocab, list) else dict(vocab)
-    return ids | {token["content"]: token["id"] for token in document.get("added_tokens", [])}
+    return ids | {token["content"]: token["id"] for token in document.get("added_tokens") or []}
+
+
+def unknown_id(document: Document) -> int | None:
+    model = document["model"]
+    return model["vocab"].get(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
 
 
 def merge_pairs(model: Document) -> Iterator[Pair]:
@@ -93,8 +98,20 @@ def merges_by_id(vocab: Mapping[str, int]) -> list[Pair]:
 
 
 def without_added(document: Document, gone: Collection[str]) -> Document:
-    kept = [token for token in document.get("added_tokens", []) if token["content"] not in gone]
+    kept = [token for token in document.get("added_tokens") or [] if token["content"] not in gone]
     return document | {"added_tokens": kept}
+
+
+def edit_unigram(document: Document, written: Mapping[int, tuple[str, float]], gone: Collection[str]) -> Document:
+    """A copy with scored pieces written at ids, and the pieces in `gone` removed."""
+    vocab = list(document["model"]["vocab"])
+    if max(written) >= len(vocab):
+        # Added tokens are numbered from the end of the vocabulary. Entered in it, they stay put when it grows.
+        later = sorted((i, token) for token, i in token_ids(document).items() if i >= len(vocab))
+        vocab += [[token, 0.0] for _, token in later]
+    for i, scored in sorted(written.items()):
+        vocab[i : i + 1] = [list(scored)]
+    return without_added(document, gone) | {"model": document["model"] | {"vocab": vocab}}
 
 
 def edit_bpe(

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from tokengraft.vocab.encoders import Encoder, Span
 from tokengraft.vocab.merging import Merger
 from tokengraft.vocab.scripts import scripts_in
+from tokengraft.vocab.tokenizer_json import Document
 
 Ids = NDArray[np.int64]
 Faults = dict[str, list[str]]  # what is wrong, with the pieces or lines that show it
@@ -199,3 +200,16 @@ class Vocabulary(ABC):
 
     @abstractmethod
     def note(self) -> str | None: ...
+
+    @abstractmethod
+    def written_into(self, document: Document, base: Self, rows: Mapping[int, int]) -> Document:
+        """The base's tokenizer.json with this copy's changes and no others. `rows` gives its id for each changed id."""
+
+    @property
+    def can_grow_past_added(self) -> bool:
+        """Whether added tokens that follow the pieces keep their ids in every runtime when pieces are appended."""
+        return True
+
+    def scores_alike(self, pieces: Sequence[str], others: Sequence[str]) -> bool:
+        """Whether two different ways to cut a text are equally right."""
+        return False

@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from tokengraft.errors import TokengraftError
+from tokengraft.vocab.load import load
+from tokengraft.weights.changes import compare
 from tokengraft.weights.checkpoint import Checkpoint
 from tokengraft.weights.fitting import match_frequencies, train_rows
 from tokengraft.weights.initialize import Weights, with_rows
 from tokengraft.weights.language_model import LanguageModel
 from tokengraft.weights.safetensors import Floats, Rows, read_rows, read_tensors, to_bytes, to_floats
-from tokengraft.weights.tokens import Tokens, compare
 
 CALIBRATION_TOKENS = 8_000
 TEST_BYTES = 16_000
@@ -62,7 +63,7 @@ def calibrated(
     steps: int = 0,
 ) -> Iterator[Weights]:
     """`start`, which `initialized` made from this checkpoint and tokenizer, with its new rows fitted to `text`."""
-    tokens = Tokens(tokenizer)
+    tokens = load(tokenizer)
     ids = list(compare(checkpoint.tokens, tokens, checkpoint.tables[0].tensor.rows).parts)
     if not ids:
         yield start

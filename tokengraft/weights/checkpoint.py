@@ -13,15 +13,17 @@ from tokengraft.progress import working
 from tokengraft.storage import hub
 from tokengraft.storage.locations import accessing, filesystem, is_s3
 from tokengraft.storage.store import digest_file
-from tokengraft.vocab.source import JSON, ModelFolder, fetch_tokenizer, folder_of, model_name
+from tokengraft.vocab.load import load
+from tokengraft.vocab.names import CONFIG, JSON, model_name
+from tokengraft.vocab.source import ModelFolder, fetch_tokenizer, folder_of
 from tokengraft.vocab.tokenizer_json import read_json
 from tokengraft.weights.safetensors import Tensor, raw_rows, read_tensors
 from tokengraft.weights.tables import Table, architecture, find_tables
-from tokengraft.weights.tokens import RENUMBERED, Tokens
 
-CONFIG = "config.json"
 SINGLE = "model.safetensors"
 INDEX = "model.safetensors.index.json"
+# The tokenizer classes of these renumber SentencePiece's ids, and only a tokenizer.json tells how.
+_RENUMBERED = {"xlm-roberta", "xlm-roberta-xl", "camembert", "mbart", "m2m_100", "marian", "xglm", "pegasus", "xmod"}
 _WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".h5", ".msgpack", ".ot", ".onnx", ".gguf")
 
 
@@ -62,7 +64,10 @@ def _opened(folder: ModelFolder, name: str) -> Iterator[IO[bytes]]:
         from huggingface_hub import HfFileSystem, try_to_load_from_cache
 
         cached = try_to_load_from_cache(folder.location, name, revision=folder.revision)
-        fs, path = HfFileSystem(), f"{folder.location}@{folder.revision}/{name}"
+        fs, path = (
+            HfFileSystem(),
+            f"{folder.location}@{folder.revision}/{name}",
+        )
         if isinstance(cached, str):
             fs, path = filesystem(cached)
         faults = hub.asking(folder.location)
@@ -95,8 +100,8 @@ class Checkpoint:
                 "was trained with: `tokenizer verify DIR --restore --from TOKENIZER`."
             )
         self.files = fetch_tokenizer(self.location)
-        self.config = read_json(self.files, CONFIG)
-        if JSON not in names and self.config.get("model_type") in RENUMBERED:
+        self.config, self.tokens = read_json(self.files, CONFIG), load(self.files)
+        if JSON not in names and self.config.get("model_type") in _RENUMBERED:
             raise TokengraftError(
                 f"The rows of {architecture(self.config)} are not SentencePiece's ids, and {self.location} has no "
                 f"{JSON} to say what they are. Add one, with transformers' save_pretrained."
@@ -114,10 +119,6 @@ class Checkpoint:
         wanted = {CONFIG, "generation_config.json", *([] if self.shards == [SINGLE] else [INDEX])}
         code = "auto_map" in self.config
         return [n for n in self.folder.names if n in wanted or (code and n.endswith(".py") and "/" not in n)]
-
-    @cached_property
-    def tokens(self) -> Tokens:
-        return Tokens(self.files)
 
     @cached_property
     def tables(self) -> list[Table]:

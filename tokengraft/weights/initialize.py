@@ -14,12 +14,15 @@ import numpy as np
 from tokengraft.errors import TokengraftError
 from tokengraft.progress import working
 from tokengraft.storage.locations import accessing
+from tokengraft.vocab.configs import vocab_size
+from tokengraft.vocab.load import Tokens, load
+from tokengraft.vocab.names import CONFIG
 from tokengraft.vocab.templates import chat_templates
 from tokengraft.vocab.tokenizer_json import Document, read_json
-from tokengraft.weights.checkpoint import CONFIG, INDEX, Checkpoint
+from tokengraft.weights.changes import UNKNOWN, Change, compare
+from tokengraft.weights.checkpoint import INDEX, Checkpoint
 from tokengraft.weights.safetensors import Floats, Rows, Tensor, mean_row, read_rows, rewrite
-from tokengraft.weights.tables import Table, architecture, is_causal, numbers, vocab_size
-from tokengraft.weights.tokens import UNKNOWN, Change, Tokens, compare
+from tokengraft.weights.tables import Table, architecture, is_causal, numbers
 
 
 @dataclass
@@ -33,7 +36,7 @@ class Weights:
 @contextmanager
 def initialized(checkpoint: Checkpoint, tokenizer: Mapping[str, bytes]) -> Iterator[Weights]:
     """The checkpoint with new rows for exactly the ids that mean something else to `tokenizer`."""
-    tables, old, new = checkpoint.tables, checkpoint.tokens, Tokens(tokenizer)
+    tables, old, new = checkpoint.tables, checkpoint.tokens, load(tokenizer)
     rows = tables[0].tensor.rows
     change = compare(old, new, rows)
     _protect_named_ids(checkpoint, new, change)

@@ -13,7 +13,7 @@ from transformers.utils import logging
 
 from tokengraft.errors import TokengraftError
 from tokengraft.progress import working
-from tokengraft.weights.tokens import Tokens
+from tokengraft.vocab.load import Tokens
 
 Window = list[int]  # a start token, then the tokens to predict
 _WINDOW = 256

@@ -52,11 +52,6 @@ def numbers(config: Document) -> Iterator[tuple[Document, str]]:
             yield config, key
 
 
-def vocab_size(config: Document) -> int | None:
-    sizes = (part.get("vocab_size") for part in (config.get("text_config"), config) if isinstance(part, dict))
-    return next((size for size in sizes if type(size) is int), None)
-
-
 def named_tables(tensors: Sequence[Tensor], tokens: int) -> list[Table]:
     """The tensors with a table's name and about a vocabulary's rows, the main input matrix first."""
     tables = [

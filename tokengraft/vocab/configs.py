@@ -1,0 +1,101 @@
+"""What a model's configs say of its tokens: which they add, which they name, and which they give by number."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from tokengraft.errors import TokengraftError
+from tokengraft.vocab.names import ADDED_TOKENS, SPECIAL_TOKENS, TOKENIZER_CONFIG, Files
+from tokengraft.vocab.tokenizer_json import Document, read_json
+
+TOKEN_LISTS = ("additional_special_tokens", "extra_special_tokens")
+_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+_ID_KEY = re.compile(r"(^|_)(ids?|token|token_index|token_idx|suppress_tokens|sequence_bias)$")
+
+
+class Declared(NamedTuple):
+    """A token that a config adds, or claims an id for."""
+
+    file: str
+    id: int
+    content: str
+    flags: dict[str, bool]
+
+
+def declared_tokens(files: Files) -> list[Declared]:
+    """Where the two configs give one token, the later entry is the one that transformers follows."""
+    try:
+        decoder = read_json(files, TOKENIZER_CONFIG).get("added_tokens_decoder") or {}
+        return [Declared(ADDED_TOKENS, int(i), text, {}) for text, i in read_json(files, ADDED_TOKENS).items()] + [
+            Declared(TOKENIZER_CONFIG, int(i), token["content"], {key: token[key] for key in _FLAGS if key in token})
+            for i, token in decoder.items()
+        ]
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise TokengraftError(
+            f"The added tokens in {TOKENIZER_CONFIG} or {ADDED_TOKENS} are damaged. Fetch them again."
+        ) from error
+
+
+def content(token: str | Document) -> str:
+    return token if isinstance(token, str) else token["content"]
+
+
+def settings_of(files: Files) -> Document:
+    return read_json(files, TOKENIZER_CONFIG) | read_json(files, SPECIAL_TOKENS)
+
+
+def named_tokens(files: Files) -> list[str]:
+    """The special tokens that the configs name. transformers appends any that the vocabulary lacks."""
+    config = settings_of(files)
+    tokens = [token for key, token in config.items() if key.endswith("_token") and isinstance(token, str | dict)]
+    for listed in (config.get(key) or [] for key in TOKEN_LISTS):
+        tokens += listed.values() if isinstance(listed, dict) else listed
+    return list(map(content, tokens))
+
+
+def numbered_ids(value: Any, is_id: bool = False) -> Iterator[int]:
+    """The ids in a config at any depth, such as `eos_token_id`, `bad_words_ids` and Whisper's `lang_to_id`."""
+    if isinstance(value, dict):
+        for key, part in value.items():
+            yield from numbered_ids(part, is_id or bool(_ID_KEY.search(key) and "layer" not in key))
+    elif isinstance(value, list):
+        for part in value:
+            yield from numbered_ids(part, is_id)
+    elif is_id and type(value) is int:
+        yield value
+
+
+def vocab_size(config: Document) -> int | None:
+    """As config.json states it. Multimodal models keep it in `text_config`."""
+    sizes = (part.get("vocab_size") for part in (config.get("text_config"), config) if isinstance(part, dict))
+    return next((size for size in sizes if type(size) is int), None)
+
+
+def is_spare(piece: str) -> bool:
+    """Whether a piece is a marker such as `[UNUSED_TOKEN_7]`, which no text needs and a config may rename."""
+    return re.fullmatch(r"<[\w|/]{3,}>|\[[\w/]{3,}\]|madeupword\d+", piece, re.ASCII) is not None
+
+
+def added_token(i: int, text: str, *, special: bool) -> Document:
+    """An entry of tokenizer.json's `added_tokens`."""
+    flags = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": not special}
+    return {"id": i, "content": text, **flags, "special": special}
+
+
+def post_processor(config: Document, ids: Mapping[str, int]) -> Document | None:
+    """The template that `add_bos_token` and `add_eos_token` ask for."""
+    ends = {
+        role: [content(config[f"{role}_token"])] if config.get(f"add_{role}_token") else [] for role in ("bos", "eos")
+    }
+
+    def template(sequence: str, type_id: int) -> list[Document]:
+        bos, eos = ([{"SpecialToken": {"id": token, "type_id": type_id}} for token in ends[end]] for end in ends)
+        return [*bos, {"Sequence": {"id": sequence, "type_id": type_id}}, *eos]
+
+    used = {token: {"id": token, "ids": [ids[token]], "tokens": [token]} for token in ends["bos"] + ends["eos"]}
+    pair = template("A", 0) + template("B", 1)
+    return (
+        {"type": "TemplateProcessing", "single": template("A", 0), "pair": pair, "special_tokens": used}
+        if used
+        else None
+    )

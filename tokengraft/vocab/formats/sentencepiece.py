@@ -1,0 +1,103 @@
+"""SentencePiece's `.model`, and the tokenizer.json that gives exactly its ids."""
+
+import base64
+import re
+from collections.abc import Mapping
+
+from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
+
+from tokengraft.vocab.configs import added_token
+from tokengraft.vocab.formats.format import Format
+from tokengraft.vocab.merging import splits
+from tokengraft.vocab.names import MODEL, Files
+from tokengraft.vocab.sentencepiece import PieceType, parse_model
+from tokengraft.vocab.tokenizer_json import Document, Pair
+
+
+def merges_by_score(scores: Mapping[str, float]) -> list[Pair]:
+    """Every split of every piece, best score first.
+
+    Among tied scores, which are runs of spaces, the longer piece goes first: that grows the leftmost run to its
+    full length before the next begins, as SentencePiece does.
+    """
+    ranked = sorted(scores, key=lambda piece: (-scores[piece], -len(piece)))
+    return [pair for piece in ranked for pair in splits(piece, scores.__contains__)]
+
+
+def _replace(pattern: Document, content: str) -> Document:
+    return {"type": "Replace", "pattern": pattern, "content": content}
+
+
+def _normalizer(proto: ModelProto) -> Document:
+    spec, steps = proto.normalizer_spec, []
+    if spec.precompiled_charsmap:
+        steps.append(
+            {"type": "Precompiled", "precompiled_charsmap": base64.b64encode(spec.precompiled_charsmap).decode()}
+        )
+    if spec.remove_extra_whitespaces:
+        steps += [_replace({"Regex": " {2,}"}, " "), _replace({"Regex": r"\A | \z"}, "")]
+    if spec.add_dummy_prefix:
+        steps.append({"type": "Prepend", "prepend": "▁"})
+    return {"type": "Sequence", "normalizers": [*steps, _replace({"String": " "}, "▁")]}
+
+
+def _decoder(proto: ModelProto) -> Document:
+    steps = [_replace({"String": "▁"}, " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
+    if proto.normalizer_spec.add_dummy_prefix:
+        steps.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
+    return {"type": "Sequence", "decoders": steps}
+
+
+def tokenizer_json(proto: ModelProto) -> Document:
+    spec = proto.normalizer_spec
+    unknown = next(i for i, entry in enumerate(proto.pieces) if entry.type == PieceType.UNKNOWN)
+    user = {entry.piece: i for i, entry in enumerate(proto.pieces) if entry.type == PieceType.USER_DEFINED}
+    added = [
+        added_token(i, entry.piece, special=True)
+        for i, entry in enumerate(proto.pieces)
+        if entry.type in (PieceType.UNKNOWN, PieceType.CONTROL)
+    ]
+    pre_tokenizer = None
+    if user and (spec.add_dummy_prefix or spec.remove_extra_whitespaces or spec.precompiled_charsmap):
+        # As added tokens they would be normalized themselves, or give the text after them a prefix of its own.
+        pattern = "|".join(map(re.escape, sorted(user, key=lambda piece: (-len(piece), piece))))
+        pre_tokenizer = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+    else:
+        added += [added_token(i, piece, special=False) for piece, i in user.items()]
+    if proto.trainer_spec.model_type == TrainerSpec.BPE:
+        model = {
+            "type": "BPE",
+            "unk_token": proto.pieces[unknown].piece,
+            "fuse_unk": True,
+            "ignore_merges": pre_tokenizer is not None,
+            "vocab": {entry.piece: i for i, entry in enumerate(proto.pieces)},
+            "merges": merges_by_score({e.piece: e.score for e in proto.pieces if e.type == PieceType.NORMAL}),
+        }
+    else:
+        model = {"type": "Unigram", "unk_id": unknown, "vocab": [[e.piece, e.score] for e in proto.pieces]}
+    return {
+        "version": "1.0",
+        "truncation": None,
+        "padding": None,
+        "added_tokens": sorted(added, key=lambda token: token["id"]),
+        "normalizer": _normalizer(proto),
+        "pre_tokenizer": pre_tokenizer,
+        "post_processor": None,
+        "decoder": _decoder(proto),
+        "model": model | {"byte_fallback": proto.trainer_spec.byte_fallback},
+    }
+
+
+class SentencePieceModel(Format):
+    """Its pieces have scores and types that tokenizer.json lacks, so its vocabulary writes it."""
+
+    names = r".*\.model(\.v\w+)?"
+    alone = MODEL
+
+    def read(self, files: Files, name: str) -> Document:
+        return tokenizer_json(parse_model(files[name])[0])
+
+    def settings(self, files: Files, name: str) -> Document:
+        processor = parse_model(files[name])[1]
+        ids = {role: getattr(processor, f"{role}_id")() for role in ("unk", "bos", "eos", "pad")}
+        return {f"{role}_token": processor.id_to_piece(i) for role, i in ids.items() if i >= 0}

@@ -1,0 +1,52 @@
+"""Which rows of a model a new tokenizer changes, and which old rows each is made from."""
+
+from dataclasses import dataclass
+
+from tokengraft.errors import TokengraftError
+from tokengraft.vocab.load import Tokens
+from tokengraft.vocab.tokenizer_json import model_type, unknown_id
+
+UNKNOWN = -1
+
+
+def _parts(tokens: Tokens, piece: str) -> list[int]:
+    """The encoding of exactly this piece, with UNKNOWN for each character that has no token.
+
+    The model is asked directly: the whole tokenizer would add a prefix, and takes no part of a character.
+    """
+    unknown, parts = unknown_id(tokens.document), []
+    for token in tokens.tokenizer.model.tokenize(piece):
+        characters = piece.encode()[slice(*token.offsets)].decode(errors="ignore")
+        parts += [UNKNOWN] * max(1, len(characters)) if token.id == unknown else [token.id]
+    return parts or [UNKNOWN]
+
+
+@dataclass(frozen=True)
+class Change:
+    """The rows to write, in order, each with the old rows that it is made from."""
+
+    parts: dict[int, list[int]]
+    replaced: int
+    appended: int
+
+
+def compare(old: Tokens, new: Tokens, rows: int) -> Change:
+    """What must change in a matrix of `rows` rows that was trained with `old`, for it to serve `new`."""
+    if (kind := model_type(old.document)) not in ("BPE", "Unigram"):
+        raise TokengraftError(f"The checkpoint's tokenizer is {kind}, which cannot be adapted. Give another model.")
+    # A tokenizer's class can add tokens that no file of the checkpoint lists, as T5's does. Their rows are trained.
+    changed = new.changed_from(old) - {i for i in new.added if i < rows and i not in old.pieces}
+    replaced = len(changed & old.pieces.keys())
+    # Freeing every script but one still leaves a third in place. Unrelated tokenizers share a few hundred ids.
+    if replaced > 0.9 * min(old.size, new.size):
+        raise TokengraftError(
+            f"The tokenizer was not adapted from this checkpoint's: {replaced:,} of {old.size:,} ids differ. "
+            "Give the base that it was adapted from, or a checkpoint trained from that base."
+        )
+    # A growing matrix also gains rows for any old tokens that had none.
+    changed |= set(range(rows, max(changed, default=0)))
+    parts = {i: _parts(old, new.pieces[i]) if i in new.pieces else [UNKNOWN] for i in sorted(changed)}
+    # An added token is plain text, where a piece is spelled as the vocabulary spells it.
+    parts |= {i: old.encode([new.pieces[i]])[0] or [UNKNOWN] for i in changed & new.added}
+    within = {i: [part if part < rows else UNKNOWN for part in ids] for i, ids in parts.items()}
+    return Change(within, replaced, len(changed) - replaced)
