@@ -1,23 +1,20 @@
 """Several bases in one run: side by side, each in a subfolder, and none lost when another fails."""
 
 import hashlib
-import os
 from collections import Counter
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from typing import Any
 
-from prefect import get_run_logger
+from prefect import Task, get_run_logger
 
 from tokengraft.errors import TokengraftError
+from tokengraft.flows.session import Future, last_result
+from tokengraft.report.models import Report
 from tokengraft.settings import Settings
-from tokengraft.stages.adaptation import short_name
+from tokengraft.stages.adapt import short_name
 from tokengraft.storage import hub
 from tokengraft.storage.locations import absolute
-from tokengraft.tasks.caching import labelled
-
-R = TypeVar("R")
+from tokengraft.tasks.artifacts import post_comparison
 
 
 class BasesFailedError(TokengraftError):
@@ -37,43 +34,52 @@ def base_names(locations: list[str]) -> dict[str, str]:
     }
 
 
+@dataclass
+class Branch:
+    """One base's part of the graph. `branch[task]` is the future of that task's last submission."""
+
+    location: str
+    name: str
+    output: str
+    futures: dict[Task[..., Any], Future] = field(default_factory=dict)
+
+    def submit(self, task: Task[..., Any], *args: Any, **options: Any) -> Future:
+        self.futures[task] = task.submit(*args, **options)
+        return self.futures[task]
+
+    def __getitem__(self, task: Task[..., Any]) -> Future:
+        return self.futures[task]
+
+
 class Bases:
     def __init__(self, settings: Settings) -> None:
         self.names = base_names(settings.original)
         self.several = len(self.names) > 1
         root = settings.output.rstrip("/")
-        self.outputs = {
-            base: f"{root}/{name}" if self.several else settings.output for base, name in self.names.items()
-        }
+        self.alive = [
+            Branch(location, name, f"{root}/{name}" if self.several else settings.output)
+            for location, name in self.names.items()
+        ]
         self.failures: dict[str, str] = {}
 
-    def each(self, work: Callable[[str, str], R]) -> dict[str, R]:
-        """`work(base, output)` for each base that has not failed yet. With one base, its error passes through."""
-
-        def attempt(base: str) -> dict[str, R]:
+    def wait(self) -> None:
+        """Wait for all that was submitted, and drop the branches that failed. A lone base's error passes through."""
+        for branch in self.alive:
             try:
-                with labelled(self.names[base]):
-                    return {base: work(base, self.outputs[base])}
+                last_result(*branch.futures.values())
             except Exception as error:
                 if not self.several:
                     raise
                 expected = isinstance(error, TokengraftError)
-                get_run_logger().error("%s failed: %s", self.names[base], error, exc_info=not expected)
-                self.failures[self.names[base]] = str(error) if expected else repr(error)
-                return {}
-
-        waiting = [base for base, name in self.names.items() if name not in self.failures]
-        if not self.several:
-            return attempt(waiting[0])
-        pool = ThreadPoolExecutor(max(2, os.cpu_count() or 1))
-        try:
-            futures = [pool.submit(copy_context().run, attempt, base) for base in waiting]
-            results = {base: result for future in futures for base, result in future.result().items()}
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)  # a cancelled run must not wait for its threads
-        if not results:
+                get_run_logger().error("%s failed: %s", branch.name, error, exc_info=not expected)
+                self.failures[branch.name] = str(error) if expected else repr(error)
+        self.alive = [branch for branch in self.alive if branch.name not in self.failures]
+        if not self.alive:
             self.raise_failures()
-        return results
+
+    def post_comparison(self, reports: list[dict[str, Any]]) -> None:
+        if self.several and (reports or self.failures):
+            post_comparison([Report(**report) for report in reports], self.failures)
 
     def raise_failures(self, result: Any = None) -> None:
         if self.failures:

@@ -4,7 +4,7 @@ from pathlib import PurePosixPath
 
 from prefect.runtime import flow_run
 
-from tokengraft.stages.adaptation import short_name
+from tokengraft.stages.adapt import short_name
 
 
 def named_after_settings() -> str:

@@ -1,22 +1,39 @@
-"""What every flow sets up around its stages: the hub token, the store, cancellation and progress."""
+"""What every flow sets up around its tasks: the hub token, the store, cancellation and progress."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Protocol
+from typing import Any, Protocol
 
 from prefect.blocks.system import Secret
+from prefect.task_runners import ThreadPoolTaskRunner
 
 from tokengraft.errors import TokengraftError
+from tokengraft.output.pruning import in_use
 from tokengraft.progress import stoppable
 from tokengraft.storage.hub import using_token
-from tokengraft.storage.store import Store
+from tokengraft.storage.store import Store, write_whole
 from tokengraft.tasks.artifacts import progress_artifacts
-from tokengraft.tasks.caching import Run, running
+from tokengraft.tasks.caching import uncached
+from tokengraft.tasks.run import Run, caching_in
+
+Future = Any  # Prefect hands a task the result in a future's place, which a type checker cannot follow
+_open_store = uncached(write_whole, "open store")
 
 
 class _Settings(Protocol):
     store: str | None
     hf_token_block: str | None
+
+
+def task_runner() -> Any:
+    """A task holds a thread while it waits for its inputs, and a base has about six: so, one base to a core."""
+    return ThreadPoolTaskRunner(max_workers=6 * max(2, os.cpu_count() or 1))
+
+
+def last_result(*futures: Future) -> Any:
+    """Wait for tasks in the order of their dependence. Past a failed task, Prefect would only say "not ready"."""
+    return [future.result() for future in futures if future][-1]
 
 
 def _token(block: str | None) -> str | None:
@@ -31,9 +48,11 @@ def _token(block: str | None) -> str | None:
 
 @contextmanager
 def session(settings: _Settings) -> Iterator[Run]:
+    store = Store(settings.store)
     with (
         using_token(_token(settings.hf_token_block)),
-        running(Store(settings.store)) as run,
+        caching_in(store) as run,
+        in_use(store, _open_store),
         stoppable(),
         progress_artifacts(),
     ):

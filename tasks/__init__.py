@@ -1,1 +1,1 @@
-"""Prefect tasks, one file a stage: a cache key, a call into the library, an artifact."""
+"""The stages as Prefect tasks: each is a cache key and one call into `tokengraft.stages`."""

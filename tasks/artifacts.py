@@ -19,7 +19,8 @@ from prefect.runtime import flow_run
 
 from tokengraft import progress
 from tokengraft.report import plots, summary, tables
-from tokengraft.report.tables import Report, Table
+from tokengraft.report.models import Report
+from tokengraft.report.tables import Table
 
 _UPDATE_SECONDS = 2
 _MARKUP = re.compile(r"[\\`*\[\]&|~@#]|<(?!\d)|^>|\b_|_\b|://|(?i:www)\.")
@@ -64,10 +65,10 @@ def _post_table(key: str, description: str, table: Table) -> None:
 
 
 def post_report(report: Report) -> None:
-    name = report["name"]
+    name = report.name
     headline, *lines = map(_literal, summary.summary_lines(report))
     blocks = [headline, "\n".join(f"- {line}" for line in lines)]
-    if checks := report.get("checks"):
+    if checks := report.checks:
         blocks += ["#### Checks that passed", "\n".join(f"- {_literal(check)}" for check in checks)]
     _post("markdown", f"summary {name}", f"Summary of {name}", "\n\n".join(blocks))
     _post_table(f"fertility {name}", f"Fertility of {name}", tables.fertility(report))

@@ -1,41 +1,16 @@
-"""The corpus stages, wired: download ─► count (per shard) ─► filter."""
+"""The corpus's tasks."""
 
-from collections.abc import Sequence
+from tokengraft.stages import corpus
+from tokengraft.tasks.caching import cached, uncached
 
-from tokengraft.corpus.count.prepare import CorpusRef
-from tokengraft.corpus.read.readers import no_text
-from tokengraft.corpus.read.sources import listing
-from tokengraft.corpus.read.tables import needs_running_text
-from tokengraft.settings.corpus import CountOptions, ReadOptions
-from tokengraft.storage.store import Artifact
-from tokengraft.tasks.caching import patiently
-from tokengraft.tasks.count import count_all
-from tokengraft.tasks.download import gather_text, identify_files
-from tokengraft.tasks.filter import filter_counts
-
-
-def corpus_stages(
-    sources: Sequence[str],
-    reading: ReadOptions,
-    counting: CountOptions,
-    *,
-    hold_out: bool,
-    sample: bool,
-    dask: str | None = None,
-) -> CorpusRef:
-    files = patiently(lambda: listing(sources, reading))
-    shards = [part.of(files.shards) for part in identify_files(files)]
-    counts = count_all(shards, sample, dask)
-    if all(one.empty for one in counts):
-        raise no_text(sources)
-    for shard, one in zip(shards, counts, strict=True):
-        if (hold_out or sample) and not one.excerpt:
-            raise needs_running_text(shard.location)
-    corpus = filter_counts(sorted(counts, key=str), counting, hold_out, sample)
-    corpus.summary.notes += files.notes
-    return corpus
-
-
-def download_text(sources: Sequence[str], reading: ReadOptions) -> Artifact:
-    """The lines that are not blank, in UTF-8, joined by line feeds."""
-    return gather_text(patiently(lambda: listing(sources, reading)))
+list_files = uncached(corpus.list_files, "list")
+download = cached(corpus.download, "download", key=lambda files, **_: {"files": files.fingerprint})
+download_text = cached(corpus.download_text, "download", key=lambda files, **_: {"files": files.fingerprint})
+count = cached(corpus.count, "count", "{shard.name}", key=lambda shard, **_: {"shard": shard.digest})
+filter_counts = cached(
+    corpus.filter_counts,
+    "filter",
+    # The listing only names files in error messages, and the order of shards changes nothing.
+    key=lambda counts, **_: {"files": None, "counts": sorted(map(str, counts))},
+)
+hold_out_lines = cached(corpus.hold_out_lines, "hold out")

@@ -1,48 +1,49 @@
-"""The publish stage, which looks at the output every time, and writes it unless it is there already."""
+"""The tasks that look at an output or write it. They run every time."""
 
-import time
 from collections.abc import Sequence
-from contextlib import ExitStack
-from pathlib import Path
+from datetime import UTC, datetime
 from typing import Any
 
-from tokengraft.export.folder import TABLE
-from tokengraft.output.ownership import already_published
+from tokengraft.output import ownership
 from tokengraft.output.publish import publish_folder
-from tokengraft.report.page import render
-from tokengraft.report.summary import PAGE
-from tokengraft.storage.store import Artifact, Store
+from tokengraft.report.models import Report
+from tokengraft.stages import publish as publishing
+from tokengraft.stages.build import Build
+from tokengraft.storage.store import Store
 from tokengraft.tasks.artifacts import post_report
-from tokengraft.tasks.caching import current_run, uncached
-from tokengraft.vocab.source import JSON, model_name
+from tokengraft.tasks.caching import uncached
+from tokengraft.tasks.run import current_run
 
 
-@uncached("publish")
-def _write(
-    store: Store, output: str, files: dict[str, Artifact], report: dict[str, Any], protected: Sequence[str]
-) -> tuple[dict[str, Any], bool]:
-    if there := already_published(output, {name: artifact.digest for name, artifact in files.items()}, report):
-        return there, True
-    with ExitStack() as stack:
-        paths = {name: stack.enter_context(store.local(artifact)) for name, artifact in files.items()}
-        shown = {name: paths[name].read_bytes() for name in (TABLE, JSON, model_name(list(paths))) if name in paths}
-        contents: dict[str, bytes | Path] = {**paths, PAGE: render(report, shown)}
-        return publish_folder(output, contents, report, protected), False
+def announce(written: dict[str, Any], started: datetime, *, cached: bool) -> None:
+    """Show a published report in the Prefect run, and list it among the run's stages."""
+    post_report(Report(**written))
+    if run := current_run.get(None):
+        run.record("publish", written["name"], started, cached=cached)
 
 
-def publish(
-    output: str,
-    files: dict[str, Artifact],
-    report: dict[str, Any],
-    protected: Sequence[str] = (),
-    shown: str | None = None,
+def _publish(
+    store: Store, name: str, output: str, result: publishing.Adaptation | Build, protected: Sequence[str] = ()
 ) -> dict[str, Any]:
-    """Write the result with its report.html, show it in the Prefect run, and return the report as written.
-
-    Where `output` is only a draft, `shown` is the folder that the report should name.
-    """
-    started = time.monotonic()
-    written, cached = _write(output, files, report | {"output": shown or output}, protected)
-    post_report(written)
-    current_run().record("publish", report["name"], cached=cached, started=started)
+    """Write the result with its report, unless the folder holds it already, and return the report."""
+    started = datetime.now(UTC)
+    written, was_there = publishing.publish(store, output, result.files(), result.report(), protected)
+    announce(written, started, cached=was_there)
     return written
+
+
+def _claim_output(output: str) -> None:
+    """Mark the folder above several bases' results as ours, so that a run that is killed can be run again."""
+    if not ownership.read_report(output):
+        publish_folder(output, {}, {"kind": "comparison", "incomplete": True})
+
+
+def _compare(output: str, reports: list[dict[str, Any]], failures: dict[str, str]) -> dict[str, Any]:
+    """Write the report that sets several bases side by side."""
+    return publish_folder(output, {}, {"kind": "comparison", "bases": reports, "failures": failures})
+
+
+check_output = uncached(ownership.check_output, "check output")
+claim_output = uncached(_claim_output, "claim output")
+publish = uncached(_publish, "publish", "{name}")
+compare = uncached(_compare, "compare")

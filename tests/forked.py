@@ -47,11 +47,11 @@ def die_in(stage, log):
 
     from prefect.context import TaskRunContext
 
-    from tokengraft.tasks.caching import current_run
+    from tokengraft.tasks.run import current_run
 
     def hook(event, _args):
         if event == "os.rename" and (context := TaskRunContext.get()) and context.task.name == stage:
-            log.write_text(json.dumps(current_run().stages))
+            log.write_text(json.dumps(current_run.get().stages))
             os.kill(os.getpid(), signal.SIGKILL)
 
     sys.addaudithook(hook)
@@ -65,6 +65,6 @@ def fill_the_disk():
 
 
 def without_patience():
-    from tokengraft.tasks import retrying
+    from tokengraft.tasks import caching
 
-    retrying.RETRY_DELAYS[:] = [0.01]
+    caching.RETRY_DELAYS[:] = [0.01]

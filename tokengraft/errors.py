@@ -13,6 +13,8 @@ class TokengraftError(Exception):
 class NetworkError(TokengraftError):
     """A fault that may pass, and so the only kind that is retried."""
 
+    retry_after: float | None = None  # the seconds that the server asked us to wait
+
 
 class BrokenPromiseError(TokengraftError):
     """A result failed its own checks, and was not published."""

@@ -12,9 +12,9 @@ from tokengraft.errors import TokengraftError, describe_invalid
 from tokengraft.flows.engine import run_flow, warm_up
 from tokengraft.measure.analysis import analyze
 from tokengraft.measure.metrics import measure
-from tokengraft.output.publish import read_report
+from tokengraft.output.ownership import read_report
 from tokengraft.settings import Settings
-from tokengraft.stages.steps import Trained, merge, train
+from tokengraft.stages.commands import Trained, merge, train
 from tokengraft.storage.hub import using_token
 from tokengraft.storage.store import Store
 from tokengraft.vocab.load import load_vocabulary

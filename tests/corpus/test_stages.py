@@ -12,13 +12,15 @@ from support import EXAMPLES, background, free_port, module
 
 from tokengraft import PreTokenizer, TokengraftError
 from tokengraft.corpus.count import counting
-from tokengraft.corpus.count.prepare import load_corpus, prepare_corpus
 from tokengraft.corpus.read import digests
+from tokengraft.flows.corpus import list_texts, read_texts
 from tokengraft.flows.engine import run_flow
+from tokengraft.settings import Settings
 from tokengraft.settings.corpus import CountOptions, ReadOptions
+from tokengraft.stages import corpus
 from tokengraft.storage.store import Store, write_whole
-from tokengraft.tasks.caching import running
-from tokengraft.tasks.corpus import corpus_stages, download_text
+from tokengraft.tasks.corpus import download_text, list_files
+from tokengraft.tasks.run import caching_in
 
 READING, COUNTING = ReadOptions(), CountOptions()
 
@@ -37,8 +39,8 @@ def in_flow(prefect_server, store):
 
         @flow
         def stages():
-            with running(store) as run:
-                outcome.extend([work(), Counter(stage["name"] for stage in run.stages if not stage["cached"])])
+            with caching_in(store) as run:
+                outcome.extend([work(run), Counter(stage["name"] for stage in run.stages if not stage["cached"])])
 
         run_flow(stages)
         return outcome
@@ -50,10 +52,12 @@ def in_flow(prefect_server, store):
 def stages(in_flow, store):
     def run(*sources, options=COUNTING, hold_out=False, dask=None):
         sources = list(map(str, sources))
+        settings = Settings(original="-", output="-", grow=1, training_data=sources, counting=options, dask=dask)
         ref, computed = in_flow(
-            lambda: corpus_stages(sources, READING, options, hold_out=hold_out, sample=False, dask=dask)
+            lambda run: read_texts(run, settings, list_texts(store, settings), evaluate=hold_out).corpus.result()
         )
-        assert load_corpus(store, ref) == prepare_corpus(sources, READING, options, hold_out=hold_out)
+        afresh = corpus.read_corpus(store, corpus.list_files(store, sources, READING), options, hold_out=hold_out)
+        assert corpus.load_corpus(store, ref) == corpus.load_corpus(store, afresh)
         return computed
 
     return run
@@ -128,9 +132,9 @@ def test_saved_counts_and_empty_files(stages, lines, write, tmp_path):
 
 def test_download_text(in_flow, store, write):
     sources = [write("a.txt", "\n one \r\n\u3000\ntwo"), write("b.jsonl", '{"text": "three\\n\\n"}')]
-    text, computed = in_flow(lambda: download_text(sources, READING))
+    text, computed = in_flow(lambda _: download_text(store, list_files(store, sources, READING)))
     assert (store.read(text), computed) == (b" one \ntwo\nthree", {"download": 1})
-    assert in_flow(lambda: download_text(sources, READING)) == [text, {}]
+    assert in_flow(lambda _: download_text(store, list_files(store, sources, READING))) == [text, {}]
 
 
 def test_dask(stages, lines, write, tmp_path):

@@ -11,10 +11,12 @@ import sys
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise, permutations
 
 import httpx
 import psutil
 import pytest
+from small_models import cut_down
 from support import EXAMPLES, answers, background, command, free_port, wait_until
 
 from tokengraft import Tokenizer
@@ -189,6 +191,28 @@ def test_a_secret_blocks_token_opens_the_hub_and_no_token_is_written_down(servic
             assert not re.search(b"hf_dummy|dummy-password", path.read_bytes()), path
 
 
+def test_the_server_has_the_graph_with_a_branch_for_each_base(service, mistral, shards, tmp_path):
+    bases = [str(cut_down(mistral, tmp_path / f"{name}.model")) for name in ("one", "two")]
+    (tmp_path / "a.txt").write_bytes(shards[0])
+    run = service.adapt(original=bases, training_data=[str(tmp_path / "a.txt")], output=str(tmp_path / "out"))
+    assert service.end_of(run)["name"] == "Completed"
+
+    def recorded():
+        tasks = service.post("/task_runs/filter", flow_runs={"id": {"any_": [run]}})
+        return any(task["name"] == "compare" for task in tasks) and tasks
+
+    tasks = wait_until(recorded, what="the task runs")
+    names = {task["id"]: task["name"] for task in tasks}
+    edges = {
+        (names[one["id"]], task["name"]) for task in tasks for ones in task["task_inputs"].values() for one in ones
+    }
+    for base, other in permutations(("one", "two")):
+        own = [f"{stage} {base}" for stage in ("train", "replace", "export", "evaluate", "publish")]
+        assert set(pairwise(["list", "download", "count a.txt", "filter", *own])) <= edges
+        assert set(pairwise([f"fetch {base}", f"classify {base}", own[0]])) <= edges
+        assert not [edge for edge in edges if edge[0].endswith(base) and edge[1].endswith(other)]
+
+
 @pytest.fixture
 def endless(service, mistral, tmp_path):
     """Starts a run and freezes its trainer, which can then end only by being killed. Returns both."""
@@ -226,7 +250,7 @@ def test_the_worker_builds_a_tokenizer_from_scratch(service, tmp_path):
 
 
 def test_cancelling_stops_training(service, endless, mistral, tmp_path):
-    # With several bases, training runs outside the thread that gets the signal.
+    # Training runs outside the thread that gets the signal.
     run, trainer = endless(mistral.with_name("mistral_instruct_tokenizer_240323.model.v3"))
     flow = trainer.parent()
     service.post(f"/flow_runs/{run}/set_state", state={"type": "CANCELLING"})

@@ -77,7 +77,7 @@ def test_a_growing_corpus(job, shards, contents, cli):
     assert report["settings"]["vocab_size"] == 200 and report["libraries"]["sentencepiece"]
     assert report["digests"]["corpus"] != json.loads(first["report.json"])["digests"]["corpus"]
 
-    # With no previous version, the same learnt is placed anew.
+    # With no previous version, the same pieces are placed anew.
     job.set(vocab_size=200, output="fresh")
     assert job.tick() == [(1, 1)] and "replace" in job.computed and "train" not in job.computed
     assert new_pieces(job.out.with_name("fresh") / "latest") != new

@@ -130,20 +130,22 @@ def test_only_passing_faults_are_retried(error, tries, tmp_path, monkeypatch):
 
     from tokengraft.flows.engine import run_flow
     from tokengraft.tasks import caching
+    from tokengraft.tasks.run import caching_in
 
     calls = []
 
-    @caching.stage("failing")
     def failing(store: Store) -> int:
         calls.append(store)
         raise error("no")
 
+    monkeypatch.setattr(caching, "RETRY_DELAYS", [0.01] * 3)
+    task = caching.cached(failing, "failing")
+
     @flow
     def run():
-        with caching.running(Store(str(tmp_path))):
-            failing()
+        with caching_in(store := Store(str(tmp_path))):
+            task.submit(store).result()
 
-    monkeypatch.setattr(caching, "RETRY_DELAYS", [0.01] * 3)
     with pytest.raises(error):
         run_flow(run)
     assert len(calls) == tries

@@ -8,7 +8,7 @@ from tokengraft import TokengraftError
 from tokengraft.graft.replace import learnt_for, replace
 from tokengraft.settings import Goal
 from tokengraft.settings.corpus import CountOptions, ReadOptions
-from tokengraft.stages.steps import train
+from tokengraft.stages.commands import train
 from tokengraft.vocab.load import load_vocabulary
 from tokengraft.vocab.source import fetch_tokenizer
 

@@ -32,7 +32,7 @@ def grafted(location, **goal):
         base=base,
         adapted=adapted,
         with_slots=with_slots,
-        evaluate=lambda **texts: evaluate_graft(base, adapted, learnt, grow=grow, **texts),
+        evaluate=lambda **texts: evaluate_graft(base, adapted, learnt, grow=grow, **texts).model_dump(),
     )
 
 

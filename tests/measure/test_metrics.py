@@ -92,14 +92,17 @@ def test_text_that_gives_no_token_is_refused():
 @given(st.text(st.sampled_from("ab play ሰé😀\t\u200cبَ中\x00▁") | st.characters(codec="utf-8"), min_size=1))
 def test_segments_keep_every_character_and_token(encoders, line):
     for encoder in encoders:
-        cut = segments(encoder, line)
+        cut = [one.model_dump() for one in segments(encoder, line)]
         assert "".join(one["text"] for one in cut) == line
         assert sum(one["tokens"] for one in cut) == len(encoder.encode([line])[0])
 
 
 def test_the_bytes_of_one_character_are_one_segment(encoders):
     for encoder in encoders[0], encoders[2]:
-        assert [tuple(one.values()) for one in segments(encoder, "aሰ")] == [("a", 1, "piece"), ("ሰ", 3, "bytes")]
+        assert [(one.text, one.tokens, one.kind) for one in segments(encoder, "aሰ")] == [
+            ("a", 1, "piece"),
+            ("ሰ", 3, "bytes"),
+        ]
 
 
 def test_direction_follows_most_letters_not_the_first():

@@ -5,11 +5,16 @@ import pytest
 from support import EXAMPLES, tokenizer
 from tokenizers import Tokenizer, models
 
-from tokengraft.report.page import render
+from tokengraft.report import page as pages
+from tokengraft.report.models import Report
 
 MARKUP = "</script><img src=x onerror=document.title=1>{{7*7}}&amp;<!--"
 MARKED = f"تقع المدينة القديمة على ضفة النهر وتحيط بها البساتين من الشمال {MARKUP}"
 JOINED = "يستخدم المهندسون المستشفيات الحديثة ሰ للتعليم"
+
+
+def render(report, files):
+    return pages.render(Report(**report), files)
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +82,9 @@ def test_markup_in_every_other_field_stays_text(report, visit):
     segments = [{"text": MARKUP, "tokens": 1, "kind": "new"}]
     report["evaluation"]["samples"] = [{"direction": "ltr", "before": segments, "after": segments}]
     report |= {"name": MARKUP, "base": MARKUP, "notes": [MARKUP], "checks": [MARKUP]}
-    report["learnt"] = {"languages": [{"script": "Latin", "pieces": 1, "examples": [MARKUP]}]}
+    report["learnt"] = {
+        "languages": [{"name": "Latin", "script": "Latin", "slots": 1, "pieces": 1, "examples": [MARKUP]}]
+    }
     table = f"id,old_piece,new_piece\n7,'=中,{MARKUP}\n8,,a\u202e\n"
     page = visit(render(report, {"replaced_ids.csv": table.encode()}), bypass_csp=True)
     assert rows(page, "replaced") == [["7", "=中", MARKUP], ["8", "", "a⟨202E⟩"]]
@@ -125,10 +132,8 @@ def test_it_fits_a_phone_and_follows_dark_mode(result, visit):
     assert page.eval_on_selector("svg text", brightness, "fill") > 200
 
 
-def test_byte_level_pieces_and_weights_without_an_evaluation(report, visit):
-    weights = {"architecture": "Llama", "replaced": 1, "appended": 0, "tensors": ["embed"], "steps": 0}
-    weights["bits_per_byte"] = {"base": 1.9, "before": 2.8, "after": 2.3}
-    report |= {"model": {"type": "byte-level"}, "evaluation": None, "weights": weights}
+def test_byte_level_pieces_and_weights_without_an_evaluation(report, weights, visit):
+    report |= {"model": {"type": "byte-level", "habits": {}}, "evaluation": None, "weights": weights}
     page = visit(render(report, {"replaced_ids.csv": "id,old_piece,new_piece\n9,ä¸,ĠØ¨\n".encode()}))
     assert rows(page, "replaced") == [["9", r"\xe4\xb8", "▁ب"]]
     assert [row[1] for row in rows(page, "weights")] == ["1.900", "2.800", "2.300"]

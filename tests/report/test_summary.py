@@ -1,8 +1,16 @@
 from xml.etree import ElementTree
 
-from tokengraft.report import plots
-from tokengraft.report.summary import comparison, headline, summary_lines
+from tokengraft.report import plots, summary
+from tokengraft.report.models import Report
 from tokengraft.report.tables import change, percent
+
+
+def summary_lines(report):
+    return summary.summary_lines(Report(**report))
+
+
+def headline(report):
+    return summary.headline(Report(**report))
 
 
 def test_the_closing_lines(report):
@@ -16,7 +24,7 @@ def test_the_closing_lines(report):
 
 
 def test_the_closing_lines_of_a_build(report):
-    built = {"kind": "build", "vocabulary_size": 255, "settings": {"output": "s3://bucket/built/"}}
+    built = {"kind": "build", "vocabulary_size": 255, "output": "s3://bucket/built/"}
     assert summary_lines(built | {"evaluation": {"after": report["evaluation"]["after"]}}) == [
         "Built a tokenizer of 255 pieces.",
         "Fertility on the test text: 2.500 tokens a word.",
@@ -41,8 +49,8 @@ def test_neighbours_in_the_targets_script_are_measured(report):
     assert summary_lines(report)[2].endswith("whose ids change: German 7 of 12, English 2 of 12.")
 
 
-def test_a_version_and_its_weights_are_reported_and_a_note_only_once(report):
-    weights = {"bits_per_byte": {"base": 1.9, "before": 2.8, "after": 2.3}, "notes": report["notes"]}
+def test_a_version_and_its_weights_are_reported_and_a_note_only_once(report, weights):
+    weights["notes"] = report["notes"]
     assert summary_lines(report | {"evaluation": None, "changed_ids": [], "weights": weights})[1:-1] == [
         "Ids that differ from the previous version: 0.",
         "Bits per byte: 2.800 -> 2.300 by calibration; the base has 1.900.",
@@ -60,7 +68,9 @@ def test_a_small_change_is_never_shown_as_none():
 
 
 def test_the_comparison_has_a_row_for_every_base(report):
-    _, rows = comparison([report, report | {"name": "other", "evaluation": None}], {"gated": "No access."})
+    _, rows = summary.comparison(
+        [Report(**report), Report(**report | {"name": "other", "evaluation": None})], {"gated": "No access."}
+    )
     assert rows == [
         ["base", "bpe", "32,000", "1,400", "5.000", "2.500", "-50.0%", "done"],
         ["other", "bpe", "32,000", "1,400", "", "", "", "done"],
@@ -70,7 +80,7 @@ def test_the_comparison_has_a_row_for_every_base(report):
 
 def test_bars_are_as_long_as_their_values_and_labels_stay_text(report):
     report["evaluation"]["costs"][0]["language"] = "</text><script>&"
-    drawn = plots.plots(report)
+    drawn = plots.plots(Report(**report))
     fertility, costs = (ElementTree.fromstring(plots.svg(drawn[name])) for name in ("fertility", "costs"))
     before, after = (float(bar.get("width")) for bar in fertility.findall("{*}rect"))
     assert before == 2 * after
@@ -81,7 +91,10 @@ def test_bars_are_as_long_as_their_values_and_labels_stay_text(report):
 
 def test_a_run_says_what_came_from_the_cache(report):
     def said(*cached):
-        stages = [{"name": name, "cached": hit} for name, hit in zip(["count", "count", "train"], cached, strict=True)]
+        stages = [
+            {"name": name, "cached": hit, "seconds": 1, "label": ""}
+            for name, hit in zip(["count", "count", "train"], cached, strict=True)
+        ]
         return [line for line in summary_lines(report | {"stages": stages}) if "cache" in line]
 
     assert said(False, False, False) == []

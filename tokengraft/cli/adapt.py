@@ -71,15 +71,17 @@ def _goal(args: Namespace) -> "Goal":
 
 def _show(report: dict[str, Any], as_json: bool) -> None:
     from tokengraft.cli.terminal import print_json, print_table, visible
+    from tokengraft.report.models import Report
     from tokengraft.report.summary import comparison, summary_lines
 
     if as_json:
         print_json(report)
         return
-    for one in report.get("bases", [report]):
-        print(*map(visible, summary_lines(one)), sep="\n", end="\n\n" if one is not report else "\n")
+    reports = list(map(Report.model_validate, report.get("bases", [report])))
+    for one in reports:
+        print(*map(visible, summary_lines(one)), sep="\n", end="\n\n" if "bases" in report else "\n")
     if "bases" in report:
-        print_table(*comparison(report["bases"], report["failures"]))
+        print_table(*comparison(reports, report["failures"]))
 
 
 def _pipeline(args: Namespace) -> None:
@@ -102,7 +104,7 @@ def _pipeline(args: Namespace) -> None:
 
 def _train(args: Namespace) -> None:
     from tokengraft.cli.terminal import print_json, visible
-    from tokengraft.stages.steps import train
+    from tokengraft.stages.commands import train
 
     if args.original and args.model_type:
         raise TokengraftError("With --original, the base decides the model's type. Leave out --model-type.")
@@ -128,7 +130,7 @@ def _train(args: Namespace) -> None:
 
 
 def _merge(args: Namespace) -> None:
-    from tokengraft.stages.steps import merge
+    from tokengraft.stages.commands import merge
     from tokengraft.vocab.source import fetch_tokenizer
 
     goal, reading, new = _goal(args), corpus_options.reading(args), fetch_tokenizer(args.new)

@@ -68,6 +68,7 @@ def _evaluate(args: Namespace) -> None:
     from tokengraft.cli.terminal import print_json, print_table, visible
     from tokengraft.corpus.read.readers import read_lines
     from tokengraft.measure.metrics import measure_all
+    from tokengraft.measure.models import Metrics
     from tokengraft.report.tables import METRICS, change, metric_cells
 
     reading, encoders = corpus_options.reading(args), list(map(_encoder_at, args.tokenizer))
@@ -85,7 +86,7 @@ def _evaluate(args: Namespace) -> None:
         return
     for n, (first, *others) in enumerate(by_text):
         print("\n" * bool(n) + visible(f"{first['text']}: {first['words']:,} words"))
-        rows = [[one["tokenizer"], *metric_cells(one)] for one in (first, *others)]
+        rows = [[one["tokenizer"], *metric_cells(Metrics(**one))] for one in (first, *others)]
         for row, other in zip(rows[1:], others, strict=True):
             row[-1] += f" ({change(first['tokens'], other['tokens'])})"
         print_table(["Tokenizer", *METRICS], rows)

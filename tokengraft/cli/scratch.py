@@ -64,9 +64,10 @@ def _build(args: Namespace) -> None:
     if args.json:
         print_json(report)
     else:
+        from tokengraft.report.models import Report
         from tokengraft.report.summary import summary_lines
 
-        print(*summary_lines(report), sep="\n")
+        print(*summary_lines(Report(**report)), sep="\n")
 
 
 def _recipe(args: Namespace) -> None:

@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
 
 from tokengraft.learn.learnt import Metadata
+from tokengraft.measure.models import Cost
 from tokengraft.vocab.samples import sample_lines
 from tokengraft.vocab.scripts import JAPANESE, SHARED, matcher, script_shares, scripts_in
 from tokengraft.vocab.vocabulary import Vocabulary
@@ -81,19 +81,18 @@ class Costs:
         named = zip(_ROLES, (self._metadata.replaced, self._metadata.targets), strict=False)
         return next((role for role, among in named if any(script in among for script in scripts)), "kept")
 
-    def rows(self) -> list[dict[str, Any]]:
+    def rows(self) -> list[Cost]:
         """Replaced scripts first, the hardest hit on top, and real text before the stand-ins."""
-        rows: list[dict[str, Any]] = [
-            {"language": language, "script": writing, "role": self._role(scripts_of(writing)), "text": source}
-            | asdict(totals)
+        rows = [
+            Cost(language=language, script=writing, role=self._role(scripts_of(writing)), text=source, **asdict(totals))
             for (source, language, writing), totals in self._totals.items()
             if totals.before
         ]
         return sorted(
             rows,
             key=lambda row: (
-                _ROLES.index(row["role"]),
-                (KEEP, TEST, SAMPLE, EVICTED).index(row["text"]),
-                -row["after"] / row["before"],
+                _ROLES.index(row.role),
+                (KEEP, TEST, SAMPLE, EVICTED).index(row.text),
+                -row.after / row.before,
             ),
         )

@@ -1,7 +1,6 @@
 """A graft before and after: on the test text, at smaller budgets, and on everyone else's text."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from tokengraft.graft.placing import place
 from tokengraft.graft.promises import changed_ids
@@ -9,7 +8,8 @@ from tokengraft.learn.learnt import Learnt
 from tokengraft.measure.costs import Costs
 from tokengraft.measure.encoders import encoder_of
 from tokengraft.measure.excerpts import direction, fair_part, segments, sentences
-from tokengraft.measure.metrics import Metrics, Tally, batches
+from tokengraft.measure.metrics import Tally, batches
+from tokengraft.measure.models import CurvePoint, Evaluation, Metrics, Sample
 from tokengraft.progress import working
 from tokengraft.vocab.samples import sample_lines
 from tokengraft.vocab.scripts import matcher
@@ -27,7 +27,7 @@ def _curve(
     part: Sequence[str],
     before: Metrics,
     after: Metrics,
-) -> list[dict[str, Any]]:
+) -> list[CurvePoint]:
     """Fertility with the first so many pieces. The part tells what share of the whole text's gain each budget has."""
 
     def tokens(vocabulary: Vocabulary) -> int:
@@ -40,7 +40,7 @@ def _curve(
             share = (most - tokens(base.edited(place(base, learnt, grow=grow, limit=budget)[0]))) / (most - fewest)
             fertility[budget] = before.fertility - share * (before.fertility - after.fertility)
             advance(1)
-    return [{"slots": n, "fertility": value} for n, value in (fertility | {slots: after.fertility}).items()]
+    return [CurvePoint(slots=n, fertility=value) for n, value in (fertility | {slots: after.fertility}).items()]
 
 
 def evaluate_graft(
@@ -51,7 +51,7 @@ def evaluate_graft(
     grow: int = 0,
     test: Iterable[str] = (),
     keep: Iterable[str] = (),
-) -> dict[str, Any]:
+) -> Evaluation:
     """Each text is read once. With no test text, `before` and `after` are None, and the samples are built-in ones."""
     fresh, costs = set(changed_ids(base, adapted)), Costs(base, adapted, learnt.metadata)
     encoders = encoder_of(base), encoder_of(adapted)
@@ -64,18 +64,13 @@ def evaluate_graft(
         costs.add_keep(batch)
     costs.add_samples(sorted(i for i in fresh if i < len(base.pieces)))
 
-    measured: dict[str, Any] = {"before": None, "after": None, "curve": []}
+    before, after, curve = None, None, []
     if part:
         before, after = old.metrics(), new.metrics()
         curve = _curve(base, adapted, learnt, grow, len(fresh), part, before, after)
-        measured = {"before": before.model_dump(), "after": after.model_dump(), "curve": curve}
     shown = part or [line for lines in zip(*sample_lines().values(), strict=True) for line in lines]
     samples = [
-        {
-            "direction": direction(line),
-            "before": segments(encoders[0], line),
-            "after": segments(encoders[1], line, fresh),
-        }
+        Sample(direction=direction(line), before=segments(encoders[0], line), after=segments(encoders[1], line, fresh))
         for line in sentences(filter(matcher(own=learnt.metadata.targets).search, shown))
     ]
-    return measured | {"costs": costs.rows(), "samples": samples}
+    return Evaluation(before=before, after=after, curve=curve, costs=costs.rows(), samples=samples)

@@ -5,9 +5,10 @@ import unicodedata
 from collections import Counter
 from collections.abc import Container, Iterable
 from itertools import accumulate
-from typing import Any
+from typing import Literal
 
 from tokengraft.measure.encoders import Encoder
+from tokengraft.measure.models import Segment
 
 PART_CHARACTERS = 100_000
 SENTENCES = 5
@@ -35,13 +36,13 @@ def sentences(lines: Iterable[str]) -> list[str]:
     return sorted(distinct, key=lambda line: len(line) < 30)[:SENTENCES]
 
 
-def direction(line: str) -> str:
+def direction(line: str) -> Literal["ltr", "rtl"]:
     """By the majority, since the first letter, which browsers go by, is often that of a foreign name."""
     classes = Counter(map(unicodedata.bidirectional, line))
     return "rtl" if classes["R"] + classes["AL"] > classes["L"] else "ltr"
 
 
-def segments(encoder: Encoder, line: str, new: Container[int] = ()) -> list[dict[str, Any]]:
+def segments(encoder: Encoder, line: str, new: Container[int] = ()) -> list[Segment]:
     """The line's own text, cut where its tokens end. Tokens that share a character, or have none, go together."""
     groups: list[list[int]] = []
     ends, waiting = [0], []
@@ -57,15 +58,13 @@ def segments(encoder: Encoder, line: str, new: Container[int] = ()) -> list[dict
             ends.append(end)
         waiting = []
     if not groups:
-        return [{"text": line, "tokens": len(waiting), "kind": "unknown"}]
+        return [Segment(text=line, tokens=len(waiting), kind="unknown")]
     groups[-1] += waiting
     ends[-1] = len(line)
 
-    def kind(ids: list[int]) -> str:
+    def kind(ids: list[int]) -> Literal["piece", "new", "bytes", "unknown"]:
         if encoder.unknown_id in ids:
             return "unknown"
         return "bytes" if any(map(encoder.is_byte, ids)) else "new" if any(i in new for i in ids) else "piece"
 
-    return [
-        {"text": line[ends[n] : ends[n + 1]], "tokens": len(ids), "kind": kind(ids)} for n, ids in enumerate(groups)
-    ]
+    return [Segment(text=line[ends[n] : ends[n + 1]], tokens=len(ids), kind=kind(ids)) for n, ids in enumerate(groups)]

@@ -4,26 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
-from pydantic import BaseModel
-
 from tokengraft.errors import TokengraftError
 from tokengraft.measure.encoders import Encoder, encoder_in
+from tokengraft.measure.models import Metrics
 from tokengraft.progress import working
 
 _BATCH_CHARACTERS = 500_000
-
-
-class Metrics(BaseModel):
-    """Special tokens are not added, and the rates are shares of the tokens."""
-
-    fertility: float  # tokens per whitespace-separated word
-    characters_per_token: float
-    unknown_rate: float
-    byte_fallback_rate: float
-    tokens: int
-    words: int
-    characters: int
-    lines: int
 
 
 class Tally:

@@ -10,7 +10,7 @@ import re
 import threading
 import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
@@ -39,7 +39,7 @@ class Usage:
 
 
 @contextmanager
-def in_use(store: Store) -> Iterator[None]:
+def in_use(store: Store, first_write: Callable[[str, bytes], None] = write_whole) -> Iterator[None]:
     """Hold off pruning while the block lasts. A killed run falls silent, and so holds nothing for long."""
     marker, done = f"{store.location}/active/{uuid.uuid4().hex}", threading.Event()
 
@@ -48,7 +48,7 @@ def in_use(store: Store) -> Iterator[None]:
             with suppress(TokengraftError):
                 write_whole(marker, b"")
 
-    write_whole(marker, b"")
+    first_write(marker, b"")
     heart = threading.Thread(target=beat, daemon=True)
     heart.start()
     try:

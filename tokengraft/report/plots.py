@@ -6,7 +6,8 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from tokengraft.measure.costs import SAMPLE
-from tokengraft.report.tables import Report, change, part, script_counts
+from tokengraft.report.models import Report
+from tokengraft.report.tables import change, evaluation_of, script_counts
 
 WIDTH = 400
 _BEFORE, _AFTER, _LOSS = "#98a2b3", "#2f81f7", "#e8710a"
@@ -58,15 +59,15 @@ def _bars(title: str, groups: Sequence[tuple[str, Sequence[_Bar]]], thickness: i
 
 
 def _fertility(report: Report) -> Plot | None:
-    before, after = (part(report, "evaluation", side, "fertility") for side in ("before", "after"))
-    if not before:
+    before, after = evaluation_of(report).before, evaluation_of(report).after
+    if not before or not after:
         return None
-    sides = ("Before", before, _BEFORE), ("After", after, _AFTER)
+    sides = ("Before", before.fertility, _BEFORE), ("After", after.fertility, _AFTER)
     return _bars("Fertility: tokens a word", [(side, [_Bar(v, f"{v:.3f}", colour)]) for side, v, colour in sides], 30)
 
 
 def _curve(report: Report) -> Plot | None:
-    points = [(point["slots"], point["fertility"]) for point in part(report, "evaluation", "curve") or []]
+    points = [(point.slots, point.fertility) for point in evaluation_of(report).curve]
     if not points:
         return None
     # Budgets double from one point to the next, so they stand at even steps.
@@ -90,16 +91,16 @@ def _scripts(report: Report) -> Plot | None:
         (script, [_Bar(n, f"{n:,}", colour) for n, colour in zip(row, (_BEFORE, _AFTER)[-len(row) :], strict=True)])
         for script, row in list(script_counts(report).items())[: _MOST_ROWS - 2]
     ]
-    both = " before (grey) and after (blue)" if part(report, "scripts", "before") else ""
+    both = " before (grey) and after (blue)" if report.scripts.before else ""
     return _bars(f"Pieces by script{both}", groups) if groups else None
 
 
 def _costs(report: Report) -> Plot | None:
-    costs = part(report, "evaluation", "costs") or []
+    costs = evaluation_of(report).costs
     groups = []
-    for cost in sorted(costs, key=lambda cost: not cost["lines_changed"])[:_MOST_ROWS]:
-        before, after = cost["before"], cost["after"]
-        label = cost["language"] + ("" if cost["text"] == SAMPLE else f" ({cost['text']})")
+    for cost in sorted(costs, key=lambda cost: not cost.lines_changed)[:_MOST_ROWS]:
+        before, after = cost.before, cost.after
+        label = cost.language + ("" if cost.text == SAMPLE else f" ({cost.text})")
         groups.append((label, [_Bar(after / before - 1, change(before, after), _LOSS if after > before else _AFTER)]))
     return _bars("Change in tokens, by language", groups) if groups else None
 

@@ -5,10 +5,12 @@ from contextlib import ExitStack
 from typing import Any
 
 from tokengraft.errors import TokengraftError
-from tokengraft.output.publish import check_output, publish_folder, read_report
+from tokengraft.output.ownership import check_output, read_report
+from tokengraft.output.publish import publish_folder
+from tokengraft.report.models import Report, Weights
 from tokengraft.report.page import render
 from tokengraft.report.summary import PAGE
-from tokengraft.stages.adaptation import ROWS_NOTE
+from tokengraft.stages.weights import ROWS_NOTE
 from tokengraft.storage.locations import absolute
 from tokengraft.vocab.source import fetch_tokenizer, folder_of
 from tokengraft.weights import check_checkpoint
@@ -16,14 +18,11 @@ from tokengraft.weights.checkpoint import INDEX, Checkpoint
 from tokengraft.weights.initialize import initialized
 
 
-def _with_weights(report: dict[str, Any], summary: dict[str, Any]) -> dict[str, Any]:
-    outdated = [
-        ROWS_NOTE.format(report.get("pieces", {}).get("new", 0)),
-        *(report.get("weights") or {}).get("notes", []),
-    ]
+def _with_weights(report: Report, weights: Weights) -> Report:
+    outdated = [ROWS_NOTE.format(report.pieces.new), *(report.weights.notes if report.weights else [])]
+    notes = [note for note in report.notes if note not in outdated]
     # A copy of a retraining's version is an ordinary result, which may be written again.
-    kept = {key: value for key, value in report.items() if key != "version"}
-    return kept | {"weights": summary, "notes": [note for note in report.get("notes", []) if note not in outdated]}
+    return Report.model_validate(report.model_dump(exclude={"version"}) | {"weights": weights, "notes": notes})
 
 
 def write_model(
@@ -65,7 +64,8 @@ def write_model(
             from tokengraft.weights.calibrate import calibrated
 
             weights = stack.enter_context(calibrated(source, files, weights, text, test, steps=steps))
-        report = _with_weights(report or {"kind": "weights", "base": source.location}, weights.summary)
+        earlier = Report.model_validate(report or {"kind": "weights", "base": source.location})
+        updated = _with_weights(earlier, Weights(**weights.summary))
         if PAGE in files:
-            files[PAGE] = render(report, files)
-        return output, publish_folder(output, {**files, **weights.files}, report, [checkpoint])
+            files[PAGE] = render(updated, files)
+        return output, publish_folder(output, {**files, **weights.files}, updated.model_dump(mode="json"), [checkpoint])

@@ -3,12 +3,26 @@ import pytest
 
 def _metrics(tokens):
     rates = {"unknown_rate": 0.0, "byte_fallback_rate": 0.0002}
-    return {"fertility": tokens / 100, "characters_per_token": 500 / tokens, "tokens": tokens, "words": 100} | rates
+    return {
+        "fertility": tokens / 100,
+        "characters_per_token": 500 / tokens,
+        "tokens": tokens,
+        "words": 100,
+        "characters": 500,
+        "lines": 9,
+    } | rates
 
 
 def _cost(language, role, after, changed, text="model-written sample"):
     figures = {"lines": 12, "lines_changed": changed, "before": 200, "after": after}
-    return {"language": language, "role": role, "text": text} | figures
+    return {"language": language, "script": "Latin", "role": role, "text": text} | figures
+
+
+@pytest.fixture
+def weights():
+    sizes = {"replaced": 1, "appended": 0, "rows": 10, "tensors": ["embed"], "steps": 0, "notes": []}
+    bits = {"base": 1.9, "before": 2.8, "after": 2.3}
+    return {"checkpoint": "org/base", "architecture": "Llama", "bits_per_byte": bits} | sizes
 
 
 @pytest.fixture
@@ -19,7 +33,7 @@ def report():
         "name": "base",
         "base": "org/base",
         "output": "merged",
-        "model": {"type": "bpe"},
+        "model": {"type": "bpe", "habits": {}},
         "vocabulary_size": 32_000,
         "replacement_languages": ["Han"],
         "target_languages": ["Arabic"],

@@ -1,5 +1,6 @@
 import base64
 import json
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -10,10 +11,11 @@ from support import wait_until
 
 from tokengraft.progress import working
 from tokengraft.report import plots
+from tokengraft.report.models import Report
 from tokengraft.storage.store import Store
 from tokengraft.tasks import artifacts
-from tokengraft.tasks.caching import running
 from tokengraft.tasks.publish import publish
+from tokengraft.tasks.run import caching_in
 
 
 @pytest.fixture
@@ -28,9 +30,11 @@ def posted(prefect_server):
 def test_a_run_leaves_its_summary_tables_and_plots(report, posted, tmp_path):
     @flow
     def publishing():
-        with running(Store(str(tmp_path / "store"))) as run:
-            written = publish(str(tmp_path / "draft"), run.store.put_all({"a.txt": b"a"}), report, shown="final")
-            artifacts.post_comparison([written], {"<unk>": "Damaged."})
+        with caching_in(Store(str(tmp_path / "store"))) as run:
+            files = run.store.put_all({"a.txt": b"a"})
+            result = SimpleNamespace(files=lambda: files, report=lambda: Report(**report | {"output": "final"}))
+            written = publish(run.store, "base", str(tmp_path / "draft"), result)
+            artifacts.post_comparison([Report(**written)], {"<unk>": "Damaged."})
             return flow_run.id, written, run.stages
 
     run_id, written, stages = publishing()
@@ -46,7 +50,7 @@ def test_a_run_leaves_its_summary_tables_and_plots(report, posted, tmp_path):
     assert [(row["Base"], row["Result"]) for row in comparison] == [("base", "done"), ("`<unk>`", "failed: Damaged.")]
     image = base64.b64decode(found["plots-base"]["data"].removeprefix("data:image/svg+xml;base64,")).decode()
     page = (tmp_path / "draft/report.html").read_text()
-    assert len(drawn := plots.plots(report)) == 4
+    assert len(drawn := plots.plots(Report(**report))) == 4
     assert all(plot.marks in image and plot.marks in page for plot in drawn.values())
 
 

@@ -1,0 +1,97 @@
+"""The part of a flow that all bases share: list ─► download ─► count (for each shard) ─► filter."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from prefect import unmapped
+from prefect.task_runners import ThreadPoolTaskRunner
+
+from tokengraft.corpus.threads import cores
+from tokengraft.errors import NetworkError, TokengraftError
+from tokengraft.flows.session import Future, last_result
+from tokengraft.progress import stoppable, working
+from tokengraft.settings import Settings
+from tokengraft.settings.corpus import ReadOptions
+from tokengraft.storage.store import Store
+from tokengraft.tasks.corpus import count, download, download_text, filter_counts, list_files
+from tokengraft.tasks.run import Run
+
+# Each shard uses every core as it is. A few at once hide the time spent on decompressing, and on Prefect.
+_SHARDS_AT_ONCE = max(2, cores() // 2)
+
+
+@dataclass
+class Texts:
+    """A future for each text of a run, or None for one that it does not have."""
+
+    corpus: Future
+    test: Future
+    keep: Future
+    terms: Future
+
+    def results(self) -> dict[str, Any]:
+        return {name: future and future.result() for name, future in vars(self).items()}
+
+
+def list_text(store: Store, sources: Sequence[str], reading: ReadOptions) -> Future:
+    return list_files.submit(store, sources, reading) if sources else None
+
+
+def list_texts(store: Store, settings: Settings) -> Texts:
+    terms = [settings.add_pieces] if settings.add_pieces else []
+    listed = Texts(
+        corpus=list_text(store, settings.training_data, settings.reading),
+        test=list_text(store, settings.test_text, settings.reading),
+        keep=list_text(store, settings.keep_text, settings.reading),
+        terms=list_text(store, terms, ReadOptions(encoding=settings.reading.encoding)),
+    )
+    listed.results()
+    return listed
+
+
+def read_texts(run: Run, settings: Settings, listed: Texts, *, evaluate: bool) -> Texts:
+    """The filtered corpus, and the lines of the other texts. A fault in any of them is raised here, for all bases."""
+    test, keep, terms = (
+        one and download_text.submit(run.store, one) for one in (listed.test, listed.keep, listed.terms)
+    )
+    shards = download.submit(run.store, listed.corpus)
+    last_result(test, keep, terms, shards)
+    sample = settings.phrases or settings.calibrate
+    counts = _count_shards(run, shards, sample, settings.dask)
+    corpus = filter_counts.submit(run.store, listed.corpus, counts, settings.counting, evaluate and not test, sample)
+    corpus.result()
+    return Texts(corpus, test, keep, terms)
+
+
+def _count_shards(run: Run, shards: Future, sample: bool, dask: str | None) -> Future:
+    place: Any = _cluster(dask) if dask else ThreadPoolTaskRunner(max_workers=_SHARDS_AT_ONCE)
+    started = datetime.now(UTC)
+    # Leaving `stoppable` first ends the other shards' work when one has failed.
+    with place as runner, stoppable(), working("Counting shards", len(shards.result())) as advance:
+        counts = runner.map(count, {"store": unmapped(run.store), "shard": shards, "sample": unmapped(sample)})
+        for shard, future in zip(shards.result(), counts, strict=True):
+            future.result()
+            if dask:
+                run.record_result(count.name, shard.name, started, future.state)
+            advance(1)
+    return list(counts)
+
+
+@contextmanager
+def _cluster(address: str) -> Iterator[Any]:
+    try:
+        from prefect_dask import DaskTaskRunner
+    except ImportError as error:
+        raise TokengraftError("--dask needs prefect-dask. Run: pip install 'tokengraft[dask]'") from error
+    with DaskTaskRunner(address=address, client_kwargs={"timeout": 10}) as runner:
+        try:
+            with working("Waiting for a Dask worker"):
+                runner.client.wait_for_workers(1, timeout=120)
+        except (OSError, ValueError) as error:
+            raise NetworkError(
+                f"No Dask scheduler with a worker answers at {address}. Start them, or leave out --dask."
+            ) from error
+        yield runner

@@ -1,0 +1,95 @@
+"""`report.json`, from the stage that fills it to the page that shows it."""
+
+from typing import Any, Literal
+
+from tokengraft.corpus.count.filtering import Dropped
+from tokengraft.measure.models import Evaluation, Record
+
+
+class Model(Record):
+    type: str
+    habits: dict[str, Any]
+
+
+class Pieces(Record):
+    offered: int = 0
+    new: int = 0
+    replaced: int = 0
+    appended: int = 0
+
+
+class Scripts(Record):
+    """Pieces by the script of their first letter."""
+
+    before: dict[str, int] = {}
+    after: dict[str, int] = {}
+
+
+class Language(Record):
+    name: str
+    script: str
+    pieces: int
+    slots: int
+    examples: list[str]
+
+
+class Analysis(Record):
+    """The new pieces, as `tokenizer analyze --json` describes a base."""
+
+    languages: list[Language]
+
+
+class Corpus(Record):
+    words: int | None = None  # a build counts only characters
+    distinct_words: int | None = None
+    dropped_characters: int
+    dropped: list[Dropped]
+    notes: list[str] = []
+
+
+class Weights(Record):
+    checkpoint: str
+    architecture: str
+    replaced: int
+    appended: int
+    rows: int
+    tensors: list[str]
+    notes: list[str]
+    bits_per_byte: dict[str, float] = {}
+    steps: int = 0
+
+
+class StageRun(Record):
+    name: str
+    cached: bool
+    seconds: float
+    label: str
+
+
+class Report(Record):
+    """Each kind of run gives the fields that apply to it."""
+
+    kind: Literal["adapt", "build", "weights"]
+    name: str = ""
+    base: str | None = None
+    model: Model | None = None
+    vocabulary_size: int = 0
+    replacement_languages: list[str] = []
+    target_languages: list[str] = []
+    pieces: Pieces = Pieces()
+    checks: list[str] = []
+    notes: list[str] = []
+    scripts: Scripts = Scripts()
+    learnt: Analysis | None = None
+    corpus: Corpus | None = None
+    evaluation: Evaluation | None = None
+    weights: Weights | None = None
+    changed_ids: list[int] | None = None  # since the previous version of a retraining
+    version: dict[str, Any] | None = None
+    settings: dict[str, Any] = {}
+    recipe: dict[str, Any] | None = None
+    libraries: dict[str, str] = {}
+    digests: dict[str, str] = {}
+    output: str | None = None
+    files: dict[str, str] = {}  # the SHA-256 of each, by name
+    stages: list[StageRun] = []  # returned by a flow, and never stored

@@ -1,0 +1,158 @@
+"""One base's stages: fetch ─► classify, then train (or adopt) ─► replace ─► export ─► evaluate."""
+
+from pathlib import PurePosixPath
+
+from pydantic import BaseModel, TypeAdapter
+
+from tokengraft.export import folder
+from tokengraft.graft import replace as grafting
+from tokengraft.graft.promises import changed_ids
+from tokengraft.learn.learning import learn
+from tokengraft.learn.learnt import Learnt
+from tokengraft.measure.analysis import analyze
+from tokengraft.measure.evaluation import evaluate_graft
+from tokengraft.measure.metrics import measure
+from tokengraft.measure.models import Evaluation, Metrics
+from tokengraft.report.models import Analysis, Model
+from tokengraft.settings import Goal
+from tokengraft.settings.languages import AUTO
+from tokengraft.stages.corpus import CorpusRef, load_corpus
+from tokengraft.stages.text import stored_lines
+from tokengraft.storage.store import Artifact, Store
+from tokengraft.vocab.load import load_vocabulary
+from tokengraft.vocab.scripts import count_by_script
+from tokengraft.vocab.slots import evictable, no_slots_error
+from tokengraft.vocab.source import JSON, MODEL_CONFIGS, MODEL_NAMES, fetch_tokenizer
+from tokengraft.vocab.vocabulary import Vocabulary
+
+Files = dict[str, Artifact]
+_LEARNT = TypeAdapter(Learnt)
+
+
+class Base(BaseModel):
+    location: str
+    name: str
+    files: Files
+    tokenizer: Files  # as much of them as decides what is learnt
+
+
+class Classified(BaseModel):
+    model: Model
+    scripts: dict[str, int]
+
+
+class Replaced(BaseModel):
+    files: Files  # the adapted vocabulary, in the base's own format
+    replacement: grafting.Replacement
+
+
+class Exported(BaseModel):
+    files: Files
+    vocabulary_size: int
+    scripts: dict[str, int]
+    learnt: Analysis
+    checks: list[str]
+    notes: list[str]
+    changed_ids: list[int] | None
+
+
+def short_name(location: str) -> str:
+    """`org/gemma`, `models/gemma/tokenizer.model` and `gemma.model` are all `gemma`."""
+    path = PurePosixPath(location)
+    name = path.parent.name if path.name in (JSON, *MODEL_NAMES) else path.name
+    return name.removesuffix(".model").removesuffix(".json").lstrip(".") or "base"
+
+
+def vocabulary_in(store: Store, files: Files) -> Vocabulary:
+    return load_vocabulary(store.read_all(files))
+
+
+def load_learnt(store: Store, learnt: Artifact) -> Learnt:
+    return _LEARNT.validate_json(store.read(learnt))
+
+
+def fetch(store: Store, location: str, name: str | None = None) -> Base:
+    """Read a base's tokenizer files and configs. They are small, and only reading them shows whether they changed."""
+    files = store.put_all(fetch_tokenizer(location))
+    tokenizer = {name: file for name, file in files.items() if name not in MODEL_CONFIGS}
+    return Base(location=location, name=name or short_name(location), files=files, tokenizer=tokenizer)
+
+
+def classify(store: Store, base: Base, goal: Goal, gguf: bool = False) -> Classified:
+    """Sort the base's pieces by script. A goal that it cannot meet is refused here, before any corpus is read."""
+    vocabulary, named = vocabulary_in(store, base.tokenizer), goal.replacement_languages
+    folder.check_exportable(store.read_all(base.files), vocabulary, phrases=goal.phrases, grow=goal.grow)
+    if named and AUTO not in named and not goal.grow and not evictable(vocabulary, named):
+        raise no_slots_error(vocabulary, named)
+    model = Model(type=vocabulary.kind, habits=vars(vocabulary.habits))
+    return Classified(model=model, scripts=count_by_script(vocabulary.texts))
+
+
+def train(
+    store: Store, base: Base, corpus: CorpusRef, goal: Goal, keep: Artifact | None, terms: Artifact | None
+) -> Artifact:
+    """Learn new pieces on top of the base's."""
+    texts = list(stored_lines(store, keep)), list(stored_lines(store, terms))
+    learnt = learn(vocabulary_in(store, base.tokenizer), load_corpus(store, corpus), goal, *texts)
+    return store.put(_LEARNT.dump_json(learnt))
+
+
+def adopt(store: Store, base: Base, trained: Vocabulary, goal: Goal, keep: Artifact | None) -> Artifact:
+    """In place of `train`, take the pieces of a model that was trained earlier, by us or by anyone."""
+    learnt = grafting.learnt_for(vocabulary_in(store, base.tokenizer), trained, goal, list(stored_lines(store, keep)))
+    return store.put(_LEARNT.dump_json(learnt))
+
+
+def replace(
+    store: Store, base: Base, learnt: Artifact, goal: Goal, keep: Artifact | None, previous: Files | None
+) -> Replaced:
+    """Put the learnt pieces in the freed ids, and check the promises. Survivors from `previous` keep their ids."""
+    vocabulary = vocabulary_in(store, base.tokenizer)
+    name = vocabulary.file_name
+    earlier = vocabulary_in(store, {name: previous[name]}) if previous and name in previous else None
+    lines = list(stored_lines(store, keep))
+    adapted, replacement = grafting.replace(vocabulary, load_learnt(store, learnt), goal, lines, earlier)
+    return Replaced(files=store.put_all({name: adapted.dumps()}), replacement=replacement)
+
+
+def export(store: Store, base: Base, replaced: Replaced, gguf: bool, previous: Files | None) -> Exported:
+    """Write the adapted vocabulary for each runtime, and check that they agree."""
+    before, after = vocabulary_in(store, base.tokenizer), vocabulary_in(store, replaced.files)
+    written = folder.export(store.read_all(base.files), before, after)
+    if gguf:
+        from tokengraft.export.gguf import GGUF, vocabulary_gguf
+
+        written.files[GGUF] = vocabulary_gguf(written.files)
+    return Exported(
+        files=store.put_all(written.files),
+        vocabulary_size=len(after.pieces),
+        scripts=count_by_script(after.texts),
+        learnt=Analysis.model_validate(analyze(after, changed_ids(before, after))),
+        checks=written.checks,
+        notes=written.notes,
+        changed_ids=folder.changed_rows(store.read(previous[JSON]), written.files[JSON]) if previous else None,
+    )
+
+
+def evaluate(
+    store: Store,
+    base: Base,
+    learnt: Artifact,
+    exported: Exported,
+    grow: int,
+    corpus: CorpusRef | None,
+    test: Artifact | None,
+    keep: Artifact | None,
+) -> Evaluation:
+    """Measure the test text, or else the corpus's held-out lines, and what other languages pay."""
+    before = vocabulary_in(store, base.tokenizer)
+    after = vocabulary_in(store, {before.file_name: exported.files[before.file_name]})
+    lines = stored_lines(store, test or (corpus.held_out if corpus else None))
+    return evaluate_graft(
+        before, after, load_learnt(store, learnt), grow=grow, test=lines, keep=stored_lines(store, keep)
+    )
+
+
+def evaluate_files(store: Store, files: Files, text: Artifact) -> Metrics:
+    """Measure one tokenizer on one text."""
+    return measure(store.read_all(files), stored_lines(store, text))

@@ -1,0 +1,86 @@
+"""The stages of training from scratch: filter (if the recipe asks) ─► train, and the build's report."""
+
+import json
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from pydantic import BaseModel
+
+from tokengraft.corpus.count.filtering import MAX_LISTED, filter_characters
+from tokengraft.measure.models import Evaluation, Metrics
+from tokengraft.report.models import Corpus, Report, Scripts
+from tokengraft.scratch.recipe import Recipe
+from tokengraft.scratch.settings import BuildSettings
+from tokengraft.scratch.text import TrainingText
+from tokengraft.scratch.train import train
+from tokengraft.stages.adapt import Files, evaluate_files
+from tokengraft.stages.libraries import library_versions
+from tokengraft.stages.text import stored_lines
+from tokengraft.storage.store import Artifact, Store
+
+
+class Filtered(BaseModel):
+    characters: Artifact
+    summary: Corpus
+
+
+class Built(BaseModel):
+    files: Files
+    vocabulary_size: int
+    scripts: dict[str, int]
+    notes: list[str]
+
+
+def filter_text(store: Store, text: Artifact, held_out: Artifact | None, least: int) -> Filtered:
+    """Find the characters that are not to be learnt."""
+    lines = frozenset(map(str.encode, stored_lines(store, held_out)))
+    with store.local(text) as path:
+        characters, dropped = filter_characters(TrainingText(path, lines).count_characters(), least)
+    summary = Corpus(dropped_characters=len(dropped), dropped=dropped[:MAX_LISTED])
+    return Filtered(characters=store.put(json.dumps(sorted(characters)).encode()), summary=summary)
+
+
+def train_by_recipe(
+    store: Store, recipe: Recipe, text: Artifact, held_out: Artifact | None, filtered: Filtered | None
+) -> Built:
+    """Train a tokenizer from scratch."""
+    lines = list(stored_lines(store, held_out))
+    with store.local(text) as path:
+        trained = train(recipe, path, lines, json.loads(store.read(filtered.characters)) if filtered else None)
+    return Built(**vars(trained) | {"files": store.put_all(trained.files)})
+
+
+def evaluate_built(store: Store, built: Built, text: Artifact) -> Metrics:
+    """Measure the new tokenizer."""
+    return evaluate_files(store, built.files, text)
+
+
+@dataclass
+class Build:
+    """What the stages of a build found."""
+
+    settings: BuildSettings
+    recipe: Recipe
+    text: Artifact
+    filtered: Filtered | None
+    built: Built
+    metrics: Metrics | None
+
+    def files(self) -> Files:
+        return self.built.files
+
+    def report(self) -> Report:
+        text = "test text" if self.settings.test_text else "held-out text"
+        return Report(
+            kind="build",
+            name=PurePosixPath(self.settings.recipe).stem,
+            settings=self.settings.model_dump(mode="json"),
+            recipe=self.recipe.model_dump(mode="json"),
+            libraries=library_versions(),
+            digests={"corpus": self.text.digest},
+            corpus=self.filtered.summary if self.filtered else None,
+            vocabulary_size=self.built.vocabulary_size,
+            scripts=Scripts(after=self.built.scripts),
+            notes=self.built.notes,
+            evaluation=Evaluation(after=self.metrics, text=text) if self.metrics else None,
+        )

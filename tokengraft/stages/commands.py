@@ -1,0 +1,131 @@
+"""`train` and `merge`: the pipeline's stages, called directly on a store that lasts as long as the command."""
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from tokengraft.errors import TokengraftError
+from tokengraft.learn.learnt import dump_learnt, read_learnt
+from tokengraft.learn.standalone import DEFAULT_SIZE, train_standalone
+from tokengraft.output.ownership import check_output
+from tokengraft.settings import Goal
+from tokengraft.settings.corpus import CountOptions, ReadOptions
+from tokengraft.stages import adapt
+from tokengraft.stages.corpus import download_text, list_files, load_corpus, read_corpus
+from tokengraft.stages.publish import Adaptation, publish
+from tokengraft.storage.locations import absolute, accessing, filesystem
+from tokengraft.storage.store import Artifact, Store, write_whole
+from tokengraft.vocab.bytelevel import NOTE_MARK
+from tokengraft.vocab.load import load_vocabulary
+from tokengraft.vocab.sentencepiece import parse_model
+from tokengraft.vocab.source import JSON, MODEL
+
+Files = Mapping[str, bytes]
+
+
+@dataclass
+class Trained:
+    files: dict[str, bytes]  # one, named as `fetch_tokenizer` would name it
+    path: str | None
+    pieces: int
+    notes: list[str]
+
+
+@contextmanager
+def _temporary_store() -> Iterator[Store]:
+    with tempfile.TemporaryDirectory(prefix="tokengraft-") as folder:
+        yield Store(folder)
+
+
+def _text(store: Store, sources: Sequence[str], reading: ReadOptions) -> Artifact | None:
+    return download_text(store, list_files(store, sources, reading)) if sources else None
+
+
+def _path_for(prefix: str, name: str, base: Files) -> str:
+    """PREFIX.model, or PREFIX.json for a byte-level base, unless that would overwrite what training did not write."""
+    suffix = name[name.rindex(".") :]
+    location = absolute(prefix.removesuffix(suffix) + suffix)
+    fs, path = filesystem(location)
+    with accessing(location, "write"):
+        if not fs.exists(path):
+            return location
+        present = fs.cat_file(path)
+    if present in base.values():
+        raise TokengraftError(f"{location} is the base's own file. Choose another --output-prefix.")
+    if name == JSON and NOTE_MARK not in present:
+        raise TokengraftError(f"{location} is not an earlier result of training. Choose another --output-prefix.")
+    return location
+
+
+def train(
+    sources: Sequence[str],
+    original: str | None,
+    goal: Goal,
+    prefix: str | None,
+    *,
+    reading: ReadOptions,
+    counting: CountOptions,
+    keep_text: Sequence[str] = (),
+    add_pieces: str | None = None,
+    model_type: str = "bpe",
+) -> Trained:
+    """Learn pieces on top of a base, or without one train an ordinary model. With no prefix, nothing is written."""
+    with _temporary_store() as store:
+        base = adapt.fetch(store, original) if original else None
+        if base:
+            adapt.classify(store, base, goal.goal())
+        name = adapt.vocabulary_in(store, base.tokenizer).file_name if base else MODEL
+        path = _path_for(prefix, name, store.read_all(base.files if base else {})) if prefix else None
+        keep = _text(store, keep_text, reading)
+        terms = _text(store, [add_pieces] if add_pieces else [], ReadOptions(encoding=reading.encoding))
+        listing = list_files(store, sources, reading)
+        corpus = read_corpus(store, listing, counting, sample=goal.phrases)
+        notes = corpus.summary.notes + listing.notes
+        if base:
+            if not (goal.replacement_languages or goal.grow or goal.vocab_size):
+                goal = goal.model_copy(update={"vocab_size": DEFAULT_SIZE})
+            learnt = adapt.load_learnt(store, adapt.train(store, base, corpus, goal.goal(), keep, terms))
+            content = dump_learnt(adapt.vocabulary_in(store, base.tokenizer), learnt)
+            count, wanted = len(learnt.pieces), learnt.metadata.wanted
+            notes += learnt.metadata.notes
+        else:
+            wanted = goal.vocab_size or DEFAULT_SIZE
+            content = train_standalone(load_corpus(store, corpus), wanted, model_type)
+            count = len(parse_model(content)[0].pieces)
+    if count < wanted:
+        notes.append(f"The corpus ran out: it offers only {count:,} of {wanted:,} pieces. More text would give more.")
+    elif count < (goal.vocab_size or 0):
+        notes.append(f"The slots ran out: {count:,} of the {goal.vocab_size:,} pieces asked for fit.")
+    if path:
+        write_whole(path, content)
+    return Trained({name: content}, path, count, notes)
+
+
+def merge(
+    original: str,
+    trained: Files,
+    goal: Goal,
+    output: str,
+    *,
+    reading: ReadOptions,
+    keep_text: Sequence[str] = (),
+    gguf: bool = False,
+) -> dict[str, Any]:
+    """Put a trained model's pieces in the base's freed ids, write the folder and return its report."""
+    goal.require_room()
+    check_output(output, [original])
+    new = load_vocabulary(trained)
+    if earlier := read_learnt(new):
+        goal = goal.model_copy(update={"phrases": goal.phrases or earlier.metadata.phrases})
+    with _temporary_store() as store:
+        base = adapt.fetch(store, original)
+        classified = adapt.classify(store, base, goal.goal(), gguf)
+        keep = _text(store, keep_text, reading)
+        learnt = adapt.adopt(store, base, new, goal.goal(), keep)
+        replaced = adapt.replace(store, base, learnt, goal.goal(), keep, None)
+        exported = adapt.export(store, base, replaced, gguf, None)
+        evaluation = adapt.evaluate(store, base, learnt, exported, goal.grow, None, None, keep)
+        result = Adaptation(goal, base, classified, replaced, exported, evaluation)
+        return publish(store, output, result.files(), result.report(), [original])[0]

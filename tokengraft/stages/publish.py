@@ -1,0 +1,90 @@
+"""The last stage: the report is put together, and written with its page beside the result's files."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tokengraft.export.folder import TABLE
+from tokengraft.measure.models import Evaluation
+from tokengraft.output.ownership import already_published
+from tokengraft.output.publish import publish_folder
+from tokengraft.report.models import Corpus, Pieces, Report, Scripts
+from tokengraft.report.page import render
+from tokengraft.report.summary import PAGE
+from tokengraft.settings import Goal, Settings
+from tokengraft.stages.adapt import Base, Classified, Exported, Files, Replaced
+from tokengraft.stages.corpus import CorpusRef, FileList
+from tokengraft.stages.libraries import library_versions
+from tokengraft.stages.weights import ROWS_NOTE, ModelFiles
+from tokengraft.storage.store import Store
+from tokengraft.vocab.source import JSON, model_name
+
+
+@dataclass
+class Adaptation:
+    """What the stages found for one base. A merge has no corpus."""
+
+    settings: Goal
+    base: Base
+    classified: Classified
+    replaced: Replaced
+    exported: Exported
+    evaluation: Evaluation
+    weights: ModelFiles | None = None
+    listing: FileList | None = None
+    corpus: CorpusRef | None = None
+
+    def files(self) -> Files:
+        return self.exported.files | (self.weights.files if self.weights else {})
+
+    def report(self) -> Report:
+        replacement, exported = self.replaced.replacement, self.exported
+        by_name = json.dumps({name: file.digest for name, file in self.base.files.items()}, sort_keys=True)
+        digests, corpus = {"base": hashlib.sha256(by_name.encode()).hexdigest()}, None
+        if self.corpus and self.listing:
+            digests["corpus"] = self.corpus.words.digest
+            summary = self.corpus.summary
+            corpus = Corpus(**dict(summary) | {"notes": summary.notes + self.listing.notes})
+        given = isinstance(self.settings, Settings) and self.settings.test_text
+        text = "test text" if given else "held-out text" if self.evaluation.after else None
+        rows = [] if self.weights else [ROWS_NOTE.format(replacement.pieces["new"])]
+        return Report(
+            kind="adapt",
+            name=self.base.name,
+            base=self.base.location,
+            model=self.classified.model,
+            vocabulary_size=exported.vocabulary_size,
+            replacement_languages=replacement.replacement_languages,
+            target_languages=replacement.target_languages,
+            pieces=Pieces(**replacement.pieces),
+            checks=replacement.checks + exported.checks,
+            notes=replacement.notes + exported.notes + rows,
+            scripts=Scripts(before=self.classified.scripts, after=exported.scripts),
+            learnt=exported.learnt,
+            corpus=corpus,
+            evaluation=self.evaluation.model_copy(update={"text": text}),
+            weights=self.weights.summary if self.weights else None,
+            changed_ids=exported.changed_ids,
+            settings=self.settings.model_dump(mode="json"),
+            libraries=library_versions(),
+            digests=digests,
+        )
+
+
+def publish(
+    store: Store, output: str, files: Files, report: Report, protected: Sequence[str] = ()
+) -> tuple[dict[str, Any], bool]:
+    """Returns the report as written, and whether the folder held this very result already."""
+    report = report.model_copy(update={"output": report.output or output})
+    document = report.model_dump(mode="json")
+    if there := already_published(output, {name: file.digest for name, file in files.items()}, document):
+        return there, True
+    with ExitStack() as stack:
+        paths = {name: stack.enter_context(store.local(file)) for name, file in files.items()}
+        shown = {name: paths[name].read_bytes() for name in (TABLE, JSON, model_name(list(paths))) if name in paths}
+        contents: dict[str, bytes | Path] = {**paths, PAGE: render(report, shown)}
+        return publish_folder(output, contents, document, protected), False

@@ -1,0 +1,90 @@
+"""The stages of a retraining that look at its history and add to it."""
+
+import hashlib
+import json
+from collections.abc import Collection
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from tokengraft.errors import TokengraftError
+from tokengraft.measure.models import Metrics
+from tokengraft.output.history import History
+from tokengraft.output.ownership import REPORT
+from tokengraft.output.pruning import pin
+from tokengraft.settings import Settings
+from tokengraft.stages.adapt import Files, evaluate_files
+from tokengraft.stages.corpus import CorpusRef
+from tokengraft.stages.publish import Adaptation, publish
+from tokengraft.storage.locations import accessing, filesystem
+from tokengraft.storage.store import Artifact, Store
+
+# These say where things are. What is there has a digest of its own.
+_PLACES = {"original", "training_data", "test_text", "keep_text", "add_pieces", "checkpoint", "output"}
+_MACHINERY = {"store", "dask", "hf_token_block", "evaluate"}
+
+
+def digest_inputs(settings: Settings, *inputs: Any) -> str:
+    """Defaults are left out, so that a setting added by a later release is not taken for a change."""
+    chosen = settings.model_dump(mode="json", exclude=_PLACES | _MACHINERY, exclude_defaults=True)
+    identity = [chosen | settings.goal().model_dump(exclude_defaults=True), to_jsonable_python(inputs)]
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+
+
+def open_history(output: str) -> History:
+    """Read an output's history, and finish what a killed run left undone."""
+    history = History(output)
+    history.require_ours()
+    history.settle()
+    return history
+
+
+def fetch_latest(store: Store, history: History) -> Files:
+    """The latest version's tokenizer. It comes from the output, as the store may be new or pruned."""
+    assert history.latest
+    history.require_intact(history.latest)
+    fs, root = filesystem(folder := history.folder(history.latest))
+    names = [name for name in history.latest.files if name.endswith((".model", ".json")) and name != REPORT]
+    with accessing(folder):
+        files = {name: fs.cat_file(f"{root}/{name}") for name in names}
+    return store.put_all(files)
+
+
+def evaluate_previous(store: Store, previous: Files, corpus: CorpusRef, test: Artifact | None) -> Metrics:
+    """Measure the latest version on the text that the new one is measured on."""
+    text = test or corpus.held_out
+    assert text
+    return evaluate_files(store, previous, text)
+
+
+def note_same_text(store: Store, history: History, fingerprint: str, used: Collection[str]) -> bool:
+    """Record that the files were only touched. False if another run added to the history first."""
+    pin(store, history.location, used)
+    return history.note(fingerprint)
+
+
+def add_version(
+    store: Store,
+    history: History,
+    result: Adaptation,
+    previous: Metrics | None,
+    fingerprint: str,
+    content: str,
+    used: Collection[str],
+) -> dict[str, Any] | None:
+    """Write the next version, and return its report. None if another run added to the history first."""
+    report = result.report()
+    assert result.evaluation.after
+    changed = None if report.changed_ids is None else len(report.changed_ids)
+    version = history.propose(result.evaluation.after.fertility, previous.fertility if previous else None, changed)
+    report.version = version.model_dump(exclude={"created", "files"})
+    report.notes, report.output = [version.describe(), *report.notes], history.folder(version)
+    draft = history.new_draft()
+    try:
+        written, _ = publish(store, draft, result.files(), report)
+    except TokengraftError:
+        if history.is_current():
+            raise
+        return None  # the other run has cleared this draft away
+    pin(store, history.location, used)
+    return written if history.add(version, draft, fingerprint, content) else None
