@@ -21,6 +21,7 @@ Mask = NDArray[np.bool_]
 _WIDE_SPACES = np.array(
     [int.from_bytes(c.encode().ljust(3, b"\0")) for c in map(chr, range(0x80, 0x3001)) if c.isspace()]
 )
+_WIDE_SECOND_LAST = np.isin(np.arange(256), [0x80, 0x81, 0x9A, 0xC2])
 _ROW_WEIGHT = 32
 _SLICE_WEIGHT = 1 << 20
 _BUCKETS = 16
@@ -56,14 +57,16 @@ def utf8_of(words: pa.StringArray) -> tuple[NDArray[np.uint8], Ints]:
     return np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
 
 
+def _is_wide_space(keys: Ints) -> Mask:
+    return _WIDE_SPACES.take(_WIDE_SPACES.searchsorted(keys), mode="clip") == keys
+
+
 def _holds_whitespace(data: NDArray[np.uint8]) -> bool:
     """May err towards yes. Past ASCII, the whitespace is U+0085, U+00A0, U+1680, U+3000 and some of U+20xx."""
     starts = np.flatnonzero((data == 0xC2) | (data - np.uint8(0xE1) < 3))
     first, second, third = (data[np.minimum(starts + n, len(data) - 1)].astype(np.int32) for n in range(3))
     keys = first << 16 | second << 8 | np.where(first == 0xC2, 0, third)
-    return bool(
-        (data <= ord(" ")).any() or (_WIDE_SPACES.take(_WIDE_SPACES.searchsorted(keys), mode="clip") == keys).any()
-    )
+    return bool((data <= ord(" ")).any() or _is_wide_space(keys).any())
 
 
 @dataclass(frozen=True)
@@ -136,7 +139,7 @@ class Batch:
 
     def split_at_whitespace(self) -> "Batch":
         """Each word as `str.split` would leave it."""
-        trimmed = Batch(pc.ascii_rtrim(self.words, " \n"), self.counts)
+        trimmed = Batch(pc.ascii_trim(self.words, " \n"), self.counts)
         if not _holds_whitespace(utf8_of(trimmed.words)[0]):  # several times quicker to find out than to split
             filled = trimmed.sizes > 0
             return trimmed if filled.all() else trimmed[filled]
@@ -170,11 +173,24 @@ def _fold(batches: Iterable[Batch]) -> Batch:
     return Batch(words, totals) if totals.all() else Batch(words, totals)[totals != 0]
 
 
-def count_words(block: bytes) -> Batch:
-    """What `Counter(block.decode().split())` gives, several times sooner."""
-    # Each word keeps the space after it, so that the words tile the block. Other kinds of whitespace are rare,
-    # and are looked for in the distinct words only.
-    data = np.frombuffer(block, np.uint8)
-    ends = np.flatnonzero((data == ord(" ")) | (data == ord("\n"))) + 1
-    found = pc.dictionary_encode(strings(block, np.concatenate([[0], ends, [len(block)]])))
-    return Batch(found.dictionary, np.bincount(as_numpy(found.indices))).split_at_whitespace()
+def _follow_whitespace(data: NDArray[np.uint8], at: Ints) -> Mask:
+    """Whether whitespace or a control character ends before each of these offsets, none of which is below 3."""
+    found, second = data[at - 1] <= ord(" "), data[at - 2]
+    wide = np.flatnonzero(_WIDE_SECOND_LAST.take(second))
+    third, second, last = (data[at[wide] - back].astype(np.int32) for back in (3, 2, 1))
+    keys = np.where(second == 0xC2, second << 16 | last << 8, third << 16 | second << 8 | last)
+    found[wide] |= _is_wide_space(keys)
+    return found
+
+
+def count_spaced(block: bytes) -> Batch:
+    """Each distinct word with the whitespace before it: "\\nThe", " cat", "  sat". A block starts a line.
+
+    The text is cut before each line feed, and each space that follows no other whitespace. That is quick, and is safe
+    for any pre-tokenizer. Other kinds of whitespace are rare, and stay inside the words.
+    """
+    data = np.frombuffer(b"\n\n\n\n" + block, np.uint8)
+    cuts = np.flatnonzero((data == ord(" ")) | (data == ord("\n")))[3:]
+    cuts = cuts[(data[cuts] == ord("\n")) | ~_follow_whitespace(data, cuts)]
+    found = pc.dictionary_encode(strings(data, np.append(cuts, len(data))))
+    return Batch(found.dictionary, np.bincount(as_numpy(found.indices)))

@@ -9,9 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokengraft.corpus.batch import Batch, arrow, as_mask, as_numpy
-from tokengraft.corpus.read.streams import is_outside_fault, scratch_file
 from tokengraft.errors import TokengraftError
-from tokengraft.storage.locations import accessing, filesystem
+from tokengraft.storage.locations import accessing, filesystem, is_outside_fault, scratch_file
 from tokengraft.storage.store import Artifact, Store, write_whole
 
 FORMAT = 1
@@ -59,8 +58,9 @@ def _write(path: Path, batches: Iterable[Batch], kind: Kind = "words") -> tuple[
 
 def is_saved_counts(file: BinaryIO) -> bool:
     file.seek(0)
-    with suppress(pa.ArrowInvalid):  # the reader of tables will say what is wrong
-        return file.read(6) == b"ARROW1" and holds_counts(pa.ipc.open_file(file).schema)
+    if file.read(6) == b"ARROW1":
+        with suppress(pa.ArrowInvalid):  # the reader of tables will say what is wrong
+            return holds_counts(pa.ipc.open_file(file).schema)
     return False
 
 

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextvars import copy_context
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -23,7 +24,7 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T], workers: int | None 
     running: deque[Future[R]] = deque()
     with ThreadPoolExecutor(workers) as pool:
         for item in items:
-            running.append(pool.submit(work, item))
+            running.append(pool.submit(copy_context().run, work, item))
             if len(running) > 2 * workers:
                 yield running.popleft().result()
         while running:
@@ -36,7 +37,7 @@ def for_each(work: Callable[[T], object], items: Iterable[T], workers: int | Non
     running: set[Future[object]] = set()
     with ThreadPoolExecutor(workers) as pool:
         for item in items:
-            running.add(pool.submit(work, item))
+            running.add(pool.submit(copy_context().run, work, item))
             if len(running) > 2 * workers:
                 done, running = wait(running, return_when=FIRST_COMPLETED)
                 for future in done:

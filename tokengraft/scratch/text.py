@@ -9,12 +9,12 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
-from tokengraft.corpus.batch import Ints
+from tokengraft.corpus.batch import Ints, count_spaced
 from tokengraft.corpus.count.cutting import CODE_POINTS
 from tokengraft.corpus.count.excerpt import passages
-from tokengraft.corpus.threads import in_parallel
+from tokengraft.corpus.count.tally import Tally
+from tokengraft.corpus.threads import for_each, in_parallel
 from tokengraft.errors import TokengraftError
 from tokengraft.progress import working
 
@@ -22,9 +22,6 @@ from tokengraft.progress import working
 MAX_LINE = 4096
 _PARTS = re.compile(rf".{{1,{MAX_LINE}}}$|.{{1,{MAX_LINE}}}(?<!\s)(?= )|.{{{MAX_LINE}}}")
 _BLOCK = 2**22
-_MERGE_EVERY = 2_000_000
-
-Counted = tuple[pa.Array, np.ndarray]  # distinct words, and their counts
 
 
 @dataclass
@@ -87,15 +84,11 @@ class TrainingText:
 
     def words_by_count(self) -> dict[int, list[str]]:
         """Each distinct word, with the whitespace before it: {2: ["The", " cat"], 1: ["  sat"]}."""
-        counted: list[Counted] = []
-        for found in in_parallel(_count_words, self._blocks("Counting words")):
-            counted.append(found)
-            if sum(len(counts) for _, counts in counted[1:]) > max(_MERGE_EVERY, len(counted[0][1])):
-                counted = [_merged(counted)]
-        distinct, counts = _merged(counted)
-        groups = defaultdict(list)
-        for word, count in zip(distinct.to_pylist(), counts.tolist(), strict=True):
-            groups[count].append(word)
+        tally, groups = Tally(), defaultdict(list)
+        for_each(lambda block: tally.add(count_spaced(block)), self._blocks("Counting words"))
+        for batch in tally:
+            for word, count in batch.items():
+                groups[count].append(word)
         words = {count: self._lines("\n".join(group)) for count, group in groups.items()}
         if all(word.isspace() for group in words.values() for word in group):
             raise _nothing_left()
@@ -104,27 +97,6 @@ class TrainingText:
 
 def _count_characters(block: bytes) -> Ints:
     return np.bincount(np.frombuffer(block.decode().encode("utf-32-le"), np.int32))
-
-
-def _count_words(block: bytes) -> Counted:
-    """Cut before each line end, and before each space that does not follow other whitespace."""
-    data = np.frombuffer(b"\n\n\n" + block, np.uint8)
-    cuts = np.flatnonzero((data == ord(" ")) | (data == ord("\n")))[2:]
-    third, second, last = (data[cuts - back] for back in (3, 2, 1))
-    # These take in the UTF-8 of every whitespace character. They take in some others too, where not to cut is harmless.
-    wide = (third >= 0xE1) & (third <= 0xE3) & ((second <= 0x81) | (second == 0x9A))
-    after_whitespace = (last <= 0x20) | (second == 0xC2) | wide
-    offsets = np.append(cuts[~after_whitespace | (data[cuts] == ord("\n"))], len(data))
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-    counted = pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers).value_counts()
-    return counted.field("values"), np.from_dlpack(counted.field("counts"))
-
-
-def _merged(counted: list[Counted]) -> Counted:
-    """Arrow's own grouping and `to_numpy` would import pandas, which takes longer than all of this."""
-    words, counts = zip(*counted, strict=True)
-    encoded = pa.concat_arrays(words).dictionary_encode()
-    return encoded.dictionary, np.bincount(np.from_dlpack(encoded.indices), np.concatenate(counts)).astype(np.int64)
 
 
 def _nothing_left() -> TokengraftError:

@@ -3,22 +3,27 @@
 What they take and return is small. Anything that grows with the corpus is an artifact in the store.
 """
 
-import hashlib
 import json
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from pydantic import BaseModel
 
-from tokengraft.corpus.count.counting import ShardCounts, count_shard
+from tokengraft.corpus.batch import Batch, fold
+from tokengraft.corpus.count.counting import WORDS, Counting
 from tokengraft.corpus.count.excerpt import Excerpt
-from tokengraft.corpus.count.prepare import CorpusRef, combine, load_corpus, save_corpus
-from tokengraft.corpus.countfile import is_saved_counts
-from tokengraft.corpus.read import shards, streams
-from tokengraft.corpus.read.digests import identify
-from tokengraft.corpus.read.readers import no_text, store_text
-from tokengraft.corpus.read.sources import Listing, listing
+from tokengraft.corpus.count.filtering import filter_words
+from tokengraft.corpus.count.prepare import CorpusRef, load_corpus
+from tokengraft.corpus.countfile import is_saved_counts, read_counts, store_counts
+from tokengraft.corpus.read import streams
+from tokengraft.corpus.read.files import load_files, read_each, save_files
+from tokengraft.corpus.read.readers import filled_blocks, no_text
+from tokengraft.corpus.read.shards import Shard, make_shards
+from tokengraft.corpus.read.sources import listing
 from tokengraft.corpus.read.tables import needs_running_text
+from tokengraft.progress import working
 from tokengraft.settings.corpus import CountOptions, ReadOptions
+from tokengraft.storage.locations import scratch_file
 from tokengraft.storage.store import Artifact, Store
 
 __all__ = [
@@ -44,47 +49,60 @@ class FileList(BaseModel):
     files: Artifact
 
 
-class Shard(BaseModel):
-    name: str
-    digest: str  # of all that decides its text, and not of where it lies
-    files: Artifact
-
-
-def _save(store: Store, files: Sequence[shards.Shard]) -> Artifact:
-    return store.put(json.dumps([vars(file) for file in files]).encode())
-
-
-def _load(store: Store, files: Artifact) -> list[shards.Shard]:
-    return [shards.Shard(**file) for file in json.loads(store.read(files))]
+class ShardCounts(BaseModel):
+    words: Artifact
+    empty: bool
+    excerpt: Artifact | None  # None for saved counts, which have no lines
 
 
 def list_files(store: Store, sources: Sequence[str], reading: ReadOptions) -> FileList:
     """Find the files that the sources name. No text is read."""
     found = listing(sources, reading)
-    return FileList(
-        sources=found.sources, notes=found.notes, fingerprint=found.fingerprint, files=_save(store, found.shards)
-    )
+    files = save_files(store, found.files)
+    return FileList(sources=list(sources), notes=found.notes, fingerprint=found.fingerprint, files=files)
 
 
 def download(store: Store, files: FileList) -> list[Shard]:
     """Divide the files into shards, named by content. Nothing is copied: `count` streams text from where it lies."""
-    found = _load(store, files.files)
-    return [
-        Shard(
-            name=one.name, digest=hashlib.sha256(one.model_dump_json().encode()).hexdigest(), files=_save(store, [one])
-        )
-        for one in (part.of(found) for part in identify(store, found))
-    ]
+    return make_shards(store, load_files(store, files.files))
 
 
 def download_text(store: Store, files: FileList) -> Artifact:
     """Copy the lines that are not blank into the store, in UTF-8, joined by line feeds."""
-    return store_text(store, Listing(sources=files.sources, shards=_load(store, files.files), notes=[]))
+    found = load_files(store, files.files)
+    with scratch_file() as path, working("Reading text", sum(file.size for file in found)) as advance:
+        with path.open("wb") as text:
+            text.writelines(filled_blocks(found, files.sources, advance))
+            text.truncate(text.tell() - 1)
+        return store.put(path)
 
 
 def count(store: Store, shard: Shard, sample: bool) -> ShardCounts:
     """Count the words of one shard."""
-    return count_shard(store, _load(store, shard.files)[0], sample=sample)
+    # The lines that may be held out are always kept, so that turning evaluation on counts nothing again.
+    counting = Counting(excerpt := Excerpt(sample=sample))
+    counting.count(load_files(store, shard.files))
+    lines = None if counting.has_saved_counts else store.put(json.dumps(excerpt.counted(), ensure_ascii=False).encode())
+    return ShardCounts(words=store_counts(store, counting.words), empty=not any(counting.words), excerpt=lines)
+
+
+def _negated(lines: dict[str, int]) -> Iterator[Batch]:
+    by_count = defaultdict(list)
+    for line, times in lines.items():
+        by_count[times].append(line)
+    for times, group in by_count.items():
+        batch = WORDS._count("\n".join(group).encode())
+        yield Batch(batch.words, batch.counts * -times)
+
+
+def _excerpt(store: Store, files: FileList, counts: list[ShardCounts], sample: bool) -> Excerpt:
+    excerpt = Excerpt(sample=sample)
+    for one in counts:
+        if not one.excerpt:
+            saved = read_each(load_files(store, files.files), lambda file, stream: [file] * is_saved_counts(stream))
+            raise needs_running_text(next(saved).location)
+        excerpt.add_counted(json.loads(store.read(one.excerpt)).items())
+    return excerpt
 
 
 def filter_counts(
@@ -93,12 +111,24 @@ def filter_counts(
     """Merge the shards' counts, hold lines out, and drop the characters that are not to be learnt."""
     if all(one.empty for one in counts):
         raise no_text(files.sources)
-    if (hold_out or sample) and not all(one.excerpt for one in counts):
-        for file in _load(store, files.files):
-            with shards.opened(file) as stream:
-                if is_saved_counts(stream):
-                    raise needs_running_text(file.location)
-    return save_corpus(store, combine(store, counts, options, hold_out, sample))
+    excerpt = _excerpt(store, files, counts if hold_out or sample else [], sample)
+    held_out, sampled = excerpt.divide(hold_out=hold_out, sample=sample)
+    taken_back = fold(list(_negated(held_out)))
+
+    def batches() -> Iterator[Batch]:
+        for one in counts:
+            with store.local(one.words) as path, path.open("rb") as file:
+                yield from read_counts(file, str(path))
+        yield taken_back
+
+    words, characters, summary = filter_words(batches, options)
+    return CorpusRef(
+        words=store_counts(store, [words]),
+        characters=store.put(json.dumps(characters).encode()),
+        held_out=store.put("\n".join(held_out).encode()) if held_out else None,
+        sample=store.put("\n".join(sampled).encode()) if sampled else None,
+        summary=summary,
+    )
 
 
 def read_corpus(

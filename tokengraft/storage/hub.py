@@ -1,13 +1,15 @@
 """The Hugging Face hub: what looks like an id, the token, and its faults in the user's terms."""
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 from tokengraft.errors import NetworkError, TokengraftError
+
+_token: ContextVar[str | None] = ContextVar("hub token", default=None)
 
 
 def looks_like_id(location: str) -> bool:
@@ -20,9 +22,19 @@ def looks_like_id(location: str) -> bool:
     )
 
 
+@contextmanager
+def using_token(given: str | None) -> Iterator[None]:
+    """Set the token for this thread and the tasks that it starts, so that no parameter or cache key holds it."""
+    reset = _token.set(given or token())
+    try:
+        yield
+    finally:
+        _token.reset(reset)
+
+
 def token() -> str | None:
     """For every call to the hub. With None, the client looks at HF_TOKEN and the saved login."""
-    return os.environ.get("HF_TOKEN") or None
+    return _token.get()
 
 
 def filesystem() -> Any:
@@ -31,48 +43,49 @@ def filesystem() -> Any:
     return HfFileSystem(token=token(), skip_instance_cache=True)
 
 
-@contextmanager
-def using_token(token: str | None) -> Iterator[None]:
-    """Hand a token to the hub clients through the environment, so that no parameter or cache key holds it."""
-    before = os.environ.get("HF_TOKEN")
-    if token:
-        os.environ["HF_TOKEN"] = token
-    try:
-        yield
-    finally:
-        if token and before is None:
-            del os.environ["HF_TOKEN"]
-        elif before is not None:
-            os.environ["HF_TOKEN"] = before
+def gated(repo: str, kind: str) -> TokengraftError:
+    return TokengraftError(
+        f"The {kind} {repo} is gated. Accept its terms on its hub page, and set HF_TOKEN to your access token."
+    )
+
+
+def explain_fault(error: BaseException, repo: str, kind: str) -> TokengraftError | None:
+    """The user's error for a fault of the hub or the network, which the clients often wrap in another."""
+    import httpx2
+    from huggingface_hub import errors
+
+    answered = isinstance(error, errors.HfHubHTTPError)
+    if not answered and error.__cause__ and (explained := explain_fault(error.__cause__, repo, kind)):
+        return explained
+    status = error.response.status_code if isinstance(error, errors.HfHubHTTPError | httpx2.HTTPStatusError) else None
+    if isinstance(error, errors.GatedRepoError):
+        return gated(repo, kind)
+    if isinstance(error, errors.RevisionNotFoundError):
+        return TokengraftError(f"The {kind} {repo} has no such revision. Check the revision's name.")
+    if isinstance(error, errors.HFValidationError) or (status and status < 500 and status not in (408, 429)):
+        return TokengraftError(
+            f"{repo} was not found: it is neither a local path nor a {kind} that the hub will show. "
+            "Check the spelling, or set HF_TOKEN if it is private or gated."
+        )
+    if isinstance(error, errors.OfflineModeIsEnabled):
+        return TokengraftError(f"Cannot fetch {repo} with HF_HUB_OFFLINE set. Unset it, or give a path.")
+    if status or isinstance(error, httpx2.HTTPError | ConnectionError | errors.LocalEntryNotFoundError):
+        return NetworkError(
+            f"Cannot reach the hub to fetch {repo}. Check the network and HF_ENDPOINT, or give a local path."
+        )
+    return None
 
 
 @contextmanager
 def asking(repo: str, kind: str = "model") -> Iterator[None]:
     """Turn a hub fault inside the block into an error that names the repository and the remedy."""
-    import httpx2
-    from huggingface_hub import errors
-
     try:
         yield
-    except (OSError, httpx2.HTTPError, errors.HFValidationError) as error:
-        # A download wraps the server's answer in an error about the local cache.
-        cause = (error.__cause__ or error) if isinstance(error, errors.LocalEntryNotFoundError) else error
-        status = cause.response.status_code if isinstance(cause, errors.HfHubHTTPError) else None
-        if isinstance(cause, errors.GatedRepoError):
-            raise TokengraftError(
-                f"The {kind} {repo} is gated. Accept its terms on its hub page, and set HF_TOKEN to your access token."
-            ) from error
-        if isinstance(cause, errors.RevisionNotFoundError):
-            raise TokengraftError(f"The {kind} {repo} has no such revision. Check the revision's name.") from error
-        if isinstance(cause, errors.HFValidationError) or (status and status < 500 and status not in (408, 429)):
-            raise TokengraftError(
-                f"{repo} was not found: it is neither a local path nor a {kind} that the hub will show. "
-                "Check the spelling, or set HF_TOKEN if it is private or gated."
-            ) from error
-        if isinstance(cause, errors.OfflineModeIsEnabled):
-            raise TokengraftError(f"Cannot fetch {repo} with HF_HUB_OFFLINE set. Unset it, or give a path.") from error
-        if status or isinstance(cause, httpx2.HTTPError | ConnectionError | errors.LocalEntryNotFoundError):
-            raise NetworkError(
-                f"Cannot reach the hub to fetch {repo}. Check the network and HF_ENDPOINT, or give a local path."
-            ) from error
-        raise TokengraftError(f"Cannot save {repo} in the hub's cache: {error}. Check HF_HOME.") from error
+    except TokengraftError:
+        raise
+    except Exception as error:
+        if explained := explain_fault(error, repo, kind):
+            raise explained from error
+        if isinstance(error, OSError):
+            raise TokengraftError(f"Cannot save {repo} in the hub's cache: {error}. Check HF_HOME.") from error
+        raise

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -58,6 +59,20 @@ def accessing(location: str, verb: str = "read") -> Iterator[None]:
         if explained := explain_fault(error, location, verb):
             raise explained from error
         raise
+
+
+@contextmanager
+def scratch_file() -> Iterator[Path]:
+    with (
+        accessing(tempfile.gettempdir(), "write temporary files in"),
+        tempfile.TemporaryDirectory(prefix="tokengraft-") as folder,
+    ):
+        yield Path(folder) / "file"
+
+
+def is_outside_fault(error: Exception) -> bool:
+    """Whether the disk or the network failed. For damaged data, Arrow raises a bare OSError with no number."""
+    return isinstance(error, OSError) and (type(error) is not OSError or error.errno is not None)
 
 
 def s3_code(error: BaseException) -> str | None:

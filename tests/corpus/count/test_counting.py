@@ -155,11 +155,12 @@ def test_bad_options_are_refused(options):
         PreTokenizer(**options)
 
 
-def test_a_script_without_a_main_guard_counts_and_loads_no_engine(write):
+def test_a_script_without_a_main_guard_counts_and_loads_no_engine(write, tmp_path):
     script = f"""import sys, tokengraft
 print(tokengraft.PreTokenizer().count_file({write("a.txt", "a b a")!r}, workers=2, chunk_size=1).most_common(1))
-from tokengraft.corpus.count.prepare import CountOptions, ReadOptions, prepare_corpus
-prepare_corpus([{write("b.txt", "aaa 日本。aaa")!r}], ReadOptions(), CountOptions())
+from tokengraft.stages.corpus import CountOptions, ReadOptions, Store, list_files, read_corpus
+store = Store({str(tmp_path / "store")!r})
+read_corpus(store, list_files(store, [{write("b.txt", "aaa 日本。aaa")!r}], ReadOptions()), CountOptions())
 print({{"prefect", "datasets", "pandas"}} & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, write("script.py", script)], text=True) == "[('a', 2)]\nset()\n"
 

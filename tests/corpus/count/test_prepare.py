@@ -5,15 +5,12 @@ import random
 from collections import Counter
 
 import pytest
+from corpora import prepare_corpus
 
 from tokengraft import PreTokenizer, TokengraftError
 from tokengraft.corpus.count import excerpt
-from tokengraft.corpus.count.counting import count_shard
-from tokengraft.corpus.count.prepare import combine, load_corpus, prepare_corpus, save_corpus
 from tokengraft.corpus.read.readers import read_lines
-from tokengraft.corpus.read.sources import list_shards
 from tokengraft.settings.corpus import CountOptions, ReadOptions
-from tokengraft.storage.store import Store
 
 
 def prepare(*sources, hold_out=False, sample=False, **options):
@@ -68,7 +65,7 @@ def test_an_empty_corpus_is_a_plain_error(text, expected, write):
 
 @pytest.mark.parametrize("options", [{}, {"max_distinct_words": 200}, {"cut_rare_bigrams": True, "top_bigrams": 99}])
 @pytest.mark.parametrize("budget", [None, 1500])
-def test_the_result_depends_on_the_text_alone(options, budget, lines, write, tmp_path, cramped, monkeypatch):
+def test_the_result_depends_on_the_text_alone(options, budget, lines, write, cramped, monkeypatch):
     if budget:
         monkeypatch.setattr(excerpt, "HELD_OUT_BYTES", budget)
         monkeypatch.setattr(excerpt, "SAMPLE_BYTES", 10 * budget)
@@ -80,11 +77,6 @@ def test_the_result_depends_on_the_text_alone(options, budget, lines, write, tmp
     sources = [write("a.json", json.dumps(shuffled[:5])), write("b.txt", shuffled[5:500]), write("c", shuffled[500:])]
     cramped()
     assert prepare(*sources, hold_out=True, sample=True, **options) == expected
-    store = Store(str(tmp_path / "store"))
-    counts = [count_shard(store, shard, sample=True) for shard in list_shards(sources, ReadOptions())]
-    ref = save_corpus(store, combine(store, counts, CountOptions(**options), True, True))
-    assert ref == save_corpus(store, expected)
-    assert load_corpus(store, ref) == expected
 
 
 def test_held_out_lines_are_not_trained_on(lines, write):

@@ -5,20 +5,25 @@ import hashlib
 import io
 import json
 import multiprocessing
+import os
 import re
+import socket
 import threading
+import zipfile
 from concurrent.futures import ProcessPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest import mock
 from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from corpora import prepare_corpus
 
-from tokengraft.corpus.count.prepare import prepare_corpus
-from tokengraft.corpus.read.sources import fingerprint, list_shards
+from tokengraft.corpus.read.sources import fingerprint, listing
 from tokengraft.errors import NetworkError, TokengraftError
 from tokengraft.settings.corpus import CountOptions, ReadOptions
+from tokengraft.storage.hub import using_token
 
 TOKEN = "hf_dummy"
 CARD = b"""---
@@ -59,7 +64,7 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in (headers | {"Content_Length": len(body)}).items():
             self.send_header(name.replace("_", "-"), value)
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(body * (self.command != "HEAD"))
 
     def do_GET(self):
         url = urlsplit(self.path)
@@ -76,9 +81,11 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer({}, 404, X_Error_Code="RevisionNotFound")
         commit, files = self.server.revisions[repo][revision or "main"]
         if action == "resolve":
+            if path not in files:
+                return self.answer({}, 404, X_Error_Code="EntryNotFound", X_Repo_Commit=commit)
             self.server.downloads.append(path)
             start, end = map(int, re.findall(r"\d+", self.headers["Range"] or f"0-{len(files[path])}"))
-            return self.answer(files[path][start : end + 1])
+            return self.answer(files[path][start : end + 1], ETag=sha(files[path]), X_Repo_Commit=commit)
         if action != "tree":
             return self.answer({"id": repo, "sha": commit})
         entries = {name: {"type": "file", "size": len(data), "oid": sha(data)} for name, data in files.items()}
@@ -87,6 +94,18 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer({}, 404, X_Error_Code="EntryNotFound")
         below = re.escape(f"{path}/".lstrip("/")) + (".+" if "recursive=true" in url.query.lower() else "[^/]+")
         return self.answer([entry | {"path": name} for name, entry in entries.items() if re.fullmatch(below, name)])
+
+    do_HEAD = do_GET
+
+
+def zipped(name, content):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr(name, content)
+    return file.getvalue()
+
+
+def card(config):
+    return f"---\nconfigs:\n- {{config_name: default, {config}}}\n---\n".encode()
 
 
 def parquet(*texts):
@@ -104,10 +123,39 @@ def hub():
         server.commit("org/news", files | {"fi/train-1.parquet": parquet("vanha")}, "refs/pr/1")
         server.commit("org/plain", {"train.txt": b"one\n", "test.txt": b"two\n", ".gitattributes": b"no"})
         server.commit("org/gated", {"train.txt": b"one\n"})
-        server.commit("org/script", {"script.py": b"raise SystemExit"})
+        server.commit("org/script", {"script.py": b"raise SystemExit", "urls.txt": b"no text"})
+        server.commit("org/licensed", {"a.jsonl": b'{"text": "one"}', "LICENSE.txt": b"no"})
+        server.commit("org/prose", {"a.txt": b"one", "LICENSE.txt": b"no"})
+        server.commit(
+            "org/bare", {"README.md": card("data_files: a.csv, sep: '~', names: [n, text]"), "a.csv": b"1~one"}
+        )
+        nested = b'{"rows": [{"text": "one"}], "about": [{"text": "no"}]}'
+        server.commit("org/nested", {"README.md": card("data_files: a.json, field: rows"), "a.json": nested})
+        server.commit("org/tabs", {"a.tsv": b"id\ttext\n1\tone\n"})
+        server.commit("org/zipped", {"a.zip": zipped("a.jsonl", '{"text": "one"}')})
+        server.commit("org/pictures", {"a.png": b"", "LICENSE.txt": b"no", "b.png": b""})
+        server.commit("org/broken", {"README.md": card("data_files: " + "x" * 5000), "a.txt": b"one"})
         server.commit("org/sly", {"README.md": b"---\nconfigs:\n- {config_name: a, data_files: ../plain/*}\n---\n"})
         yield server
         server.shutdown()
+
+
+def on_loopback(function, *args):
+    """With the token given as an argument would be, and with any other host refused before it is looked up."""
+    hosts, look_up = set(), socket.getaddrinfo
+
+    def guarded(host, *rest, **named):
+        hosts.add(host)
+        if host != "127.0.0.1":
+            raise OSError(host)
+        return look_up(host, *rest, **named)
+
+    with mock.patch("socket.getaddrinfo", guarded), using_token(TOKEN):
+        try:
+            return function(*args)
+        finally:
+            assert hosts <= {"127.0.0.1"}
+            assert TOKEN not in os.environ.values()
 
 
 @pytest.fixture(scope="module")
@@ -116,10 +164,10 @@ def call(hub, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.server_port}")
         patch.setenv("HF_HOME", str(tmp_path_factory.mktemp("hub")))
-        patch.setenv("HF_TOKEN", TOKEN)
+        patch.delenv("HF_TOKEN", raising=False)
         patch.delenv("HF_HUB_OFFLINE", raising=False)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            yield lambda function, *args: process.submit(function, *args).result()
+            yield lambda function, *args: process.submit(on_loopback, function, *args).result()
 
 
 def words(call, source, **options):
@@ -136,9 +184,14 @@ def test_config_split_and_revision(call):
     assert words(call, "org/news", dataset_config="fi", revision="refs/pr/1") == ["vanha", "yksi"]
 
 
+@pytest.mark.parametrize("name", ["licensed", "prose", "bare", "nested", "tabs", "zipped"])
+def test_an_id_means_what_it_means_to_load_dataset(call, name):
+    assert words(call, f"org/{name}") == ["one"]
+
+
 def test_a_new_revision_is_noticed_without_a_download_and_changes_only_its_shards(call, hub):
     def look():
-        shards = call(list_shards, ["org/growing"], ReadOptions())
+        shards = call(listing, ["org/growing"], ReadOptions()).files
         return call(fingerprint, ["org/growing"], ReadOptions()), [shard.stamp for shard in shards]
 
     hub.commit("org/growing", {"a.txt": b"one", "b.txt": b"two"})
@@ -161,7 +214,9 @@ def test_a_new_revision_is_noticed_without_a_download_and_changes_only_its_shard
         ("org/news", "needs a choice for --dataset-config. It offers: fi, ar"),
         ("org/news#dataset_config=fi&split=dev", "has no 'dev' for --split. It offers: train, test"),
         ("org/plain#revision=v9", "no such revision"),
-        ("org/script", "data files"),
+        ("org/script", "scripts are no longer supported.*data files"),
+        ("org/pictures", "not text"),
+        ("org/broken", "cannot be loaded"),
         ("org/sly", "outside the dataset"),
     ],
 )
@@ -169,6 +224,7 @@ def test_refusals(call, source, expected):
     with pytest.raises(TokengraftError, match=expected) as caught:
         words(call, source)
     assert not isinstance(caught.value, NetworkError)
+    assert len(str(caught.value)) < 400
 
 
 def test_a_hub_that_is_down_is_a_fault_that_may_pass(call):

@@ -9,10 +9,10 @@ import datasets
 import pytest
 
 from tokengraft import TokengraftError
-from tokengraft.corpus.count.prepare import prepare_corpus
-from tokengraft.corpus.read.readers import read_lines
-from tokengraft.corpus.read.sources import as_sources, fingerprint, resolve
-from tokengraft.settings.corpus import CountOptions, ReadOptions
+from tokengraft.corpus.read.files import DataFile, read_each
+from tokengraft.corpus.read.readers import read_blocks, read_lines
+from tokengraft.corpus.read.sources import Listing, as_sources, fingerprint, listing, resolve
+from tokengraft.settings.corpus import ReadOptions
 from tokengraft.storage.locations import filesystem
 from tokengraft.storage.store import Store, write_whole
 
@@ -41,16 +41,16 @@ def test_folders_and_globs_give_each_file_once(write, tmp_path, monkeypatch):
 def test_a_readme_is_left_out_and_the_run_says_so(write, tmp_path):
     write("a.txt", "aaa")
     readme = write("README.md", "bbb")
-    corpus = prepare_corpus([str(tmp_path)], DEFAULTS, CountOptions())
-    assert (corpus.characters, corpus.summary.notes) == ({"a": 3}, [f"Not read as part of the corpus: {readme}."])
+    assert read(tmp_path) == ["aaa"]
+    assert listing([str(tmp_path)], DEFAULTS).notes == [f"Not read as part of the corpus: {readme}."]
     assert read(readme) == ["bbb"]
 
 
 def test_a_split_asked_of_a_plain_folder_is_not_ignored_silently(write, tmp_path):
     write("train.txt", "aaa")
     write("test.txt", "bbb")
-    corpus = prepare_corpus([str(tmp_path)], ReadOptions(split="train"), CountOptions())
-    assert corpus.summary.notes == [f"{tmp_path} is not a dataset with splits, so all its files were read."]
+    notes = listing([str(tmp_path)], ReadOptions(split="train")).notes
+    assert notes == [f"{tmp_path} is not a dataset with splits, so all its files were read."]
 
 
 @pytest.mark.parametrize(
@@ -101,6 +101,32 @@ def test_a_clone_of_a_dataset_repository_gives_its_training_split(write, tmp_pat
     write("fi/train-0.jsonl", '{"text": "one"}')
     write("fi/test-0.jsonl", '{"text": "two"}')
     assert (read(tmp_path), read(tmp_path, split="test")) == (["one"], ["two"])
+
+
+def test_a_clone_is_read_as_its_card_says(place):
+    card = "---\nconfigs:\n- {config_name: default, data_files: 'd/*', sep: '|', names: [id, text]}\n---\n"
+    write_whole(f"{place}/clone/README.md", card.encode())
+    write_whole(f"{place}/clone/d/a.csv.gz", gzip.compress(b"1|one, two\n2|three\n"))
+    write_whole(f"{place}/clone/d/LICENSE.txt", b"Not text to learn.")
+    assert read(f"{place}/clone") == ["one, two", "three"]
+
+
+def test_a_file_is_read_once_for_each_column_asked_of_it(write, tmp_path):
+    pairs, text = write("d/a.jsonl", '{"instruction": "ask", "output": "tell"}'), write("d/b.txt", "prose")
+    one, other, folder = "#text_column=instruction", "#text_column=output", tmp_path / "d"
+    assert read(pairs + one, pairs + other, pairs + one) == ["ask", "tell"]
+    assert read(f"{folder}{one}", f"{folder}{other}", text) == ["ask", "prose", "tell"]
+
+
+def test_a_files_own_options_win_over_its_folders_in_either_order(write, tmp_path):
+    old = write("old.csv", "a,b\nx,نص\n".encode("cp1256")) + "#encoding=cp1256&text_column=b"
+    write("new.txt", "prose")
+    assert sorted(read(tmp_path, old)) == sorted(read(old, tmp_path)) == ["prose", "نص"]
+
+
+def test_the_fingerprint_is_the_one_that_histories_hold():
+    file = DataFile("s3://bucket/a.csv", 3, '"etag"', "csv", "utf-8", "body")
+    assert Listing([file], []).fingerprint == "92a45e26e867c86e0de654696058dda1078a5c705dacc7368478277ef8322fb0"
 
 
 def test_text_from_python(tmp_path, write):
@@ -165,9 +191,8 @@ def test_s3(s3, tmp_path):
 
     first = fingerprint([f"{s3}/text"], DEFAULTS)
     assert fingerprint([f"{s3}/text"], DEFAULTS) == first
-    reading = read_lines([f"{s3}/text"], DEFAULTS)
-    next(reading)
+    listed = listing([f"{s3}/text"], DEFAULTS).files
     write_whole(f"{s3}/text/deep/b.jsonl", b'{"text": "TWO"}')
     with pytest.raises(TokengraftError, match="changed while it was being read"):
-        list(reading)
+        list(read_each(listed, read_blocks))
     assert fingerprint([f"{s3}/text"], DEFAULTS) != first

@@ -8,15 +8,15 @@ from typing import Literal
 
 import regex
 
-from tokengraft.corpus.batch import Batch, count_words
+from tokengraft.corpus.batch import Batch, count_spaced
 from tokengraft.corpus.count.counters import WordCounts
 from tokengraft.corpus.count.cutting import BigramCutter, manageable
 from tokengraft.corpus.count.tally import Tally
 from tokengraft.corpus.read import streams
 from tokengraft.corpus.read.chunks import END_OF_TEXT, LINE_END, Seams, is_plain_text
+from tokengraft.corpus.read.files import opened
 from tokengraft.corpus.read.readers import head_of, read_blocks, refuse_impostors
-from tokengraft.corpus.read.shards import opened
-from tokengraft.corpus.read.sources import list_shards
+from tokengraft.corpus.read.sources import listing
 from tokengraft.corpus.threads import for_each
 from tokengraft.errors import TokengraftError
 from tokengraft.settings.corpus import ReadOptions
@@ -80,7 +80,7 @@ class PreTokenizer:
                 Counter(filter(None, (word[0] for line in lines for word in self._pattern.finditer(line))))
             )
         else:
-            batch = count_words(block)
+            batch = count_spaced(block).split_at_whitespace()
         return (
             Batch.joined([cut for part in manageable(batch) for cut in self._cutter(part)]) if self._cutter else batch
         )
@@ -112,19 +112,20 @@ class PreTokenizer:
         if start < 0 or (end is not None and end < start) or chunk_size < 1 or (workers is not None and workers < 1):
             raise TokengraftError("Give 0 <= start <= end, and a chunk size and a number of workers above 0.")
         reading = ReadOptions(encoding=encoding, text_column=text_column, data_format=data_format)
-        shards, tally = list_shards([absolute(str(path))], reading), Tally()
+        files, tally = listing([absolute(str(path))], reading).files, Tally()
         ranged = start > 0 or end is not None
-        for shard in shards:
-            with opened(shard) as file:
-                divisible = reading.encoding == "utf-8" and is_plain_text(shard.format, head_of(file))
-                if ranged and not (divisible and len(shards) == 1):
+        for file in files:
+            with opened(file) as stream:
+                divisible = (
+                    reading.encoding == "utf-8" and not file.loader and is_plain_text(file.format, head_of(stream))
+                )
+                if ranged and not (divisible and len(files) == 1):
                     raise TokengraftError(f"{path} is not one file of uncompressed UTF-8 text. Count it whole.")
                 if divisible:
-                    refuse_impostors(head_of(file), shard)
-                    blocks = self._seams.blocks(
-                        file, shard.location, start, shard.size if end is None else end, chunk_size
-                    )
+                    refuse_impostors(head_of(stream), file)
+                    stop = file.size if end is None else end
+                    blocks = self._seams.blocks(stream, file.location, start, stop, chunk_size)
                 else:
-                    blocks = read_blocks(file, shard, lambda _: None)
+                    blocks = read_blocks(file, stream)
                 for_each(lambda block: tally.add(self._count(block)), blocks, workers)
         return WordCounts._of(tally)

@@ -28,15 +28,15 @@ def count_to_file(
 ) -> Summary:
     if workers is not None and workers < 1:
         raise TokengraftError("--workers is at least 1.")
-    files = listing(sources, reading)
+    files, notes = listing(sources, reading)
     targets = [absolute(target) for target in (output, bigram_output) if target is not None]
     for target in targets:
         # Run twice, such a command would count the same text twice.
-        if targets.count(target) > 1 or any(shard.location == target for shard in files.shards):
+        if targets.count(target) > 1 or any(file.location == target for file in files):
             raise TokengraftError(f"{target} would be both read and written, or written twice. Give another output.")
         check_target(target)
     counting = Counting(pretokenizer=pretokenizer, workers=workers)
-    counting.count(files.shards)
+    counting.count(files)
     with working("Merging counts"):
         if not any(counting.words):
             raise no_text(sources)
@@ -51,5 +51,5 @@ def count_to_file(
             save_counts(bigram_output, bigrams, "bigrams")
         total, distinct = save_counts(output, words)
     summary = summary or Summary(words=total, distinct_words=distinct)
-    summary.notes += files.notes
+    summary.notes += notes
     return summary

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO, Literal
 
 from tokengraft.corpus.read import streams
-from tokengraft.corpus.read.shards import PLAIN, Format, format_of
+from tokengraft.corpus.read.files import PLAIN, Format, format_of
 from tokengraft.corpus.read.tables import is_table
 from tokengraft.errors import TokengraftError
 from tokengraft.storage.locations import accessing

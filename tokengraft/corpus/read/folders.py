@@ -4,47 +4,45 @@ import glob
 import json
 import os
 import re
-from collections.abc import Iterator
+import stat
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tokengraft.corpus.read.shards import local_stamp, s3_stamp
-from tokengraft.corpus.read.splits import choose, split_files
+from tokengraft.corpus.read.datasets import ABOUT, CARD, Loader, choose, folder_files
+from tokengraft.corpus.read.files import DataFile, local_stamp, s3_stamp
 from tokengraft.errors import TokengraftError
 from tokengraft.settings.corpus import ReadOptions
 from tokengraft.storage.locations import accessing, filesystem, is_s3
 
-File = tuple[str, int, str]  # location, size, stamp
-
 _HIDDEN = re.compile(r"\..*|__MACOSX|__pycache__|_SUCCESS|_(common_)?metadata|Thumbs\.db|desktop\.ini")
-_ABOUT = re.compile(r"(?i)(readme|licen[cs]e)(\.(md|txt|rst))?")
 _CARD = re.compile(r"(?ms)\A---\s.*?^(configs|dataset_info):")
 
 
-def _entries(folder: str) -> dict[str, File | None]:
+def _entries(folder: str) -> dict[str, DataFile | None]:
     """A folder's files by name, and None for each subfolder."""
     if is_s3(folder):
         fs, path = filesystem(folder)
         found = {info["name"].removeprefix(f"{path}/"): info for info in fs.ls(path, detail=True, refresh=True)}
         return {
-            name: (f"{folder}/{name}", *s3_stamp(info)) if info["type"] == "file" else None
+            name: DataFile(f"{folder}/{name}", *s3_stamp(info)) if info["type"] == "file" else None
             for name, info in found.items()
             if name and info["name"] != path and not name.endswith("/") and not _HIDDEN.fullmatch(name)
         }
-    return {path.name: _look_at(str(path)) for path in Path(folder).iterdir() if not _HIDDEN.fullmatch(path.name)}
+    return {one.name: _look_at(one.path) for one in os.scandir(folder) if not _HIDDEN.fullmatch(one.name)}
 
 
-def _look_at(location: str) -> File | None:
+def _look_at(location: str) -> DataFile | None:
     """The file at a location, or None for a folder."""
     with accessing(location):
         if is_s3(location):
-            fs, path = filesystem(location)
-            info = fs.info(path, refresh=True)
-            return (location, *s3_stamp(info)) if info["type"] == "file" else None
-        if Path(location).is_dir():
-            return None
-        if Path(location).exists() and not Path(location).is_file():
-            raise TokengraftError(f"{location} is a pipe or a device. Save its text in a file, and give that.")
-        return (location, *local_stamp(location))
+            info = filesystem(location)[0].info(location, refresh=True)
+            return DataFile(location, *s3_stamp(info)) if info["type"] == "file" else None
+        status = os.stat(location)  # noqa: PTH116
+    if stat.S_ISREG(status.st_mode):
+        return DataFile(location, *local_stamp(status))
+    if not stat.S_ISDIR(status.st_mode):
+        raise TokengraftError(f"{location} is a pipe or a device. Save its text in a file, and give that.")
+    return None
 
 
 def _text_of(location: str) -> str:
@@ -61,74 +59,67 @@ def _listed_in(location: str, key: str) -> list[str]:
         raise TokengraftError(f"{location} is damaged. Save the dataset again.") from error
 
 
+def _matches(location: str) -> list[str]:
+    fs, path = filesystem(location)
+    with accessing(location):
+        if not re.search(r"[*?[]", path) or fs.exists(path):
+            return [location]
+        if is_s3(location):
+            found = [f"s3://{match}" for match in fs.glob(path) if not _HIDDEN.fullmatch(Path(match).name)]
+        else:
+            # The working folder's own name is no pattern.
+            here = f"{Path.cwd()}{os.sep}"
+            pattern = glob.escape(here) + path.removeprefix(here) if path.startswith(here) else path
+            found = glob.glob(pattern, recursive=True)  # noqa: PTH207
+    if not found:
+        raise TokengraftError(f"Cannot read {location}: no file matches it. Check the path.")
+    return sorted(match.rstrip("/") for match in found)
+
+
+def real_folder(folder: str) -> str:
+    return folder if "://" in folder else os.path.realpath(folder)
+
+
 class Walk:
-    """Finds each file once, however many sources or links lead to it."""
+    """The files of one source. Each folder is entered once, however many links lead to it."""
 
-    def __init__(self) -> None:
+    def __init__(self, location: str, options: ReadOptions) -> None:
         self.left_out: list[str] = []
-        self.unsplit: list[str] = []  # folders that were read whole, though a split was asked for
-        self._datasets = 0
-        self._seen: set[str] = set()
-        self._met_before = False
-
-    def files(self, location: str, options: ReadOptions) -> list[File]:
-        self._met_before, self._datasets = False, 0
-        found = [file for match in self._matches(location) for file in self._within(match, _look_at(match), options)]
-        if not found and not self._met_before:
+        self.has_splits = False
+        self._options = options
+        self._entered: set[str] = set()
+        self.files = [file for match in _matches(location) for file in self._within(match, _look_at(match))]
+        if not self.files:
             raise TokengraftError(f"There is no text in {location}: it holds no data files. Check the path.")
-        if options.split and len(found) > 1 and not self._datasets:
-            self.unsplit.append(location)
-        return found
 
-    def _matches(self, location: str) -> list[str]:
-        fs, path = filesystem(location)
-        with accessing(location):
-            if not re.search(r"[*?[]", path) or fs.exists(path):
-                return [location]
-            if is_s3(location):
-                found = [f"s3://{match}" for match in fs.glob(path) if not _HIDDEN.fullmatch(Path(match).name)]
-            else:
-                # The working folder's own name is no pattern.
-                here = f"{Path.cwd()}{os.sep}"
-                pattern = glob.escape(here) + path.removeprefix(here) if path.startswith(here) else path
-                found = glob.glob(pattern, recursive=True)  # noqa: PTH207
-        if not found:
-            raise TokengraftError(f"Cannot read {location}: no file matches it. Check the path.")
-        return sorted(match.rstrip("/") for match in found)
-
-    def _within(self, location: str, file: File | None, options: ReadOptions) -> Iterator[File]:
-        # A hub cache links files with the same content to one blob, so only folders are resolved.
-        path = Path(location)
-        real = location if is_s3(location) else str(path.parent.resolve() / path.name if file else path.resolve())
-        if real in self._seen:
-            self._met_before = True
-            return
+    def _within(self, location: str, file: DataFile | None) -> Iterator[DataFile]:
         if file:
-            self._seen.add(real)
             yield file
             return
+        if (real := real_folder(location)) in self._entered:
+            return
+        self._entered.add(real)
         with accessing(location):
             entries = _entries(location)
-            chosen = self._dataset(location, entries, options)
+            chosen = self._dataset(location, entries)
         if chosen is not None:
-            self._datasets += 1
-            for part in chosen:
-                yield from self._within(part, _look_at(part), options)
+            self.has_splits = True
+            for part, loader in chosen:
+                yield from (file._replace(loader=loader or file.loader) for file in self._within(part, _look_at(part)))
             return
-        self._seen.add(real)
         for name, entry in sorted(entries.items()):
-            if entry and _ABOUT.fullmatch(name):
-                self.left_out.append(entry[0])
+            if entry and ABOUT.fullmatch(name):
+                self.left_out.append(entry.location)
             else:
-                yield from self._within(f"{location}/{name}", entry, options)
+                yield from self._within(f"{location}/{name}", entry)
 
-    def _dataset(self, folder: str, entries: dict[str, File | None], options: ReadOptions) -> list[str] | None:
+    def _dataset(self, folder: str, entries: dict[str, DataFile | None]) -> Sequence[tuple[str, Loader]] | None:
         """What to read of a Hugging Face dataset folder. None for any other folder."""
         if "dataset_dict.json" in entries:
             splits = _listed_in(f"{folder}/dataset_dict.json", "splits")
-            return [f"{folder}/{choose(splits, options.split, 'train', '--split', folder)}"]
+            return [(f"{folder}/{choose(splits, self._options.split, 'train', '--split', folder)}", None)]
         if "state.json" in entries and "dataset_info.json" in entries:
-            return [f"{folder}/{name}" for name in _listed_in(f"{folder}/state.json", "_data_files")]
-        if entries.get("README.md") and _CARD.match(card := _text_of(f"{folder}/README.md")):
-            return split_files(folder, card, options, folder)
+            return [(f"{folder}/{name}", None) for name in _listed_in(f"{folder}/state.json", "_data_files")]
+        if entries.get(CARD) and _CARD.match(card := _text_of(f"{folder}/{CARD}")):
+            return folder_files(folder, card, self._options)
         return None

@@ -1,4 +1,4 @@
-"""The text of a shard, whatever its form, as blocks of whole lines in UTF-8."""
+"""The text of a file, whatever its form, as blocks of whole lines in UTF-8."""
 
 import codecs
 import re
@@ -15,13 +15,13 @@ from tokengraft.corpus.read import streams, tables
 from tokengraft.corpus.read.chunks import LINE_END, Seams
 from tokengraft.corpus.read.columns import texts_of
 from tokengraft.corpus.read.csv_records import csv_texts
+from tokengraft.corpus.read.datasets import dataset_records
+from tokengraft.corpus.read.files import COMPRESSED, PLAIN, DataFile, read_each
 from tokengraft.corpus.read.json_records import json_records
-from tokengraft.corpus.read.shards import COMPRESSED, PLAIN, Shard, opened
-from tokengraft.corpus.read.sources import Listing, listing
+from tokengraft.corpus.read.sources import listing
 from tokengraft.errors import TokengraftError
-from tokengraft.progress import Advance, working
+from tokengraft.progress import Advance
 from tokengraft.settings.corpus import ReadOptions
-from tokengraft.storage.store import Artifact, Store
 
 _SHORTEST_ARCHIVE = 10
 _JSON_RECORD = re.compile(rb'(\xef\xbb\xbf)?(\[\s*)?\{(?=\s*")[^}]*"text" ?:')
@@ -31,10 +31,10 @@ def no_text(sources: Sequence[str]) -> TokengraftError:
     return TokengraftError(f"There is no text in {', '.join(sources)}: it is empty or blank. Check the path.")
 
 
-def head_of(file: BinaryIO) -> bytes:
-    file.seek(0)
-    head = file.read(streams.HEAD)
-    file.seek(0)
+def head_of(stream: BinaryIO) -> bytes:
+    stream.seek(0)
+    head = stream.read(streams.HEAD)
+    stream.seek(0)
     return head
 
 
@@ -44,81 +44,85 @@ def _looks_like_utf8(head: bytes) -> bool:
     return head.startswith(codecs.BOM_UTF8) or ("\ufffd" not in text and sum(char > "\x7f" for char in text) >= 8)
 
 
-def refuse_impostors(head: bytes, shard: Shard) -> None:
+def refuse_impostors(head: bytes, file: DataFile) -> None:
     """Files that would decode without a fault, and give rubbish."""
-    name = shard.location
+    name = file.location
     if head.startswith(b"version https://git-lfs"):
         raise TokengraftError(f"{name} is a Git LFS pointer, not the data. Run `git lfs pull`.")
     if head.startswith(b"PK\3\4") or head[257:263] in (b"ustar\0", b"ustar "):
         raise TokengraftError(f"{name} is a zip or tar archive, or an Office file. Unpack it, or export its text.")
-    if shard.format == "table":
+    if file.format == "table":
         raise TokengraftError(f"{name} does not begin as Parquet or Arrow does, at byte 0. Download or write it again.")
-    if shard.format == "unnamed" and _JSON_RECORD.match(head):
+    if file.format == "unnamed" and _JSON_RECORD.match(head):
         raise TokengraftError(f"{name} looks like JSON, but is not named so. Give --data-format json, or text.")
-    if shard.encoding != "utf-8" and _looks_like_utf8(head):
+    if file.encoding != "utf-8" and _looks_like_utf8(head):
         raise TokengraftError(
-            f"{name} is UTF-8, and would be garbled as {shard.encoding.upper()}. "
+            f"{name} is UTF-8, and would be garbled as {file.encoding.upper()}. "
             f"Leave out --encoding, or give this file as '{name}#encoding=utf-8'."
         )
-    if not shard.encoding.startswith(("utf-16", "utf-32")) and head.count(0) > 2 + len(head) // 200:
+    if not file.encoding.startswith(("utf-16", "utf-32")) and head.count(0) > 2 + len(head) // 200:
         raise TokengraftError(
-            f"Cannot decode {name} as {shard.encoding.upper()}: it has NUL bytes from byte offset {head.index(0)} on. "
+            f"Cannot decode {name} as {file.encoding.upper()}: it has NUL bytes from byte offset {head.index(0)} on. "
             "If it is text, name its encoding with --encoding, such as utf-16. If not, leave it out with a glob."
         )
 
 
-def _gathered(texts: Iterable[bytes]) -> Iterator[bytes]:
+def gathered(texts: Iterable[bytes]) -> Iterator[bytes]:
+    """Short texts joined into blocks, each on lines of its own."""
     waiting, size = [], 0
     for text in texts:
         waiting.append(text)
-        if (size := size + len(text) + 1) >= streams.CHUNK:
+        if (size := size + len(text) + 1) >= streams.CHUNK // 2:
             yield b"\n".join(waiting)
             waiting, size = [], 0
     yield b"\n".join(waiting)
 
 
-def _blocks(file: BinaryIO, shard: Shard) -> Iterator[bytes]:
-    name, column = shard.location, shard.text_column
-    head = head_of(file)
-    if tables.is_table(head):
-        yield from _gathered(tables.table_texts(file, head, column, name))
+def _blocks(file: DataFile, stream: BinaryIO) -> Iterator[bytes]:
+    name, column = file.location, file.text_column
+    if file.loader:
+        yield from gathered(texts_of(dataset_records(file, stream), column, name))
         return
-    chunks = iter(lambda: file.read(streams.CHUNK), b"")
+    head = head_of(stream)
+    if tables.is_table(head):
+        yield from gathered(tables.table_texts(stream, head, column, name))
+        return
+    chunks = iter(lambda: stream.read(streams.CHUNK), b"")
     if codec := streams.codec_of(head):
-        chunks = streams.decompressed(file, codec, name)
+        chunks = streams.decompressed(stream, codec, name)
         chunks = chain([first], chunks) if (first := next(chunks, b"")) else chunks
         head = first[: streams.HEAD]
         if tables.is_table(head):
             with tempfile.TemporaryFile() as unpacked:
                 unpacked.writelines(chunks)
-                yield from _blocks(unpacked, shard)
+                yield from _blocks(file, unpacked)
             return
-    elif name.lower().endswith(COMPRESSED) and shard.size < _SHORTEST_ARCHIVE:
-        raise TokengraftError(f"{name} is empty or cut short, at byte {shard.size}. Download or compress it again.")
-    refuse_impostors(head, shard)
-    if shard.format == "json":
-        records = json_records(streams.decoded(chunks, shard.encoding, name), name)
-        yield from _gathered(texts_of(records, column, name))
+    elif name.lower().endswith(COMPRESSED) and file.size < _SHORTEST_ARCHIVE:
+        raise TokengraftError(f"{name} is empty or cut short, at byte {file.size}. Download or compress it again.")
+    refuse_impostors(head, file)
+    if file.format == "json":
+        records = json_records(streams.decoded(chunks, file.encoding, name), name)
+        yield from gathered(texts_of(records, column, name))
         return
-    if shard.span:
-        blocks = Seams(LINE_END).blocks(file, name, *shard.span, streams.CHUNK)
-    elif shard.encoding == "utf-8":
+    if file.span:
+        blocks = Seams(LINE_END).blocks(stream, name, *file.span, streams.CHUNK)
+    elif file.encoding == "utf-8":
         blocks = streams.checked_utf8(streams.whole_lines(chunks, name), name)
     else:
-        blocks = streams.whole_lines(map(str.encode, streams.decoded(chunks, shard.encoding, name)), name)
-    if shard.format not in PLAIN:
+        blocks = streams.whole_lines(map(str.encode, streams.decoded(chunks, file.encoding, name)), name)
+    if file.format not in PLAIN:
         lines = (line.decode() for block in blocks for line in block.splitlines(keepends=True))
-        blocks = _gathered(csv_texts(lines, "\t" if shard.format == "tsv" else ",", column, name))
+        blocks = gathered(csv_texts(lines, "\t" if file.format == "tsv" else ",", column, name))
     yield from blocks
 
 
-def read_blocks(file: BinaryIO, shard: Shard, advance: Advance) -> Iterator[bytes]:
+def read_blocks(file: DataFile, stream: BinaryIO, advance: Advance = lambda _: None) -> Iterator[bytes]:
     """Lines end in a line feed alone. Progress is in bytes of the file."""
-    done = shard.span[0] if shard.span else 0
-    for block in _blocks(file, shard):
+    done = file.span[0] if file.span else 0
+    for block in _blocks(file, stream):
         yield block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
-        advance(max(0, file.tell() - done))
-        done = max(done, file.tell())
+        advance(max(0, stream.tell() - done))
+        done = max(done, stream.tell())
 
 
 def _without_blank_lines(block: bytes) -> bytes:
@@ -129,27 +133,16 @@ def _without_blank_lines(block: bytes) -> bytes:
     return utf8_of(lines.filter(pc.invert(blank)))[0].tobytes() if blank.true_count else block
 
 
-def _filled_blocks(files: Listing, advance: Advance) -> Iterator[bytes]:
-    empty = True
-    for shard in files.shards:
-        with opened(shard) as file:
-            for block in filter(None, map(_without_blank_lines, read_blocks(file, shard, advance))):
-                empty = False
-                yield block
-    if empty:
-        raise no_text(files.sources)
+def filled_blocks(files: Sequence[DataFile], sources: Sequence[str], advance: Advance) -> Iterator[bytes]:
+    """The lines that are not blank. It is an error if there are none."""
+    blocks = gathered(read_each(files, lambda file, stream: read_blocks(file, stream, advance)))
+    filled = filter(None, map(_without_blank_lines, blocks))
+    if not (first := next(filled, None)):
+        raise no_text(sources)
+    return chain([first], filled)
 
 
 def read_lines(sources: Sequence[str], options: ReadOptions) -> Iterator[str]:
     """The lines that are not blank, as a stream."""
-    for block in _filled_blocks(listing(sources, options), lambda _: None):
+    for block in filled_blocks(listing(sources, options).files, sources, lambda _: None):
         yield from block.decode().split("\n")[:-1]
-
-
-def store_text(store: Store, files: Listing) -> Artifact:
-    """The lines that are not blank, joined by line feeds."""
-    with streams.scratch_file() as path, working("Reading text", sum(shard.size for shard in files.shards)) as advance:
-        with path.open("wb") as file:
-            file.writelines(_filled_blocks(files, advance))
-            file.truncate(file.tell() - 1)
-        return store.put(path)

@@ -1,111 +1,109 @@
-"""A shard: one file of a corpus, or a stretch of a large one. How it is opened, and how its content is named."""
+"""Shards, the units that are counted and cached: a stretch of a huge file, one file, or many small ones.
 
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, BinaryIO, Literal
+A shard is named by its content, so that its counts are found again after a file is touched, moved or extended.
+"""
 
-from pydantic import BaseModel, ConfigDict, Field
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby
+from typing import BinaryIO
 
-from tokengraft.errors import TokengraftError
-from tokengraft.storage.hub import asking
-from tokengraft.storage.locations import accessing, filesystem, is_s3
+from pydantic import BaseModel
 
-Format = Literal["unnamed", "text", "json", "csv", "tsv", "table"]  # "unnamed" is text unless it looks otherwise
-PLAIN = ("unnamed", "text")
-HUB = "hf://datasets/"
-COMPRESSED = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
-FORMATS: dict[str, Format] = {
-    **dict.fromkeys([".json", ".jsonl", ".ndjson"], "json"),
-    **dict.fromkeys([".parquet", ".pq", ".arrow", ".feather"], "table"),
-    ".csv": "csv",
-    ".tsv": "tsv",
-}
-REMOTE_BLOCK = 16 << 20
+from tokengraft.corpus.read.chunks import is_plain_text
+from tokengraft.corpus.read.files import SMALL, DataFile, opened, read_small, save_files
+from tokengraft.corpus.read.readers import head_of, read_blocks
+from tokengraft.corpus.threads import in_parallel
+from tokengraft.progress import working
+from tokengraft.storage.locations import accessing, filesystem
+from tokengraft.storage.store import Artifact, Store, write_whole
+
+SHARD_BYTES = 1 << 30
+PACK_BYTES = 32 << 20
+_OPENING_BYTES = 2048  # opening a file takes about as long as counting this much
+_LEAST_PACKS = 8
+
+Named = tuple[int, DataFile]  # the digest of all that decides a file's text, and the file
 
 
 class Shard(BaseModel):
-    """Where it lies is left out when it is dumped, so that a cache key holds only what decides its text."""
-
-    model_config = ConfigDict(frozen=True)
-    location: str = Field(exclude=True)
-    stamp: str = Field(exclude=True, description="Changes when the file does, and is known without reading it.")
-    size: int = Field(exclude=True)
-    format: Format
-    encoding: str
-    text_column: str | None
-    digest: str = ""
-    span: tuple[int, int] | None = None
-
-    @property
-    def name(self) -> str:
-        return self.location.rpartition("/")[2]
-
-    @property
-    def length(self) -> int:
-        return self.span[1] - self.span[0] if self.span else self.size
-
-    @property
-    def is_local(self) -> bool:
-        return "://" not in self.location
+    name: str
+    digest: str  # of all that decides its text, and not of where it lies
+    files: Artifact
 
 
-def format_of(location: str) -> Format:
-    path = Path(location.lower())
-    return FORMATS.get(Path(path.stem).suffix if path.suffix in COMPRESSED else path.suffix, "unnamed")
+def _stretches(file: DataFile) -> list[DataFile]:
+    if file.size > SHARD_BYTES and file.encoding == "utf-8" and not file.loader:
+        with opened(file) as stream:
+            if is_plain_text(file.format, head_of(stream)):
+                starts = range(0, file.size, SHARD_BYTES)
+                return [file._replace(span=(start, min(start + SHARD_BYTES, file.size))) for start in starts]
+    return [file]
 
 
-def local_stamp(path: str) -> tuple[int, str]:
-    """A file's size and stamp. No program can set back the ctime, as it can the mtime."""
-    status = Path(path).stat()
-    # A second write within one tick of the file system's clock would leave the same stamp, so let that tick pass.
-    tick = 0.02 if status.st_ctime_ns % 10**9 else 2
-    if 0 <= (age := time.time() - status.st_ctime) < tick:
-        time.sleep(tick - age)
-    return status.st_size, f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+def _hash(file: DataFile, stream: BinaryIO) -> str:
+    digest = hashlib.sha256()
+    for block in read_blocks(file, stream) if file.span else iter(lambda: stream.read(SMALL), b""):
+        digest.update(block)
+    return digest.hexdigest()
 
 
-def s3_stamp(info: dict[str, Any]) -> tuple[int, str]:
-    return info["size"], str(info.get("ETag") or f"{info['name']} {info['LastModified']}")
+def _content(store: Store, file: DataFile) -> str:
+    """A server has a digest ready. A large local file is hashed once for each stamp."""
+    if not file.is_local:
+        return f"{file.size} {file.stamp}"
+    if file.is_small:
+        return hashlib.sha256(read_small(file)).hexdigest()
+    key = hashlib.sha256(os.fsencode(f"{file.stamp} {file.span} {file.location}")).hexdigest()
+    fs, path = filesystem(memo := f"{store.location}/digests/{key}")
+    with accessing(store.location), suppress(FileNotFoundError):
+        if re.fullmatch(rb"[0-9a-f]{64}", known := fs.cat_file(path)):
+            return known.decode()
+    with opened(file) as stream:
+        digest = _hash(file, stream)
+    write_whole(memo, digest.encode())
+    return digest
 
 
-def _check_unchanged(shard: Shard) -> None:
-    if shard.location.startswith(HUB):
-        return  # the location names a commit
-    fs, path = filesystem(shard.location)
-    with accessing(shard.location):
-        now = s3_stamp(fs.info(path, refresh=True)) if is_s3(shard.location) else local_stamp(path)
-    if now != (shard.size, shard.stamp):
-        raise TokengraftError(f"{shard.location} changed while it was being read. Run again once it is complete.")
+def _packs(files: list[Named], bits: int = 0) -> Iterator[list[Named]]:
+    """Halve sorted files by the next bit of their digests until each part is small enough.
 
-
-@contextmanager
-def _open(location: str) -> Iterator[BinaryIO]:
-    if location.startswith(HUB):
-        from huggingface_hub import HfFileSystem
-
-        with (
-            asking(location.removeprefix(HUB).partition("@")[0], "dataset"),
-            HfFileSystem().open(location, "rb", block_size=REMOTE_BLOCK) as file,
-        ):
-            yield file
+    Content alone decides where a file goes, so adding or removing one changes only its own pack.
+    """
+    light = sum(file.size + _OPENING_BYTES for _, file in files) <= PACK_BYTES
+    if files[0][0] == files[-1][0] or (light and 1 << bits >= _LEAST_PACKS):
+        yield files
     else:
-        fs, path = filesystem(location)
-        with (
-            accessing(location),
-            fs.open(path, "rb", block_size=REMOTE_BLOCK) if is_s3(location) else Path(path).open("rb") as file,
-        ):
-            yield file
+        for _, half in groupby(files, lambda named: named[0] >> 255 - bits):
+            yield from _packs(list(half), bits + 1)
 
 
-@contextmanager
-def opened(shard: Shard) -> Iterator[BinaryIO]:
-    """The shard's file. Leaving the block fails if it has changed since it was listed, so nothing wrong is cached."""
-    try:
-        with _open(shard.location) as file:
-            yield file
-    except TokengraftError:
-        _check_unchanged(shard)  # that would be the real cause
-        raise
-    _check_unchanged(shard)
+def make_shards(store: Store, files: Sequence[DataFile]) -> list[Shard]:
+    def identify(file: DataFile) -> Named:
+        identity = (
+            f"{_content(store, file)} {file.format} {file.encoding} {file.text_column!r} {file.loader} {file.span}"
+        )
+        return int.from_bytes(hashlib.sha256(identity.encode()).digest()), file
+
+    def shard(pack: list[Named]) -> Shard:
+        name = min(file.name for _, file in pack) + f" and {len(pack) - 1:,} more" * (len(pack) > 1)
+        digest = hashlib.sha256(b"".join(digest.to_bytes(32) for digest, _ in pack)).hexdigest()
+        return Shard(
+            name=name, digest=digest, files=save_files(store, sorted((f for _, f in pack), key=lambda f: f[0]))
+        )
+
+    parts = [part for file in files for part in _stretches(file)]
+    named = []
+    with working("Looking at the corpus", sum(file.size for file in files)) as advance:
+        for small, group in groupby(parts, lambda part: part.is_small):
+            for one in in_parallel(identify, group, 1 if small else None):  # for small files, threads only cost time
+                named.append(one)
+                advance(one[1].length)
+    packed = sorted((one for one in named if one[1].is_small), key=lambda one: one[0])
+    if len(packed) <= _LEAST_PACKS:
+        return [shard([one]) for one in named]
+    alone = [[one] for one in named if not one[1].is_small]
+    return list(map(shard, [*alone, *_packs(packed)]))

@@ -1,4 +1,4 @@
-"""From what the user names to the files, or shards, that hold the text."""
+"""From what the user names to the files that hold the text."""
 
 import hashlib
 import json
@@ -7,16 +7,17 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from pydantic import BaseModel, Field, ValidationError, computed_field
+from pydantic import ValidationError
 
 from tokengraft.corpus.read.columns import texts_of
-from tokengraft.corpus.read.folders import Walk
-from tokengraft.corpus.read.shards import COMPRESSED, FORMATS, Shard, format_of
-from tokengraft.corpus.read.splits import choose, hub_files
+from tokengraft.corpus.read.datasets import choose, hub_files
+from tokengraft.corpus.read.files import COMPRESSED, FORMATS, PLAIN, DataFile, format_of
+from tokengraft.corpus.read.folders import Walk, real_folder
 from tokengraft.errors import TokengraftError, describe_invalid
 from tokengraft.settings.corpus import ReadOptions
 from tokengraft.storage.hub import looks_like_id
@@ -27,17 +28,17 @@ _SUFFIXES = (".txt", *FORMATS, *COMPRESSED)
 _DEFAULTS = ReadOptions()
 
 
-class Listing(BaseModel):
-    """The files that some sources name. In a cache key it stands as its fingerprint."""
+class Listing(NamedTuple):
+    files: list[DataFile]
+    notes: list[str]
 
-    sources: list[str] = Field(exclude=True)
-    shards: list[Shard] = Field(exclude=True)
-    notes: list[str] = Field(exclude=True)
-
-    @computed_field  # type: ignore[prop-decorator]
     @property
     def fingerprint(self) -> str:
-        identity = [[shard.location, shard.size, shard.stamp, shard.model_dump()] for shard in self.shards]
+        """Version histories store this, so its recipe cannot change."""
+        identity = []
+        for file in self.files:
+            how = {"format": file.format, "encoding": file.encoding, "text_column": file.text_column}
+            identity.append([*file[:3], how | {"digest": "", "span": None} | (file.loader or {})])
         return hashlib.sha256(json.dumps(identity).encode()).hexdigest()
 
 
@@ -73,24 +74,35 @@ def _with_own(options: ReadOptions, own: str) -> ReadOptions:
 def listing(sources: Sequence[str], options: ReadOptions) -> Listing:
     if not sources:
         raise TokengraftError("No source of text was given. Give a file, a folder or a dataset id.")
-    walk, shards = Walk(), {}
+    found: dict[tuple[str, str, str | None], tuple[int, DataFile]] = {}
+    left_out, notes, real = set(), [], cache(real_folder)
     for source in sources:
         location, own = _apart(resolve(source))
-        reading = _with_own(options, own)
-        for url, size, stamp in hub_files(location, reading) if _on_hub(location) else walk.files(location, reading):
+        reading = _with_own(options, own) if own else options
+        if _on_hub(location):
+            files = hub_files(location, reading)
+        else:
+            walk = Walk(location, reading)
+            files = walk.files
+            left_out.update(walk.left_out)
+            if reading.split and len(files) > 1 and not walk.has_splits:
+                notes.append(f"{location} is not a dataset with splits, so all its files were read.")
+        for url, size, stamp, *_, loader, _ in files:
             form, column = reading.data_format or format_of(url), reading.text_column
-            shards[url] = Shard(
-                location=url, stamp=stamp, size=size, format=form, encoding=reading.encoding, text_column=column
-            )
-    left_out = sorted(set(walk.left_out) - set(shards))
-    named = ", ".join(left_out[:3]) + f" and {len(left_out) - 3} more" * (len(left_out) > 3)
-    notes = [f"Not read as part of the corpus: {named}."] if left_out else []
-    notes += [f"{location} is not a dataset with splits, so all its files were read." for location in walk.unsplit]
-    return Listing(sources=list(sources), shards=list(shards.values()), notes=notes)
-
-
-def list_shards(sources: Sequence[str], options: ReadOptions) -> list[Shard]:
-    return listing(sources, options).shards
+            file = DataFile(url, size, stamp, form, reading.encoding, column, loader)
+            # A hub cache links files with the same content to one blob, so only folders are resolved.
+            folder, _, name = url.rpartition("/")
+            key = real(folder), name, None if form == "text" or (form in PLAIN and ".txt" in name) else column
+            # A file is read once for each column, with the options that were given most particularly for it.
+            rank = 2 * bool(own) + (url == location)
+            if key not in found or rank > found[key][0]:
+                found[key] = rank, file
+    singled_out = {key[:2] for key, (rank, _) in found.items() if rank == 3}
+    files = [file for key, (rank, file) in found.items() if rank % 2 or key[:2] not in singled_out]
+    if skipped := sorted(left_out.difference(file.location for file in files)):
+        named = ", ".join(skipped[:3]) + f" and {len(skipped) - 3} more" * (len(skipped) > 3)
+        notes.insert(0, f"Not read as part of the corpus: {named}.")
+    return Listing(files, notes)
 
 
 def fingerprint(sources: Sequence[str], options: ReadOptions) -> str:

@@ -3,11 +3,8 @@
 import codecs
 import lzma
 import re
-import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from itertools import chain
-from pathlib import Path
 from types import SimpleNamespace
 from typing import BinaryIO
 
@@ -16,7 +13,7 @@ import pyarrow as pa
 
 from tokengraft.corpus.batch import strings
 from tokengraft.errors import TokengraftError
-from tokengraft.storage.locations import accessing
+from tokengraft.storage.locations import is_outside_fault
 
 CHUNK = 1 << 20  # the words of a larger one would not fit in a core's cache
 MAX_RECORD = 128 << 20
@@ -28,15 +25,6 @@ _CODECS = re.compile(
     rb"(?P<gzip>\x1f\x8b)|(?P<bz2>BZh[1-9](?:1AY&SY|\x17rE8P))|(?P<xz>\xfd7zXZ\0)"
     rb"|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
 )
-
-
-@contextmanager
-def scratch_file() -> Iterator[Path]:
-    with (
-        accessing(tempfile.gettempdir(), "write temporary files in"),
-        tempfile.TemporaryDirectory(prefix="tokengraft-") as folder,
-    ):
-        yield Path(folder) / "file"
 
 
 def codec_of(head: bytes) -> str | None:
@@ -54,11 +42,6 @@ def check_expansion(size: int, stored: int, name: str) -> None:
         raise TokengraftError(
             f"{name} expands more than {MAX_EXPANSION} times, which no real text does. If it is meant to, unpack it."
         )
-
-
-def is_outside_fault(error: Exception) -> bool:
-    """Whether the disk or the network failed. For damaged data, Arrow raises a bare OSError with no number."""
-    return isinstance(error, OSError) and (type(error) is not OSError or error.errno is not None)
 
 
 def _from_xz(file: BinaryIO) -> Iterator[bytes]:

@@ -11,6 +11,7 @@ from tokengraft.corpus.countfile import holds_counts
 from tokengraft.corpus.read import streams
 from tokengraft.corpus.read.columns import choose_column
 from tokengraft.errors import TokengraftError
+from tokengraft.storage.locations import is_outside_fault
 
 PARQUET, ARROW_FILE, ARROW_STREAM = b"PAR1\x15", b"ARROW1\0\0", b"\xff\xff\xff\xff"
 _ROWS = 256
@@ -94,7 +95,7 @@ def table_texts(file: BinaryIO, head: bytes, wanted: str | None, name: str) -> I
             yield from texts.to_pylist()
             row += len(column)
     except (ValueError, pa.ArrowException, OSError) as error:
-        if streams.is_outside_fault(error):
+        if is_outside_fault(error):
             raise
         raise TokengraftError(
             f"{name} is cut short or damaged at or after row {row + 1:,} ({str(error).strip()}). "
