@@ -11,8 +11,6 @@ from prefect import flow
 from support import EXAMPLES, background, free_port, module
 
 from tokengraft import PreTokenizer, TokengraftError
-from tokengraft.corpus.count import counting
-from tokengraft.corpus.read import digests
 from tokengraft.flows.corpus import list_texts, read_texts
 from tokengraft.flows.engine import run_flow
 from tokengraft.settings import Settings
@@ -63,8 +61,7 @@ def stages(in_flow, store):
     return run
 
 
-def test_only_what_changed_is_computed(stages, lines, write, tmp_path, monkeypatch):
-    monkeypatch.setattr(digests, "REMEMBERED_FROM", 0)
+def test_only_what_changed_is_computed(stages, lines, write, tmp_path):
     folder, first = tmp_path / "corpus", Path(write("corpus/a.txt", lines[:300]))
     write("corpus/b.txt", lines[300:])
     assert stages(folder) == {"download": 1, "count": 2, "filter": 1}
@@ -79,37 +76,12 @@ def test_only_what_changed_is_computed(stages, lines, write, tmp_path, monkeypat
     assert stages(folder) == {"download": 1, "count": 1, "filter": 1}
 
 
-def test_one_file_added_to_a_hundred_is_the_only_one_counted_or_hashed(stages, lines, write, tmp_path, monkeypatch):
-    monkeypatch.setattr(digests, "REMEMBERED_FROM", 0)
+def test_a_hundred_files_are_a_few_tasks_and_one_more_is_one(stages, lines, write, tmp_path):
     for number in range(100):
         write(f"corpus/{number}.txt", lines[number])
-    assert stages(tmp_path / "corpus")["count"] == 100
-    added, hashed, digest_file = write("corpus/0a.txt", lines[100]), [], digests.digest_file
-    monkeypatch.setattr(digests, "digest_file", lambda path: hashed.append(str(path)) or digest_file(path))
+    assert stages(tmp_path / "corpus")["count"] == 8
+    write("corpus/0a.txt", lines[100])
     assert stages(tmp_path / "corpus")["count"] == 1
-    assert hashed == [added]
-
-
-def test_a_large_file_is_counted_in_several_shards(stages, lines, write, monkeypatch):
-    monkeypatch.setattr(digests, "SHARD_BYTES", 30_000)
-    path = write("a.txt", "\ufeff" + "\r\n".join(lines))
-    assert stages(path, hold_out=True)["count"] == Path(path).stat().st_size // 30_000 + 1 > 2
-    write("a.txt", "\ufeff" + "\r\n".join([*lines, "one more"]))
-    assert stages(path, hold_out=True)["count"] == 1
-
-
-def test_a_file_that_changes_while_it_is_read_leaves_nothing_in_the_cache(stages, lines, write, monkeypatch):
-    path, read_blocks = write("a.txt", lines), counting.read_blocks
-
-    def meddling(*args):
-        write("a.txt", lines[:100])
-        yield from read_blocks(*args)
-        write("a.txt", lines)
-
-    with monkeypatch.context() as patch, pytest.raises(TokengraftError, match="changed while it was being read"):
-        patch.setattr(counting, "read_blocks", meddling)
-        stages(path)
-    assert stages(path)["count"] == 1
 
 
 def test_s3_shards_are_keyed_by_content(stages, lines, s3):

@@ -1,13 +1,13 @@
 """The promises hold for any corpus, and each check of them can fail."""
 
 import pytest
+from corpora import prepare_corpus
 from grafting import SAMPLES
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sentencepiece import SentencePieceTrainer
 
 from tokengraft import TokengraftError
-from tokengraft.corpus.count.prepare import prepare_corpus
 from tokengraft.errors import BrokenPromiseError
 from tokengraft.export.folder import export
 from tokengraft.export.parity import disagreements

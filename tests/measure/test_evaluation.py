@@ -2,9 +2,9 @@ import json
 from types import SimpleNamespace
 
 import pytest
+from corpora import prepare_corpus
 from support import EXAMPLES
 
-from tokengraft.corpus.count.prepare import prepare_corpus
 from tokengraft.graft.placing import place
 from tokengraft.learn.learning import learn
 from tokengraft.measure import excerpts

@@ -21,9 +21,12 @@ def _steps_before_the_model(tokenizer: Tokenizer, text: str, *, split: bool) -> 
 
 
 def explain(files: Mapping[str, bytes], text: str) -> dict[str, Any]:
+    return steps_of(configured_backend(files), checked_text(text))
+
+
+def steps_of(tokenizer: Tokenizer, text: str) -> dict[str, Any]:
     """Offsets count characters of `text`. A piece that the template adds has none."""
-    tokenizer = configured_backend(files)
-    encoded, words = tokenizer.encode(checked_text(text)), _steps_before_the_model(tokenizer, text, split=True)
+    encoded, words = tokenizer.encode(text), _steps_before_the_model(tokenizer, text, split=True)
     offsets = [
         None if added else span for added, span in zip(encoded.special_tokens_mask, encoded.offsets, strict=True)
     ]

@@ -34,6 +34,14 @@ def _hashes(lines: list[bytes]) -> Ints:
     return hashes * np.uint32(0x9E3779B1)
 
 
+def _low(hashes: Ints) -> int:
+    return int((hashes < _HASHES // HELD_OUT_SHARE).sum())
+
+
+def _is_blank(line: bytes) -> bool:
+    return not line[:16].decode(errors="ignore").strip() and line.decode().isspace()  # the start nearly always tells
+
+
 def _fitting(lines: list[bytes], budget: int) -> int:
     """How many of the first lines fit in so many bytes."""
     return int(np.searchsorted(offsets_of([len(line) + 1 for line in lines]), budget, "right")) - 1
@@ -43,6 +51,7 @@ class Excerpt:
     """The distinct lines of lowest hash, with how often each occurs. Add to it from any thread."""
 
     def __init__(self, *, sample: bool) -> None:
+        self._sample = sample
         self._budget = HELD_OUT_BYTES + SAMPLE_BYTES * sample
         self._lines: Counter[bytes] = Counter()
         self._added = 0
@@ -62,16 +71,19 @@ class Excerpt:
         with self._lock:
             self._lines.update(lines)
             self._added += sum(map(len, lines))
-            if self._added > self._budget:
+            if self._added > self._budget or not (self._sample or self._highest < _HASHES - 1):
                 self._trim()
 
     def _trim(self) -> list[bytes]:
         """Returns the lines in order. The first that is over the budget stays, to mark where the excerpt ends."""
-        lines = sorted(line for line in self._lines if len(line) < HELD_OUT_BYTES // 2 and not line.decode().isspace())
+        lines = sorted(line for line in self._lines if len(line) < HELD_OUT_BYTES // 2 and not _is_blank(line))
         hashes = _hashes(lines)
         order = np.argsort(hashes, kind="stable")
         lines = [lines[i] for i in order.tolist()]
-        if (end := _fitting(lines, self._budget)) < len(lines):
+        end = _fitting(lines, self._budget)
+        if not self._sample:  # two more than are held out, for a corpus so small that none would be
+            end = min(end, _low(hashes) + 1)
+        if end < len(lines):
             lines, self._highest = lines[: end + 1], int(hashes[order[end]])
         self._lines, self._added = Counter({line: self._lines[line] for line in lines}), 0
         return lines
@@ -87,8 +99,7 @@ class Excerpt:
                 raise TokengraftError(
                     "The corpus has too few distinct lines to hold any out for evaluation. Give --test-text."
                 )
-            low = int((_hashes(lines) < _HASHES // HELD_OUT_SHARE).sum())
-            held = min(max(low, 1), len(lines) - 1, _fitting(lines, HELD_OUT_BYTES))
+            held = min(max(_low(_hashes(lines)), 1), len(lines) - 1, _fitting(lines, HELD_OUT_BYTES))
         rest = lines[held:] if sample else []
         return {line.decode(): self._lines[line] for line in lines[:held]}, list(self._repeated(rest))
 

@@ -123,6 +123,7 @@ def dataset_records(file: DataFile, stream: BinaryIO) -> Iterator[tuple[str, Any
     """The rows of a file that has a loader. `datasets` gets a copy, so that it needs no credentials."""
     with tempfile.TemporaryDirectory(prefix="tokengraft-") as folder:
         with (copy := Path(folder, re.sub(r"^[._]|[^\w.]", "x", file.name))).open("wb") as target:
+            stream.seek(0)
             shutil.copyfileobj(stream, target)
         with _datasets(file.location) as datasets:
             where = {"data_files": str(copy), "cache_dir": f"{folder}/cache", "split": "train"}
