@@ -70,7 +70,7 @@ def test_same_bytes_whatever_the_order_blocks_and_feed(built, corpus, write, mon
     lines = corpus("ar").read_text("utf-8").split("\n")
     shuffled = write("shuffled.txt", "\n".join(random.Random(0).sample(lines, len(lines))))
     monkeypatch.setattr(text, "_BLOCK", 5000)
-    monkeypatch.setattr(text, "_MERGE_EVERY", 500)
+    monkeypatch.setattr("tokengraft.corpus.count.tally.HELD_WEIGHT", 100_000)
     for feed in (feed_words, feed_lines):
         monkeypatch.setattr(with_tokenizers, "make_feed", feed)
         assert train(recipe, shuffled).files["tokenizer.json"] == expected

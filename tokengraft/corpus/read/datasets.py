@@ -127,5 +127,5 @@ def dataset_records(file: DataFile, stream: BinaryIO) -> Iterator[tuple[str, Any
             shutil.copyfileobj(stream, target)
         with _datasets(file.location) as datasets:
             where = {"data_files": str(copy), "cache_dir": f"{folder}/cache", "split": "train"}
-            for number, row in enumerate(datasets.load_dataset(**file.loader, **where, streaming=True), 1):
+            for number, row in enumerate(datasets.load_dataset(**(file.loader or {}) | where, streaming=True), 1):
                 yield f"row {number:,}", row

@@ -105,7 +105,7 @@ def _blocks(file: DataFile, stream: BinaryIO) -> Iterator[bytes]:
         yield from gathered(texts_of(records, column, name))
         return
     if file.span:
-        blocks = Seams(LINE_END).blocks(stream, name, *file.span, streams.CHUNK)
+        blocks = Seams(LINE_END).blocks(stream, name, file.span[0], file.span[1], streams.CHUNK)
     elif file.encoding == "utf-8":
         blocks = streams.checked_utf8(streams.whole_lines(chunks, name), name)
     else:
