@@ -7,7 +7,7 @@ from typing import Any
 
 from prefect import Task, get_run_logger
 
-from tokengraft.errors import TokengraftError
+from tokengraft.errors import BasesFailedError, TokengraftError
 from tokengraft.flows.session import Future, last_result
 from tokengraft.report.models import Report
 from tokengraft.settings import Settings
@@ -15,12 +15,6 @@ from tokengraft.stages.adapt import short_name
 from tokengraft.storage import hub
 from tokengraft.storage.locations import absolute
 from tokengraft.tasks.artifacts import post_comparison
-
-
-class BasesFailedError(TokengraftError):
-    """Some bases failed. `result` is what the run would have returned, with the others' reports."""
-
-    result: Any = None
 
 
 def base_names(locations: list[str]) -> dict[str, str]:

@@ -1,62 +1,41 @@
 """One base's tasks. No key holds a base's name or location, so a copy of it elsewhere finds the same results."""
 
+from typing import Any
+
+from tokengraft.settings import Goal
 from tokengraft.stages import adapt, weights
+from tokengraft.stages.corpus import CorpusRef
 from tokengraft.tasks.caching import cached, uncached
 
-fetch = uncached(adapt.fetch, "fetch", "{name}")
-classify = cached(
-    adapt.classify,
-    "classify",
-    "{base.name}",
-    key=lambda base, goal, **_: {
-        "base": base.files,
-        "goal": goal.model_copy(update={"grow": min(1, goal.grow), "vocab_size": None, "target_languages": []}),
-    },
-)
-train = cached(
-    adapt.train,
-    "train",
-    "{base.name}",
-    key=lambda base, corpus, goal, **_: {
-        "base": base.tokenizer,
-        "corpus": corpus.model_copy(update={"held_out": None, "sample": corpus.sample if goal.phrases else None}),
-    },
-)
-replace = cached(adapt.replace, "replace", "{base.name}", key=lambda base, **_: {"base": base.tokenizer})
-export = cached(
-    adapt.export,
-    "export",
-    "{base.name}",
-    key=lambda base, replaced, **_: {"base": base.files, "replaced": replaced.files},
-)
-evaluate = cached(
-    adapt.evaluate,
-    "evaluate",
-    "{base.name}",
-    key=lambda base, exported, corpus, **_: {
-        "base": base.tokenizer,
-        "exported": exported.files,
-        "corpus": corpus and corpus.held_out,
-    },
-)
 
+def _classify_key(base: adapt.Base, goal: Goal, **_: Any) -> dict[str, Any]:
+    budget = {"grow": min(1, goal.grow), "vocab_size": None, "target_languages": []}
+    return {"base": base.files, "goal": goal.model_copy(update=budget)}
+
+
+def _train_key(base: adapt.Base, corpus: CorpusRef, goal: Goal, **_: Any) -> dict[str, Any]:
+    unread = {"held_out": None, "sample": corpus.sample if goal.phrases else None}
+    return {"base": base.tokenizer, "corpus": corpus.model_copy(update=unread)}
+
+
+def _evaluate_key(base: adapt.Base, corpus: CorpusRef | None, **_: Any) -> dict[str, Any]:
+    return {"base": base.tokenizer, "corpus": corpus and corpus.held_out}
+
+
+def _weights_key(checkpoint: weights.CheckpointRef, **_: Any) -> dict[str, Any]:
+    return {"checkpoint": [checkpoint.location, checkpoint.fingerprint]}
+
+
+def _calibrate_key(checkpoint: weights.CheckpointRef, **_: Any) -> dict[str, Any]:
+    return {"checkpoint": [checkpoint.location, checkpoint.fingerprint, checkpoint.libraries]}
+
+
+fetch = uncached(adapt.fetch, "fetch", "{name}")
+classify = cached(adapt.classify, "classify", "{base.name}", key=_classify_key)
+train = cached(adapt.train, "train", "{base.name}", key=_train_key)
+replace = cached(adapt.replace, "replace", "{base.name}", key=lambda base, **_: {"base": base.tokenizer})
+export = cached(adapt.export, "export", "{base.name}", key=lambda base, **_: {"base": base.files})
+evaluate = cached(adapt.evaluate, "evaluate", "{base.name}", key=_evaluate_key)
 inspect_checkpoint = uncached(weights.inspect_checkpoint, "inspect", "{name}")
-initialize = cached(
-    weights.initialize,
-    "weights",
-    "{checkpoint.name}",
-    key=lambda checkpoint, exported, **_: {
-        "checkpoint": [checkpoint.location, checkpoint.fingerprint],
-        "exported": exported.files,
-    },
-)
-calibrate = cached(
-    weights.calibrate,
-    "calibrate",
-    "{checkpoint.name}",
-    key=lambda checkpoint, exported, corpus, **_: {
-        "checkpoint": [checkpoint.location, checkpoint.fingerprint, checkpoint.libraries],
-        "exported": exported.files,
-        "corpus": [corpus.sample, corpus.held_out],
-    },
-)
+initialize = cached(weights.initialize, "weights", "{checkpoint.name}", key=_weights_key)
+calibrate = cached(weights.calibrate, "calibrate", "{checkpoint.name}", key=_calibrate_key)

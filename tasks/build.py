@@ -6,7 +6,5 @@ from tokengraft.tasks.caching import cached, uncached
 
 read_recipe = uncached(recipe_for, "read recipe")
 filter_text = cached(build.filter_text, "filter")
-train_by_recipe = cached(
-    build.train_by_recipe, "train", key=lambda filtered, **_: {"filtered": filtered and filtered.characters}
-)
-evaluate_built = cached(build.evaluate_built, "evaluate", key=lambda built, **_: {"built": built.files})
+train_by_recipe = cached(build.train_by_recipe, "train")
+evaluate_built = cached(build.evaluate_built, "evaluate")

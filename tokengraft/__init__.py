@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tokengraft.manager import TokenizerManager
     from tokengraft.tokenizer import Tokenizer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BigramCounts",
     "PreTokenizer",

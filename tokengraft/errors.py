@@ -1,6 +1,6 @@
 """The errors that users see."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
@@ -18,6 +18,12 @@ class NetworkError(TokengraftError):
 
 class BrokenPromiseError(TokengraftError):
     """A result failed its own checks, and was not published."""
+
+
+class BasesFailedError(TokengraftError):
+    """Some bases failed. `result` is what the run would have returned, with the others' reports."""
+
+    result: Any = None
 
 
 def describe_invalid(error: "ValidationError") -> str:

@@ -11,10 +11,10 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from tokengraft.errors import TokengraftError
 from tokengraft.measure import metrics
-from tokengraft.measure.encoders import encoder_in
 from tokengraft.measure.excerpts import PART_CHARACTERS, direction, fair_part, segments
 from tokengraft.measure.metrics import measure
 from tokengraft.storage.locations import filesystem
+from tokengraft.vocab.load import encoder_in
 
 ARABIC = EXAMPLES / "arabic.txt"
 

@@ -5,7 +5,8 @@ import pytest
 
 from tokengraft.errors import TokengraftError
 from tokengraft.output.history import History
-from tokengraft.output.publish import check_output, publish_folder
+from tokengraft.output.ownership import check_output
+from tokengraft.output.publish import publish_folder
 from tokengraft.storage.store import write_whole
 
 

@@ -6,7 +6,8 @@ import pytest
 
 from tokengraft.errors import TokengraftError
 from tokengraft.output import publish
-from tokengraft.output.publish import check_output, publish_folder, read_report
+from tokengraft.output.ownership import check_output, read_report
+from tokengraft.output.publish import publish_folder
 from tokengraft.storage.locations import filesystem
 from tokengraft.storage.store import write_whole
 

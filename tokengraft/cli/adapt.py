@@ -5,14 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from tokengraft.cli import corpus_options
 from tokengraft.cli.goal_options import add_goal
+from tokengraft.cli.parsing import BASE, DATA, MANY, STORE, add_command
 from tokengraft.errors import TokengraftError
 
 if TYPE_CHECKING:
     from tokengraft.settings import Goal
-
-_MANY: dict[str, Any] = {"nargs": "+", "action": "extend"}
-_BASE = "a hub id, model folder, .model file or s3:// URL"
-_DATA = "files, folders, globs, hub dataset ids or s3:// URLs"
 
 
 def _add_output(parser: ArgumentParser) -> None:
@@ -21,19 +18,14 @@ def _add_output(parser: ArgumentParser) -> None:
 
 
 def register(commands: Any) -> None:
-    def command(name: str, run: Any, purpose: str) -> ArgumentParser:
-        parser: ArgumentParser = commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
-        parser.set_defaults(run=run)
-        return parser
-
-    pipeline = command("pipeline", _pipeline, "adapt a tokenizer to a corpus, in cached stages")
+    pipeline = add_command(commands, "pipeline", _pipeline, "adapt a tokenizer to a corpus, in cached stages")
     add = pipeline.add_argument
-    add("--original", **_MANY, required=True, metavar="BASE", help=f"{_BASE}; with several, each gets a subfolder")
-    add("--training-data", **_MANY, required=True, metavar="DATA", help=_DATA)
+    add("--original", **MANY, required=True, metavar="BASE", help=f"{BASE}; with several, each gets a subfolder")
+    add("--training-data", **MANY, required=True, metavar="DATA", help=DATA)
     _add_output(pipeline)
     add("--evaluate", action="store_true", help="measure before and after, on --test-text or else on held-out lines")
-    add("--test-text", **_MANY, metavar="DATA", help="the text to evaluate on")
-    add("--store", metavar="URL", help="the cache, a folder or s3:// URL (default: ~/.cache/tokengraft)")
+    add("--test-text", **MANY, metavar="DATA", help="the text to evaluate on")
+    add("--store", metavar="URL", help=STORE)
     add("--dask", metavar="ADDRESS", help="count the shards on this Dask scheduler")
     add_goal(pipeline)
     add = pipeline.add_argument_group("the model's weights").add_argument
@@ -42,22 +34,21 @@ def register(commands: Any) -> None:
     add("--calibrate", action="store_true", help="improve a causal model's new rows from the corpus (needs torch)")
     add("--calibrate-steps", type=int, metavar="N", help="then train the new rows alone for N steps")
 
-    train = command("train", _train, "learn pieces from a corpus, on top of a base or by themselves")
+    train = add_command(commands, "train", _train, "learn pieces from a corpus, on top of a base or by themselves")
     add = train.add_argument
-    add("--training-data", **_MANY, required=True, metavar="DATA", help=_DATA)
+    add("--training-data", **MANY, required=True, metavar="DATA", help=DATA)
     add("--output-prefix", required=True, metavar="PREFIX", help="write PREFIX.model (byte-level base: PREFIX.json)")
-    add("--original", metavar="BASE", help=f"{_BASE}; without it, the result is an ordinary SentencePiece model")
+    add("--original", metavar="BASE", help=f"{BASE}; without it, the result is an ordinary SentencePiece model")
     add("--model-type", type=str.lower, choices=("bpe", "unigram"), help="without --original (default: bpe)")
     add_goal(train)
 
-    merge = command("merge", _merge, "put a trained model's pieces in a base's freed ids")
-    merge.add_argument("--original", required=True, metavar="BASE", help=_BASE)
+    merge = add_command(commands, "merge", _merge, "put a trained model's pieces in a base's freed ids")
+    merge.add_argument("--original", required=True, metavar="BASE", help=BASE)
     merge.add_argument("--new", required=True, metavar="MODEL", help="what `train` wrote, or any SentencePiece model")
     _add_output(merge)
     add_goal(merge)
 
     for parser in (pipeline, train, merge):
-        parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
         corpus_options.add_reading(parser)
         if parser is not merge:
             corpus_options.add_counting(parser)
@@ -85,21 +76,15 @@ def _show(report: dict[str, Any], as_json: bool) -> None:
 
 
 def _pipeline(args: Namespace) -> None:
-    from tokengraft.flows.engine import run_flow, warm_up
+    from tokengraft.flows.engine import run_and_show, warm_up
     from tokengraft.settings import Settings
 
     options = {"reading": corpus_options.reading(args), "counting": corpus_options.counting(args)}
     settings = Settings(**corpus_options.given(args, Settings.model_fields) | options)
     warm_up()
     from tokengraft.flows.adapt import adapt
-    from tokengraft.flows.bases import BasesFailedError
 
-    try:
-        _show(run_flow(adapt, settings=settings), args.json)
-    except BasesFailedError as error:
-        if error.result:
-            _show(error.result, args.json)
-        raise
+    run_and_show(adapt, settings, lambda outcome: _show(outcome, args.json))
 
 
 def _train(args: Namespace) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tokengraft.cli import corpus_options
+from tokengraft.cli.parsing import BASE, DATA, MANY, STORE, add_command
 from tokengraft.errors import TokengraftError
 from tokengraft.scratch import BUILT_IN
 
@@ -16,42 +17,38 @@ MAX_LINE = 16_000_000
 
 
 def register(commands: Any) -> None:
-    def command(name: str, run: Any, purpose: str) -> ArgumentParser:
-        parser: ArgumentParser = commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
-        parser.set_defaults(run=run)
-        if name not in ("build", "recipe"):
-            parser.add_argument("tokenizer", metavar="TOKENIZER", help="a hub id, folder, .model file or s3:// URL")
+    def using(name: str, run: Any, summary: str) -> ArgumentParser:
+        parser = add_command(commands, name, run, summary, json=name == "explain")
+        parser.add_argument("tokenizer", metavar="TOKENIZER", help=BASE)
         return parser
 
-    build = command("build", _build, "train a tokenizer from scratch, by a recipe")
-    add, many = build.add_argument, dict[str, Any](nargs="+", action="extend")
+    build = add_command(commands, "build", _build, "train a tokenizer from scratch, by a recipe")
+    add = build.add_argument
     add("--recipe", required=True, metavar="NAME|FILE.toml", help=f"{', '.join(BUILT_IN)}, or a file of your own")
-    add("--training-data", **many, required=True, metavar="DATA", help="files, folders, globs, datasets or s3:// URLs")
+    add("--training-data", **MANY, required=True, metavar="DATA", help=DATA)
     add("--output", required=True, metavar="DIR", help="the folder to write, local or s3://")
     add(
         "--vocab-size", type=int, metavar="N", help="the number of ids, special tokens included (default: the recipe's)"
     )
     add("--model-type", type=str.lower, choices=("bpe", "unigram", "char", "word"), help="for the sentencepiece recipe")
-    add("--user-defined-symbols", **many, metavar="TEXT", help="strings that sentencepiece keeps as one piece each")
+    add("--user-defined-symbols", **MANY, metavar="TEXT", help="strings that sentencepiece keeps as one piece each")
     add("--evaluate", action="store_true", help="measure the result, on --test-text or else on held-out lines")
-    add("--test-text", **many, metavar="DATA", help="the text to evaluate on")
-    add("--store", metavar="URL", help="the cache, a folder or s3:// URL (default: ~/.cache/tokengraft)")
+    add("--test-text", **MANY, metavar="DATA", help="the text to evaluate on")
+    add("--store", metavar="URL", help=STORE)
     corpus_options.add_reading(build)
 
-    recipe = command("recipe", _recipe, "print a built-in recipe to start from, or list them")
+    recipe = add_command(commands, "recipe", _recipe, "print a built-in recipe to start from, or list them", json=False)
     recipe.add_argument("name", nargs="?", type=str.lower, choices=BUILT_IN)
 
-    add = command("encode", _encode, "turn each line of standard input into a line of ids").add_argument
+    add = using("encode", _encode, "turn each line of standard input into a line of ids").add_argument
     add("--add-special-tokens", action="store_true", help="apply the model's template, such as [CLS] ... [SEP]")
     add("--pieces", action="store_true", help="print each line's pieces, as a JSON list, in place of its ids")
 
-    add = command("decode", _decode, "turn each line of ids on standard input into text").add_argument
+    add = using("decode", _decode, "turn each line of ids on standard input into text").add_argument
     add("--skip-special-tokens", action="store_true", help="leave out tokens such as [CLS] and <unk>")
 
-    explain = command("explain", _explain, "show what each step of a tokenizer makes of a text")
+    explain = using("explain", _explain, "show what each step of a tokenizer makes of a text")
     explain.add_argument("text", metavar="TEXT")
-    for parser in (build, explain):
-        parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
 
 
 def _build(args: Namespace) -> None:

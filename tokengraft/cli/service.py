@@ -4,34 +4,34 @@ import signal
 from argparse import Namespace
 from typing import Any
 
+from tokengraft.cli.parsing import STORE, add_command
 from tokengraft.errors import TokengraftError
 
 _FILE = "a TOML file of [retrain.NAME], [adapt.NAME] and [build.NAME] tables"
 
 
 def register(commands: Any) -> None:
-    def command(name: str, run: Any, summary: str) -> Any:
-        parser = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+    parser = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         parser.set_defaults(run=run)
         if run is not _serve:
             parser.add_argument("--json", action="store_true", help="print one JSON object")
         return parser
 
-    parser = command("serve", _serve, "start a Prefect server with its UI, and a worker, on this machine")
+    parser = add_command(commands, "serve", _serve, "start a Prefect server with its UI, and a worker, on this machine", json=False)
     parser.add_argument("file", nargs="?", metavar="SETTINGS_FILE", help=f"also deploy {_FILE}")
     parser.add_argument("--port", type=int, default=4200, metavar="N", help="the port on 127.0.0.1 (default: 4200)")
 
-    parser = command("deploy", _deploy, "register deployments and their schedules on the server at PREFECT_API_URL")
+    parser = add_command(commands, "deploy", _deploy, "register deployments and their schedules on the server at PREFECT_API_URL")
     parser.add_argument("file", nargs="?", metavar="SETTINGS_FILE", help=f"{_FILE}; without it, only the blank forms")
     parser.add_argument(
         "--work-pool", default="tokengraft", metavar="NAME", help="created if absent (default: %(default)s)"
     )
 
-    parser = command("retrain", _retrain, "write a new version now, if the corpus, base or settings changed")
+    parser = add_command(commands, "retrain", _retrain, "write a new version now, if the corpus, base or settings changed")
     parser.add_argument("file", metavar="SETTINGS_FILE", help=_FILE)
     parser.add_argument("name", nargs="?", metavar="NAME", help="which [retrain.NAME] table, if there are several")
 
-    parser = command("versions", _versions, "list a retrained tokenizer's versions, or roll back")
+    parser = add_command(commands, "versions", _versions, "list a retrained tokenizer's versions, or roll back")
     parser.add_argument("output", metavar="OUTPUT", help="the retraining's output: a folder or s3:// URL")
     parser.add_argument(
         "--rollback",
@@ -42,8 +42,8 @@ def register(commands: Any) -> None:
         help="point latest at version N, or with no N, at the version that it replaced",
     )
 
-    parser = command("store", _store, "show the store's size, or prune what no version needs")
-    parser.add_argument("--store", metavar="URL", help="default: TOKENGRAFT_STORE, or ~/.cache/tokengraft")
+    parser = add_command(commands, "store", _store, "show the store's size, or prune what no version needs")
+    parser.add_argument("--store", metavar="URL", help=STORE)
     parser.add_argument("--prune", action="store_true", help="remove what no version needs")
     parser.add_argument("--dry-run", action="store_true", help="list what --prune would remove, and remove nothing")
     parser.add_argument(
@@ -95,12 +95,11 @@ def _deploy(args: Namespace) -> None:
 
 
 def _retrain(args: Namespace) -> None:
-    from tokengraft.flows.engine import run_flow, warm_up
+    from tokengraft.flows.engine import run_and_show, warm_up
 
     warm_up()
     from tokengraft.cli.terminal import print_json, visible
     from tokengraft.deployments.definitions import read_definitions
-    from tokengraft.flows.bases import BasesFailedError
     from tokengraft.flows.retrain import retrain
 
     tables = {one.name: one.settings for one in read_definitions(args.file) if one.flow == "retrain"}
@@ -115,12 +114,7 @@ def _retrain(args: Namespace) -> None:
         else:
             print("\n".join(visible(f"{tick['output']}: {tick['message']}") for tick in result["bases"]))
 
-    try:
-        show(run_flow(retrain, settings=tables[name]))
-    except BasesFailedError as error:
-        if error.result:
-            show(error.result)
-        raise
+    run_and_show(retrain, tables[name], show)
 
 
 def _versions(args: Namespace) -> None:

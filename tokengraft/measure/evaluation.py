@@ -6,7 +6,6 @@ from tokengraft.graft.placing import place
 from tokengraft.graft.promises import changed_ids
 from tokengraft.learn.learnt import Learnt
 from tokengraft.measure.costs import Costs
-from tokengraft.measure.encoders import encoder_of
 from tokengraft.measure.excerpts import direction, fair_part, segments, sentences
 from tokengraft.measure.metrics import Tally, batches
 from tokengraft.measure.models import CurvePoint, Evaluation, Metrics, Sample
@@ -54,7 +53,7 @@ def evaluate_graft(
 ) -> Evaluation:
     """Each text is read once. With no test text, `before` and `after` are None, and the samples are built-in ones."""
     fresh, costs = set(changed_ids(base, adapted)), Costs(base, adapted, learnt.metadata)
-    encoders = encoder_of(base), encoder_of(adapted)
+    encoders = base, adapted
     old, new = map(Tally, encoders)
     part: list[str] = []
     for batch in batches(test):

@@ -7,8 +7,8 @@ from collections.abc import Container, Iterable
 from itertools import accumulate
 from typing import Literal
 
-from tokengraft.measure.encoders import Encoder
 from tokengraft.measure.models import Segment
+from tokengraft.vocab.encoders import Encoder
 
 PART_CHARACTERS = 100_000
 SENTENCES = 5

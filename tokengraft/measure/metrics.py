@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
 from tokengraft.errors import TokengraftError
-from tokengraft.measure.encoders import Encoder, encoder_in
 from tokengraft.measure.models import Metrics
 from tokengraft.progress import working
+from tokengraft.vocab.encoders import Encoder
+from tokengraft.vocab.load import encoder_in
 
 _BATCH_CHARACTERS = 500_000
 

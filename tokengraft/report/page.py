@@ -14,13 +14,13 @@ from markupsafe import Markup
 
 from tokengraft.export.folder import TABLE
 from tokengraft.measure.costs import scripts_of, writing_of
-from tokengraft.measure.encoders import encoder_in
 from tokengraft.measure.excerpts import SENTENCES, direction, segments
 from tokengraft.measure.models import Sample
 from tokengraft.report import plots, summary, tables
 from tokengraft.report.models import Report
 from tokengraft.report.tables import Table, evaluation_of
 from tokengraft.vocab.kinds import KINDS
+from tokengraft.vocab.load import encoder_in
 from tokengraft.vocab.samples import sample_lines
 from tokengraft.vocab.scripts import SHARED
 
