@@ -124,10 +124,10 @@ def _decode(args: Namespace) -> None:
 
 def _explain(args: Namespace) -> None:
     from tokengraft.cli.terminal import print_json, visible
-    from tokengraft.scratch.explain import explain
-    from tokengraft.tokenizer import loadable_files
+    from tokengraft.scratch.explain import steps_of
+    from tokengraft.tokenizer import checked_text, configured_backend, loadable_files
 
-    steps = explain(loadable_files(args.tokenizer), args.text)
+    steps = steps_of(configured_backend(loadable_files(args.tokenizer)), checked_text(args.text))
     if args.json:
         print_json(steps)
         return

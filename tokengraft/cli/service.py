@@ -11,23 +11,23 @@ _FILE = "a TOML file of [retrain.NAME], [adapt.NAME] and [build.NAME] tables"
 
 
 def register(commands: Any) -> None:
-    parser = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        parser.set_defaults(run=run)
-        if run is not _serve:
-            parser.add_argument("--json", action="store_true", help="print one JSON object")
-        return parser
-
-    parser = add_command(commands, "serve", _serve, "start a Prefect server with its UI, and a worker, on this machine", json=False)
+    parser = add_command(
+        commands, "serve", _serve, "start a Prefect server with its UI, and a worker, on this machine", json=False
+    )
     parser.add_argument("file", nargs="?", metavar="SETTINGS_FILE", help=f"also deploy {_FILE}")
     parser.add_argument("--port", type=int, default=4200, metavar="N", help="the port on 127.0.0.1 (default: 4200)")
 
-    parser = add_command(commands, "deploy", _deploy, "register deployments and their schedules on the server at PREFECT_API_URL")
+    parser = add_command(
+        commands, "deploy", _deploy, "register deployments and their schedules on the server at PREFECT_API_URL"
+    )
     parser.add_argument("file", nargs="?", metavar="SETTINGS_FILE", help=f"{_FILE}; without it, only the blank forms")
     parser.add_argument(
         "--work-pool", default="tokengraft", metavar="NAME", help="created if absent (default: %(default)s)"
     )
 
-    parser = add_command(commands, "retrain", _retrain, "write a new version now, if the corpus, base or settings changed")
+    parser = add_command(
+        commands, "retrain", _retrain, "write a new version now, if the corpus, base or settings changed"
+    )
     parser.add_argument("file", metavar="SETTINGS_FILE", help=_FILE)
     parser.add_argument("name", nargs="?", metavar="NAME", help="which [retrain.NAME] table, if there are several")
 
