@@ -1,11 +1,8 @@
 """What each step of a tokenizer makes of a text."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from tokenizers import Encoding, Tokenizer, models
-
-from tokengraft.tokenizer import checked_text, configured_backend
 
 
 def _steps_before_the_model(tokenizer: Tokenizer, text: str, *, split: bool) -> Encoding:
@@ -18,10 +15,6 @@ def _steps_before_the_model(tokenizer: Tokenizer, text: str, *, split: bool) -> 
     probe.add_tokens(list(tokenizer.get_added_tokens_decoder().values()))
     probe.encode_special_tokens = tokenizer.encode_special_tokens
     return probe.encode(text)
-
-
-def explain(files: Mapping[str, bytes], text: str) -> dict[str, Any]:
-    return steps_of(configured_backend(files), checked_text(text))
 
 
 def steps_of(tokenizer: Tokenizer, text: str) -> dict[str, Any]:
