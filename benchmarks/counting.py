@@ -1,6 +1,6 @@
 """Counting: its speed, how it scales, and what bigram cutting and the cap on distinct words cost.
 
-python benchmarks/counting.py [speed] [bigrams] [cap] [flow]
+python benchmarks/counting.py [speed] [files] [bigrams] [cap] [flow]
 
 By default all but `flow`, which writes a 3 GB corpus and takes it through the whole pipeline.
 """
@@ -24,6 +24,12 @@ counts = collections.Counter()
 for line in open(sys.argv[1], encoding="utf-8"):
     counts.update(line.split())
 print(counts.total(), len(counts))
+"""
+STAGES = """
+import sys
+from tokengraft.stages.corpus import CountOptions, ReadOptions, Store, list_files, read_corpus
+store = Store(sys.argv[2])
+print(read_corpus(store, list_files(store, [sys.argv[1]], ReadOptions()), CountOptions()).words.digest)
 """
 LETTERS = "بتثجحخدذرزسشصضطظعغفق"
 
@@ -60,6 +66,25 @@ def speed(copies: int) -> None:
         rows.append([label, f"{found['distinct_words']:,}", *costs, *(f"{ratio:.2f}" for ratio in ratios)])
     costs_header = ["corpus", "distinct words", "Counter loop", "tokenizer count"]
     print_table([*costs_header, "times as fast", "time / 32 MB's", "memory / 32 MB's"], rows)
+
+
+def files() -> None:
+    """20,000 files of one line against the same text in one file, each with an empty store."""
+    lines = gzip.decompress((DATA / "corpora" / "ar.train.txt.gz").read_bytes()).splitlines(keepends=True)[:20_000]
+    (one := WORK / "one.txt").write_bytes(b"".join(lines))
+    (many := WORK / "many").mkdir()
+    for number, line in enumerate(lines):
+        (many / f"{number}.txt").write_bytes(line)
+    stages = [measured([sys.executable, "-c", STAGES, data, tempfile.mkdtemp(dir=WORK)]) for data in (one, many)]
+    if stages[0].output != stages[1].output:
+        sys.exit("The two forms of the corpus gave different counts.")
+    pipeline = [*TOKENIZER, "pipeline", "--original", MISTRAL, *REPLACE, "--output", WORK / "packed", "--training-data"]
+    flows = [measured([*pipeline, data, "--store", tempfile.mkdtemp(dir=WORK)]) for data in (one, many)]
+    rows = [
+        [label, f"{first.seconds:.1f} s", f"{second.seconds:.1f} s", f"{second.seconds / first.seconds:.2f}"]
+        for label, (first, second) in (("list, hash, count and filter", stages), ("tokenizer pipeline", flows))
+    ]
+    print_table(["work", "one file", "20,000 files", "ratio"], rows)
 
 
 def compare(language: str, base: Path, variants: dict[str, list[object]]) -> None:
@@ -106,11 +131,12 @@ def flow(copies: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=["speed", "bigrams", "cap"], metavar="PART")
+    parser.add_argument("parts", nargs="*", default=["speed", "files", "bigrams", "cap"], metavar="PART")
     parser.add_argument("--copies", type=int, help="of the 32 MB corpus (default: 10 for speed, 94 for flow)")
     args = parser.parse_args()
     parts = {
         "speed": lambda: speed(args.copies or 10),
+        "files": files,
         "bigrams": bigrams,
         "cap": cap,
         "flow": lambda: flow(args.copies or 94),

@@ -4,6 +4,7 @@ import codecs
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import BinaryIO
 
@@ -104,6 +105,10 @@ def _blocks(file: DataFile, stream: BinaryIO) -> Iterator[bytes]:
         records = json_records(streams.decoded(chunks, file.encoding, name), name)
         yield from gathered(texts_of(records, column, name))
         return
+    if file.size == len(head) and file.format in PLAIN and file.encoding == "utf-8" and not (codec or file.span):
+        with suppress(UnicodeDecodeError):  # a short cut for tiny files. The long way says where a fault is.
+            yield head.decode().removeprefix("\ufeff").encode()
+            return
     if file.span:
         blocks = Seams(LINE_END).blocks(stream, name, file.span[0], file.span[1], streams.CHUNK)
     elif file.encoding == "utf-8":
