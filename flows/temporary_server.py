@@ -73,7 +73,8 @@ def _serve(home: str) -> None:
 
     import sqlalchemy
     import uvicorn
-    from prefect.server.api.server import create_app
+    from fastapi import FastAPI
+    from prefect.server.api import admin, artifacts, csrf_token, events, flow_runs, flows, task_runs
     from prefect.server.database.orm_models import Base
     from sqlalchemy.schema import CreateIndex, CreateTable
 
@@ -85,7 +86,11 @@ def _serve(home: str) -> None:
             for index in table.indexes:
                 if index.unique:
                     database.execute(CreateIndex(index, if_not_exists=True))
-    app = create_app(ephemeral=True)
+    # Only what a flow run calls. The whole app takes another second to build.
+    app = FastAPI(openapi_url=None)
+    for part in (admin, artifacts, csrf_token, events, flow_runs, flows, task_runs):
+        app.include_router(part.router, prefix="/api")
+    app.get("/api/health")(lambda: True)
     gc.freeze()
     gc.enable()
     listener = socket.create_server(("127.0.0.1", 0))
