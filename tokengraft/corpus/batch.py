@@ -183,14 +183,17 @@ def _follow_whitespace(data: NDArray[np.uint8], at: Ints) -> Mask:
     return found
 
 
-def count_spaced(block: bytes) -> Batch:
-    """Each distinct word with the whitespace before it: "\\nThe", " cat", "  sat". A block starts a line.
+def count_spaced(block: bytes) -> tuple[Batch, Batch]:
+    """Each distinct word with the whitespace before it: "\\nThe", " cat", "  sat". Also those that end a line.
 
     The text is cut before each line feed, and each space that follows no other whitespace. That is quick, and is safe
     for any pre-tokenizer. Other kinds of whitespace are rare, and stay inside the words.
     """
     data = np.frombuffer(b"\n\n\n\n" + block, np.uint8)
     cuts = np.flatnonzero((data == ord(" ")) | (data == ord("\n")))[3:]
-    cuts = cuts[(data[cuts] == ord("\n")) | ~_follow_whitespace(data, cuts)]
-    found = pc.dictionary_encode(strings(data, np.append(cuts, len(data))))
-    return Batch(found.dictionary, np.bincount(as_numpy(found.indices)))
+    breaks = data[cuts] == ord("\n")
+    kept = breaks | ~_follow_whitespace(data, cuts)
+    found = pc.dictionary_encode(strings(data, np.append(cuts[kept], len(data))))
+    indices = as_numpy(found.indices)
+    ends, counts = np.unique(indices[np.append(breaks[kept][1:], True)], return_counts=True)
+    return Batch(found.dictionary, np.bincount(indices)), Batch(found.dictionary.take(arrow(ends)), counts)

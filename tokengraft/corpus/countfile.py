@@ -1,25 +1,33 @@
-"""Saved counts: an Arrow file of word, count and starts, whose metadata gives its kind and format."""
+"""Saved counts: an Arrow file of word, count and starts, whose metadata gives its kind and format.
 
-from collections.abc import Iterable, Iterator
+Format 2 adds the columns of SPACING. Counts that have no spacing are still written as format 1.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokengraft.corpus.batch import Batch, arrow, as_mask, as_numpy
+from tokengraft.corpus.batch import Batch, Ints, arrow, as_mask, as_numpy
 from tokengraft.errors import TokengraftError
 from tokengraft.storage.locations import accessing, filesystem, is_outside_fault, scratch_file
 from tokengraft.storage.store import Artifact, Store, write_whole
 
-FORMAT = 1
+FORMAT = 2
+SPACING = ("first", "tabbed", "last")
 Kind = Literal["words", "bigrams"]
 COLUMNS = pa.schema({"word": pa.string(), "count": pa.int64(), "starts": pa.bool_()})
+_SCHEMAS = {1: COLUMNS, 2: pa.schema([*COLUMNS, *((name, pa.int64()) for name in SPACING)])}
 _KIND, _FORMAT = b"tokengraft.counts", b"tokengraft.format"
 
 # In a batch, this ends a word that does not follow a space but a cut. No word holds a line break of its own.
 FOLLOWS_CUT = "\n"
+Spacing = Sequence[Iterable[Batch]]  # sorted counts for each of SPACING, or none at all
 
 
 def as_rows(batch: Batch) -> pa.RecordBatch:
@@ -45,13 +53,34 @@ def _evenly(batches: Iterable[Batch]) -> Iterator[Batch]:
         yield waiting
 
 
-def _write(path: Path, batches: Iterable[Batch], kind: Kind = "words") -> tuple[int, int]:
+class _Lookup:
+    """Walks through sorted counts, in step with sorted batches of the words to look up."""
+
+    def __init__(self, batches: Iterable[Batch]) -> None:
+        self._batches, self._head = filter(None, batches), Batch.of({})
+
+    def __call__(self, batch: Batch) -> Ints:
+        found, bound = np.zeros(len(batch), np.int64), batch.words[-1].as_py()
+        while head := self._head or next(self._batches, None):
+            end = bisect_right(head.words, bound, key=lambda word: word.as_py())
+            if end:
+                places = pc.index_in(batch.words, head.words[:end])
+                found[as_mask(places.is_valid())] = head.counts[as_numpy(places.drop_null())]
+            self._head = head[end:]
+            if self._head:
+                break
+        return found.clip(0, batch.counts)  # held-out passages of a long line are subtracted as if they were lines
+
+
+def _write(path: Path, batches: Iterable[Batch], spacing: Spacing, kind: Kind = "words") -> tuple[int, int]:
     """Returns the total of the counts, and the number of rows."""
-    schema = COLUMNS.with_metadata({_KIND: kind, _FORMAT: str(FORMAT)})
+    number, lookups = 2 if spacing else 1, list(map(_Lookup, spacing))
+    schema = _SCHEMAS[number].with_metadata({_KIND: kind, _FORMAT: str(number)})
     total = rows = 0
     with pa.ipc.new_file(str(path), schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
         for batch in _evenly(batches):
-            writer.write_batch(as_rows(batch))
+            more = [arrow(look_up(batch)) for look_up in lookups]
+            writer.write_batch(pa.record_batch([*as_rows(batch).columns, *more], schema=schema))
             total, rows = total + int(batch.counts.sum()), rows + len(batch)
     return total, rows
 
@@ -75,17 +104,19 @@ def check_target(location: str) -> None:
         raise TokengraftError(f"{location} exists and is not saved counts. Give another output, or remove it.")
 
 
-def save_counts(location: str, batches: Iterable[Batch], kind: Kind = "words") -> tuple[int, int]:
+def save_counts(
+    location: str, batches: Iterable[Batch], kind: Kind = "words", spacing: Spacing = ()
+) -> tuple[int, int]:
     check_target(location)
     with scratch_file() as path:
-        written = _write(path, batches, kind)
+        written = _write(path, batches, spacing, kind)
         write_whole(location, path)
     return written
 
 
-def store_counts(store: Store, batches: Iterable[Batch]) -> Artifact:
+def store_counts(store: Store, batches: Iterable[Batch], spacing: Spacing) -> Artifact:
     with scratch_file() as path:
-        _write(path, batches)
+        _write(path, batches, spacing)
         return store.put(path)
 
 
@@ -93,7 +124,8 @@ def holds_counts(schema: pa.Schema) -> bool:
     return _KIND in (schema.metadata or {})
 
 
-def read_counts(file: Any, name: str, kind: Kind = "words") -> Iterator[Batch]:
+def read_counts(file: Any, name: str, kind: Kind = "words") -> Iterator[list[Batch]]:
+    """Each list is a batch of words, and then their spacing if the file has it."""
     try:
         reader = pa.ipc.open_file(file)
         metadata = reader.schema.metadata or {}
@@ -101,15 +133,18 @@ def read_counts(file: Any, name: str, kind: Kind = "words") -> Iterator[Batch]:
             raise TokengraftError(
                 f"{name} does not hold counts of {kind}. Give a file from `tokenizer count --output`."
             )
-        if metadata.get(_FORMAT) != str(FORMAT).encode() or reader.schema != COLUMNS:
-            raise TokengraftError(f"{name} holds counts in another format than {FORMAT}. Upgrade tokengraft.")
+        if reader.schema != _SCHEMAS.get(int(metadata.get(_FORMAT, 0))):
+            raise TokengraftError(f"{name} holds counts in a format later than {FORMAT}. Upgrade tokengraft.")
         for index in range(reader.num_record_batches):
             rows = reader.get_batch(index)
             rows.validate(full=True)
-            words, counts, starts = rows.columns
+            words, counts, starts, *more = rows.columns
             if any(column.null_count for column in rows.columns) or (as_numpy(counts) < 1).any():
                 raise ValueError(f"batch {index + 1} has a missing value, or a count below 1")
-            yield from marked(Batch(words, as_numpy(counts)), as_mask(starts)).slices()
+            spacing = [Batch(words, column)[column > 0] for column in map(as_numpy, more)]
+            for part in marked(Batch(words, as_numpy(counts)), as_mask(starts)).slices():
+                yield [part, *spacing]
+                spacing = []
     except (ValueError, pa.ArrowException, OSError) as error:
         if is_outside_fault(error):
             raise

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 
 from pydantic import BaseModel
 
-from tokengraft.corpus.batch import Batch, fold
-from tokengraft.corpus.count.counting import WORDS, Counting
+from tokengraft.corpus.batch import Batch
+from tokengraft.corpus.count.counting import WORDS, Counting, add_each, spacing_tallies
 from tokengraft.corpus.count.excerpt import Excerpt
 from tokengraft.corpus.count.filtering import filter_words
 from tokengraft.corpus.count.prepare import CorpusRef, load_corpus
@@ -83,16 +83,17 @@ def count(store: Store, shard: Shard, sample: bool) -> ShardCounts:
     counting = Counting(excerpt := Excerpt(sample=sample))
     counting.count(load_files(store, shard.files))
     lines = None if counting.has_saved_counts else store.put(json.dumps(excerpt.counted(), ensure_ascii=False).encode())
-    return ShardCounts(words=store_counts(store, counting.words), empty=not any(counting.words), excerpt=lines)
+    words = store_counts(store, counting.words, counting.spacing)
+    return ShardCounts(words=words, empty=not any(counting.words), excerpt=lines)
 
 
-def _negated(lines: dict[str, int]) -> Iterator[Batch]:
+def _negated(lines: dict[str, int]) -> Iterator[list[Batch]]:
     by_count = defaultdict(list)
     for line, times in lines.items():
         by_count[times].append(line)
     for times, group in by_count.items():
-        batch = WORDS._count("\n".join(group).encode())
-        yield Batch(batch.words, batch.counts * -times)
+        counted = WORDS._count("\n".join(group).encode(), spacing=True)
+        yield [Batch(batch.words, batch.counts * -times) for batch in counted]
 
 
 def _excerpt(store: Store, files: FileList, counts: list[ShardCounts], sample: bool) -> Excerpt:
@@ -113,17 +114,22 @@ def filter_counts(
         raise no_text(files.sources)
     excerpt = _excerpt(store, files, counts if hold_out or sample else [], sample)
     held_out, sampled = excerpt.divide(hold_out=hold_out, sample=sample)
-    taken_back = fold(list(_negated(held_out)))
+    taken_back, spacing = list(_negated(held_out)), spacing_tallies()
 
-    def batches() -> Iterator[Batch]:
+    def stored() -> Iterator[list[Batch]]:
         for one in counts:
             with store.local(one.words) as path, path.open("rb") as file:
                 yield from read_counts(file, str(path))
-        yield taken_back
+        yield from taken_back
 
-    words, characters, summary = filter_words(batches, options)
+    def noting_spacing() -> Iterator[Batch]:
+        for batch, *more in stored():
+            add_each(spacing, more)
+            yield batch
+
+    words, characters, summary = filter_words(noting_spacing(), (batch for batch, *_ in stored()), options)
     return CorpusRef(
-        words=store_counts(store, [words]),
+        words=store_counts(store, [words], spacing),
         characters=store.put(json.dumps(characters).encode()),
         held_out=store.put("\n".join(held_out).encode()) if held_out else None,
         sample=store.put("\n".join(sampled).encode()) if sampled else None,

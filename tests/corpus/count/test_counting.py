@@ -134,7 +134,7 @@ def test_damaged_or_later_counts_are_refused(tmp_path, monkeypatch):
     (tmp_path / "cut").write_bytes(path.read_bytes()[:-20])
     with pytest.raises(TokengraftError, match="damaged"):
         WordCounts.load(tmp_path / "cut")
-    monkeypatch.setattr(countfile, "FORMAT", 0)
+    monkeypatch.delitem(countfile._SCHEMAS, 1)
     with pytest.raises(TokengraftError, match="Upgrade"):
         WordCounts.load(path)
 

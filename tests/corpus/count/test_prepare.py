@@ -2,13 +2,19 @@
 
 import json
 import random
+import re
 from collections import Counter
+from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from corpora import prepare_corpus
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from tokengraft import PreTokenizer, TokengraftError
+from tokengraft import PreTokenizer, TokengraftError, WordCounts
 from tokengraft.corpus.count import excerpt
+from tokengraft.corpus.count.saving import count_to_file
 from tokengraft.corpus.read.readers import read_lines
 from tokengraft.settings.corpus import CountOptions, ReadOptions
 
@@ -20,6 +26,40 @@ def prepare(*sources, hold_out=False, sample=False, **options):
 def inventory(corpus):
     """A word that follows a space is shown with it."""
     return {" " * row["starts"] + row["word"]: row["count"] for row in corpus.words.to_pylist()}
+
+
+def written(corpus):
+    counts = Counter()
+    for row in corpus.as_written().to_pylist():
+        counts[row["text"]] += row["count"]
+    return counts
+
+
+def test_words_as_written_keep_what_a_piece_could_hold(write):
+    code = "def f(x):\r\n    if x:\n\t\treturn\t(x)\n\nif x: \n x\u00a0if\u200fx:"
+    assert written(prepare(write("a.py", code), min_character_count=1)) == {
+        "def": 1, " f(x):\n": 1, " if": 2, " x:\n": 1, "\treturn": 1, "\t(x)\n": 1, "if": 1, " x:": 1, " x": 1, "x:": 1,
+    }  # fmt: skip
+
+
+@given(st.lists(st.text("ab.ก\u0e31 \t\u00a0\u3000", max_size=9), max_size=40))
+@settings(max_examples=30)
+def test_spacing_is_counted_exactly(write, tmp_path, cramped, lines):
+    cramped()
+    text = "\n".join(["aaa", *lines] * 20)
+    count_to_file([write("a.txt", text)], output := str(tmp_path / "counts"), ReadOptions(), PreTokenizer())
+    rows = pa.ipc.open_file(output).read_all().to_pylist()
+    ways = {"count": r"\S+", "first": r"^\S+", "tabbed": r"(?<=\t)\S+", "last": r"\S*[.\u0e31]$"}
+    for column, pattern in ways.items():
+        assert {row["word"]: row[column] for row in rows if row[column]} == Counter(re.findall(pattern, text, re.M))
+
+
+def test_counts_of_the_first_format_follow_a_space(write):
+    saved = str(Path(__file__).parents[2] / "data/format1/words.counts")
+    corpus = prepare(saved)
+    assert written(corpus) == inventory(corpus)
+    assert corpus.summary.words == WordCounts.load(saved).total()
+    assert written(prepare(saved, write("a.txt", ["من"] * 3))) == written(corpus) + Counter({"من": 3})
 
 
 def test_worked_example(write):
@@ -44,7 +84,7 @@ def test_joiners_stay_in_words_and_direction_marks_never_do(write):
 def test_a_line_of_a_megabyte_counts_like_the_same_text_split(lines, write):
     split, joined = prepare(write("a.txt", lines * 15)), prepare(write("b.txt", " ".join(lines * 15)))
     assert len(" ".join(lines * 15).encode()) > 1_000_000
-    assert joined == split
+    assert (joined.words, joined.characters) == (split.words, split.characters)
 
 
 def test_a_long_unspaced_run_is_cut_and_loses_nothing(write):
@@ -87,6 +127,7 @@ def test_held_out_lines_are_not_trained_on(lines, write):
     assert sorted(corpus.sample) == sorted(rest)
     unseen = prepare(write("rest.txt", rest))
     assert (corpus.words, corpus.characters, corpus.summary) == (unseen.words, unseen.characters, unseen.summary)
+    assert written(corpus) == written(unseen)
 
 
 def test_a_tiny_corpus_is_divided_if_it_can_be(write):
@@ -131,6 +172,8 @@ def test_past_the_cap_unique_runs_are_sampled_and_keep_their_weight(write):
 def test_saved_counts_train_like_their_text_but_are_not_running_text(lines, write, tmp_path, cli):
     text, counts = write("a.txt", lines), str(tmp_path / "saved.json")
     PreTokenizer().count_file(text).save(counts)
+    assert prepare(counts).words == prepare(text).words
+    assert cli("count", "--training-data", text, "--output", counts).status == 0
     assert prepare(counts) == prepare(text)
     for attempt in (
         lambda: prepare(counts, text, hold_out=True),

@@ -51,7 +51,7 @@ class _Counts(Counter[str]):
     def load(cls, path: str | Path) -> Self:
         fs, inner = filesystem(str(path))
         with accessing(str(path)), fs.open(inner, "rb") as file:
-            return cls._of(read_counts(file, str(path), cls._kind))
+            return cls._of(batch for batch, *_ in read_counts(file, str(path), cls._kind))
 
 
 class WordCounts(_Counts):

@@ -10,7 +10,7 @@ from tokengraft.corpus.batch import Batch, as_mask
 from tokengraft.corpus.count.excerpt import Excerpt
 from tokengraft.corpus.count.pretokenizer import PreTokenizer
 from tokengraft.corpus.count.tally import Tally
-from tokengraft.corpus.countfile import FOLLOWS_CUT, is_saved_counts, marked, read_counts
+from tokengraft.corpus.countfile import FOLLOWS_CUT, SPACING, is_saved_counts, marked, read_counts
 from tokengraft.corpus.read.files import DataFile, read_each
 from tokengraft.corpus.read.readers import gathered, read_blocks
 from tokengraft.corpus.threads import for_each
@@ -26,6 +26,15 @@ def as_words(saved: Batch) -> Batch:
     return Batch.joined([saved[~follows].split_at_whitespace(), marked(parts, parts.counts < 0)])
 
 
+def spacing_tallies() -> list[Tally]:
+    return [Tally(share=1 / 8) for _ in SPACING]
+
+
+def add_each(tallies: Sequence[Tally], batches: Sequence[Batch]) -> None:
+    for tally, batch in zip(tallies, batches, strict=False):  # there may be no spacing
+        tally.add(batch)
+
+
 @dataclass
 class Counting:
     """Gathers files' words, and an excerpt of their lines if one is given."""
@@ -36,10 +45,11 @@ class Counting:
 
     def __post_init__(self) -> None:
         self.words = Tally()
+        self.spacing = spacing_tallies()
         self.has_saved_counts = False
 
     def _add(self, block: bytes) -> None:
-        self.words.add(self.pretokenizer._count(block))
+        add_each([self.words, *self.spacing], self.pretokenizer._count(block, spacing=True))
         if self.excerpt:
             self.excerpt.add_text(block)
 
@@ -49,8 +59,9 @@ class Counting:
                 yield from read_blocks(file, stream, advance)
                 return
             self.has_saved_counts = True
-            for batch in read_counts(stream, file.location):
+            for batch, *spacing in read_counts(stream, file.location):
                 self.words.add(batch if self.pretokenizer._pattern else as_words(batch))
+                add_each(self.spacing, spacing)
                 advance(0)
 
         label = f"Counting {files[0].name if len(files) == 1 else 'words'}"

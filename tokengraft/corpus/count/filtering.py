@@ -124,15 +124,15 @@ def _capped(words: Tally, runs: Tally, options: CountOptions, advance: Advance) 
     return [*kept, *pruning.thin_runs(_each(runs, advance), least)], [" ".join([over, *notes])]
 
 
-def filter_words(counts: Callable[[], Iterable[Batch]], options: CountOptions) -> Inventory:
-    """`counts` is called twice. It may give a word several times, and negative counts for held-out text."""
+def filter_words(counts: Iterable[Batch], again: Iterable[Batch], options: CountOptions) -> Inventory:
+    """The counts are given twice, for two passes. They may repeat a word, and are negative for held-out text."""
     with working("Filtering characters") as advance:
         totals, total = np.zeros(CODE_POINTS, np.int64), 0
 
         def look(batch: Batch) -> tuple[int, Ints, Ints]:
             return batch.counts[as_mask(as_rows(batch)["starts"])].sum(), *count_characters(batch)
 
-        for number, codes, amounts in in_parallel(look, _each(counts(), advance)):
+        for number, codes, amounts in in_parallel(look, _each(counts, advance)):
             total += int(number)
             totals[codes] += amounts
         characters, dropped = filter_characters(totals, options.min_character_count)
@@ -140,7 +140,7 @@ def filter_words(counts: Callable[[], Iterable[Batch]], options: CountOptions) -
         unwanted = np.ones(CODE_POINTS, bool)
         unwanted[list(map(ord, characters))] = False
         words = Tally()
-        runs = _sort_into(words, lambda batch: cut_words(batch, unwanted), _each(counts(), advance))
+        runs = _sort_into(words, lambda batch: cut_words(batch, unwanted), _each(again, advance))
         batches, notes = _capped(words, runs, options, advance)
         inventory = Batch.joined(batches).sorted()
     if not inventory:

@@ -7,6 +7,8 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from tokengraft.corpus.count.filtering import Summary
+from tokengraft.corpus.count.spacing import with_whitespace
+from tokengraft.corpus.countfile import COLUMNS
 from tokengraft.storage.store import Artifact, Store
 
 
@@ -19,6 +21,11 @@ class Corpus:
     held_out: list[str]
     sample: list[str]
     summary: Summary
+    spacing: pa.Table | None = None  # first, tabbed and last, for each row of `words`
+
+    def as_written(self) -> pa.Table:
+        """The words as `text` and `count`, with the whitespace that a piece could hold: " cat", "The", " sat.\\n"."""
+        return with_whitespace(self.words, self.spacing)
 
 
 class CorpusRef(BaseModel):
@@ -32,4 +39,5 @@ class CorpusRef(BaseModel):
 def load_corpus(store: Store, ref: CorpusRef) -> Corpus:
     held_out, sample = (store.read(x).decode().split("\n") if x else [] for x in (ref.held_out, ref.sample))
     words = pa.ipc.open_file(store.read(ref.words)).read_all().replace_schema_metadata().combine_chunks()
-    return Corpus(words, json.loads(store.read(ref.characters)), held_out, sample, ref.summary)
+    characters, spacing = json.loads(store.read(ref.characters)), words.drop_columns(COLUMNS.names)
+    return Corpus(words.select(COLUMNS.names), characters, held_out, sample, ref.summary, spacing)

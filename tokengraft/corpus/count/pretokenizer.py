@@ -11,6 +11,7 @@ import regex
 from tokengraft.corpus.batch import Batch, count_spaced
 from tokengraft.corpus.count.counters import WordCounts
 from tokengraft.corpus.count.cutting import BigramCutter, manageable
+from tokengraft.corpus.count.spacing import count_spacing
 from tokengraft.corpus.count.tally import Tally
 from tokengraft.corpus.read import streams
 from tokengraft.corpus.read.chunks import END_OF_TEXT, LINE_END, Seams, is_plain_text
@@ -71,7 +72,9 @@ class PreTokenizer:
         else:
             self._seams = Seams(seam)
 
-    def _count(self, block: bytes) -> Batch:
+    def _count(self, block: bytes, *, spacing: bool = False) -> list[Batch]:
+        """The words, and then if it is asked for and there is no pattern, their spacing."""
+        more = []
         if self._special and any(first in block for first in self._first_bytes):
             block = self._special.sub(b"\n", block)
         if self._pattern:
@@ -80,15 +83,17 @@ class PreTokenizer:
                 Counter(filter(None, (word[0] for line in lines for word in self._pattern.finditer(line))))
             )
         else:
-            batch = count_spaced(block).split_at_whitespace()
-        return (
-            Batch.joined([cut for part in manageable(batch) for cut in self._cutter(part)]) if self._cutter else batch
-        )
+            spaced, line_ends = count_spaced(block)
+            batch = spaced.split_at_whitespace()
+            more = count_spacing(spaced, line_ends, tabs=b"\t" in block) if spacing else []
+        if self._cutter:
+            batch = Batch.joined([cut for part in manageable(batch) for cut in self._cutter(part)])
+        return [batch, *more]
 
     def count(self, text: str) -> WordCounts:
         """The words of a string."""
         try:
-            return WordCounts._of([self._count(text.removeprefix("\ufeff").encode())])
+            return WordCounts._of(self._count(text.removeprefix("\ufeff").encode()))
         except UnicodeEncodeError as error:
             raise TokengraftError(f"The text has half a surrogate pair at index {error.start}. Mend it.") from error
 
@@ -127,5 +132,5 @@ class PreTokenizer:
                     blocks = self._seams.blocks(stream, file.location, start, stop, chunk_size)
                 else:
                     blocks = read_blocks(file, stream)
-                for_each(lambda block: tally.add(self._count(block)), blocks, workers)
+                for_each(lambda block: tally.add(self._count(block)[0]), blocks, workers)
         return WordCounts._of(tally)

@@ -43,13 +43,15 @@ def count_to_file(
     words: Iterable[Batch] = counting.words
     summary = None
     if filtering:
-        inventory, _, summary = filter_words(lambda: map(as_words, counting.words), filtering)
+        inventory, _, summary = filter_words(map(as_words, counting.words), map(as_words, counting.words), filtering)
         words = inventory.slices()
     with working("Saving counts"):
         if bigram_output:
             bigrams = tally_bigrams(part for batch in counting.words for part in manageable(batch))
             save_counts(bigram_output, bigrams, "bigrams")
-        total, distinct = save_counts(output, words)
+        total, distinct = save_counts(
+            output, words, spacing=counting.spacing if any(map(any, counting.spacing)) else ()
+        )
     summary = summary or Summary(words=total, distinct_words=distinct)
     summary.notes += notes
     return summary

@@ -66,7 +66,8 @@ def _merged(runs: Sequence[Iterable[Batch]], workers: int | None = None) -> _Run
 class Tally:
     """Add batches, from any thread. Iterate, between additions, for each word once, in sorted order."""
 
-    def __init__(self) -> None:
+    def __init__(self, share: float = 1) -> None:
+        self._limit = HELD_WEIGHT * share
         self._lock = threading.Lock()
         self._folding = threading.Semaphore(max(1, cores() // 2))  # each fold takes memory of its own
         self._held: list[Batch] = []
@@ -79,12 +80,12 @@ class Tally:
             self._held.append(batch)
             self._weight += batch.weight
             self._settled = False
-            if self._weight < HELD_WEIGHT:
+            if self._weight < self._limit:
                 return
             held, self._held, self._weight = self._held, [], 0
         with self._folding:
             batch = fold(held)
-            if batch.weight >= HELD_WEIGHT * 0.6:
+            if batch.weight >= self._limit * 0.6:
                 self._keep(_Run(batch.sorted_slices()))
                 return
         self.add(batch)
