@@ -4,43 +4,26 @@ Every stage of a run loads the same files, so what is parsed is kept by content 
 """
 
 import json
-from contextlib import suppress
 from functools import cached_property, lru_cache
 
 from tokenizers import Tokenizer
 
 from tokengraft.errors import TokengraftError
 from tokengraft.vocab.bytelevel import ByteLevelVocabulary
-from tokengraft.vocab.configs import TOKEN_LISTS, Declared, declared_tokens, numbered_ids
+from tokengraft.vocab.configs import TOKEN_LISTS, Declared, declared_tokens
 from tokengraft.vocab.encoders import Encoder, TokenizersEncoder
 from tokengraft.vocab.formats import SENTENCEPIECE, Format, formats_in
-from tokengraft.vocab.names import (
-    JSON,
-    SPECIAL_TOKENS,
-    TOKENIZER_CONFIG,
-    Files,
-    is_model_config,
-    is_setting,
-    model_name,
-)
+from tokengraft.vocab.names import JSON, SPECIAL_TOKENS, TOKENIZER_CONFIG, Files, is_setting, model_name
 from tokengraft.vocab.sentencepiece import SentencePieceVocabulary, parse_model
 from tokengraft.vocab.tokenizer_json import Document, backend, is_byte_level, model_type, read_json, token_ids
 from tokengraft.vocab.vocabulary import Vocabulary
 
 _KEPT = 3  # a base, its adapted vocabulary and the result's folder. One of Llama 3's size takes about 200 MB
-_NUMBERED = "numbered_ids_config.json"
 
 
 def learning_files(files: Files) -> dict[str, bytes]:
-    """Those of a base's files that decide what is learnt. Of the model's configs, only the ids that they name do."""
-    formats, model = formats_in(files), model_name(files)
-    whole = {name for name, format in formats.items() if format.ranks_by_id or name == model}
-    kept = {name: content for name, content in files.items() if name == JSON or name in whole or is_setting(name)}
-    ids: set[int] = set()
-    for name in filter(is_model_config, files):
-        with suppress(TokengraftError):  # no runtime reads an id from a damaged config either
-            ids.update(numbered_ids(read_json(files, name)))
-    return kept | ({_NUMBERED: json.dumps({"token_ids": sorted(ids)}).encode()} if ids else {})
+    """Those of a base's files that decide what is learnt."""
+    return {name: content for name, content in files.items() if name in (JSON, model_name(files)) or is_setting(name)}
 
 
 @lru_cache(_KEPT)

@@ -106,8 +106,3 @@ def fetch_tokenizer(location: str) -> dict[str, bytes]:
         )
     wanted = [name for name in folder.names if name in (model, JSON, *MODEL_CONFIGS) or is_setting(name)]
     return {name: folder.read(name) for name in wanted}
-
-
-def fetch_base(location: str) -> dict[str, bytes]:
-    """A base's tokenizer files, and the others that a result carries over."""
-    return fetch_tokenizer(location)

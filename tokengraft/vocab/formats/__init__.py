@@ -6,8 +6,7 @@ from tokengraft.vocab.formats.sentencepiece import SentencePieceModel
 from tokengraft.vocab.names import Files
 
 SENTENCEPIECE = SentencePieceModel()
-# Beside tokenizer.json, which they are all read into and written from. Formats that share a name are told apart by
-# content, in this order.
+# Beside tokenizer.json, which they are all read into and written from.
 FORMATS: tuple[Format, ...] = (SENTENCEPIECE, VocabJson(), MergesTxt(), VocabTxt())
 
 
@@ -17,5 +16,5 @@ def is_vocabulary_name(name: str) -> bool:
 
 def formats_in(files: Files) -> dict[str, Format]:
     """The format of each of these files that holds a vocabulary, other than tokenizer.json."""
-    found = ((name, [f for f in FORMATS if f.is_named(name) and f.holds(content)]) for name, content in files.items())
+    found = ((name, [f for f in FORMATS if f.is_named(name)]) for name in files)
     return {name: formats[0] for name, formats in found if formats}

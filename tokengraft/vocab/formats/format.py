@@ -11,18 +11,12 @@ class Format:
     """Every method that takes a `document` takes the tokenizer.json that the file stands beside."""
 
     names: str  # a pattern for the file's name
-    alone: str | None = None  # for a format that is a whole tokenizer, the name of such a file given by itself
-    ranks_by_id = False  # whether its readers take a piece's id for the rank of its merge
 
     def is_named(self, name: str) -> bool:
         return re.fullmatch(self.names, name.rpartition("/")[2]) is not None
 
-    def holds(self, content: bytes) -> bool:
-        """Whether the content is of this format, where the name leaves that open."""
-        return True
-
     def read(self, files: Files, name: str) -> Document:
-        """The tokenizer.json for a folder that has none. Only for a format that can stand `alone`."""
+        """The tokenizer.json for a folder that has none."""
         raise NotImplementedError
 
     def settings(self, files: Files, name: str) -> Document:
@@ -31,10 +25,6 @@ class Format:
 
     def differences(self, content: bytes, document: Document) -> list[str]:
         """What shows that the file is stale: the pieces on which the two disagree."""
-        raise NotImplementedError
-
-    def write(self, content: bytes, document: Document) -> bytes:
-        """The file again, with the document's vocabulary and all else as it was."""
         raise NotImplementedError
 
 

@@ -9,7 +9,7 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 from tokengraft.vocab.configs import added_token
 from tokengraft.vocab.formats.format import Format
 from tokengraft.vocab.merging import splits
-from tokengraft.vocab.names import MODEL, Files
+from tokengraft.vocab.names import Files
 from tokengraft.vocab.sentencepiece import PieceType, parse_model
 from tokengraft.vocab.tokenizer_json import Document, Pair
 
@@ -92,7 +92,6 @@ class SentencePieceModel(Format):
     """Its pieces have scores and types that tokenizer.json lacks, so its vocabulary writes it."""
 
     names = r".*\.model(\.v\w+)?"
-    alone = MODEL
 
     def read(self, files: Files, name: str) -> Document:
         return tokenizer_json(parse_model(files[name])[0])
