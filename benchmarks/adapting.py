@@ -20,7 +20,7 @@ from measuring import DATA, TOKENIZER, Cost, measured, print_table
 from sentencepiece import SentencePieceProcessor
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
-from tokengraft.export.convert import tokenizer_json
+from tokengraft.vocab.formats.sentencepiece import tokenizer_json
 
 XLMR = "FacebookAI/xlm-roberta-base"
 LANGUAGES = {"Arabic": "ar", "Finnish": "fi", "Thai": "th"}

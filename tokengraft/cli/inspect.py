@@ -4,6 +4,7 @@ from argparse import Namespace
 from typing import TYPE_CHECKING, Any
 
 from tokengraft.cli import corpus_options
+from tokengraft.cli.parsing import BASE, MANY, add_command
 from tokengraft.errors import TokengraftError
 
 if TYPE_CHECKING:
@@ -12,19 +13,11 @@ if TYPE_CHECKING:
 
 def register(commands: Any) -> None:
     about = "list a base's pieces by language, and the slots that each would free"
-    parser = commands.add_parser("analyze", help=about, description=about)
-    parser.add_argument("base", metavar="BASE", help="a hub id, a model folder, a .model file or an s3:// URL")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.set_defaults(run=_analyze)
-
-    about = "measure the fertility of tokenizers on texts"
-    parser = commands.add_parser("evaluate", help=about, description=about)
-    several: dict[str, Any] = {"nargs": "+", "action": "extend", "required": True}
-    parser.add_argument("--tokenizer", **several, help="hub ids, model folders, tokenizer files or s3:// URLs")
-    parser.add_argument("--test-text", metavar="DATA", **several, help="texts, each measured by itself")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_command(commands, "analyze", _analyze, about).add_argument("base", metavar="BASE", help=BASE)
+    parser = add_command(commands, "evaluate", _evaluate, "measure the fertility of tokenizers on texts")
+    parser.add_argument("--tokenizer", **MANY, required=True, help=f"each {BASE}")
+    parser.add_argument("--test-text", metavar="DATA", **MANY, required=True, help="texts, each measured by itself")
     corpus_options.add_reading(parser)
-    parser.set_defaults(run=_evaluate)
 
 
 def _analyze(args: Namespace) -> None:

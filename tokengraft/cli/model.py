@@ -4,15 +4,14 @@ from argparse import Namespace
 from typing import Any
 
 from tokengraft.cli import corpus_options
+from tokengraft.cli.parsing import MANY, add_command
 from tokengraft.errors import TokengraftError
 
 
 def register(commands: Any) -> None:
     def command(name: str, run: Any, summary: str, folder: str) -> Any:
-        parser = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        parser.set_defaults(run=run)
+        parser = add_command(commands, name, run, summary)
         parser.add_argument("folder", metavar="DIR", help=folder)
-        parser.add_argument("--json", action="store_true", help="print one JSON object")
         return parser
 
     parser = command("weights", _weights, "write a model's weights with new rows for the new pieces", "the tokenizer")
@@ -22,8 +21,8 @@ def register(commands: Any) -> None:
     add("--output", metavar="OUT", help="the folder to write (default: DIR)")
     add("--calibrate", action="store_true", help="fit a causal model's new rows to the corpus; needs torch")
     add("--calibrate-steps", type=int, default=0, metavar="N", help="then train those rows alone for N steps")
-    add("--training-data", action="extend", nargs="+", metavar="DATA", help="the corpus to calibrate on")
-    add("--test-text", action="extend", nargs="+", metavar="DATA", help="text to measure on (default: held-out lines)")
+    add("--training-data", **MANY, metavar="DATA", help="the corpus to calibrate on")
+    add("--test-text", **MANY, metavar="DATA", help="text to measure on (default: held-out lines)")
     corpus_options.add_reading(parser)
 
     parser = command("verify", _verify, "check a model's folder, or restore its tokenizer", "a folder, hub id or URL")
@@ -32,7 +31,7 @@ def register(commands: Any) -> None:
     for option, what in (("replacement", "replaced"), ("target", "learnt")):
         add(f"--{option}-languages", nargs="+", default=[], metavar="NAME", help=f"the scripts {what} (default: found)")
     add("--phrases", action="store_true", help="allow new pieces that span words")
-    add("--test-text", action="extend", nargs="+", metavar="DATA", help="also try the first 2,000 lines of this text")
+    add("--test-text", **MANY, metavar="DATA", help="also try the first 2,000 lines of this text")
     add("--strict", action="store_true", help="fail on warnings too")
     add("--restore", action="store_true", help="first put back the tokenizer files that DIR lost")
     add("--from", dest="source", metavar="TOKENIZER", help="where to restore from (default: the base)")

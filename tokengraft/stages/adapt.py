@@ -19,10 +19,11 @@ from tokengraft.settings.languages import AUTO
 from tokengraft.stages.corpus import CorpusRef, load_corpus
 from tokengraft.stages.text import stored_lines
 from tokengraft.storage.store import Artifact, Store
-from tokengraft.vocab.load import load_vocabulary
+from tokengraft.vocab.load import learning_files, load_vocabulary
+from tokengraft.vocab.names import JSON, MODEL_NAMES
 from tokengraft.vocab.scripts import count_by_script
 from tokengraft.vocab.slots import evictable, no_slots_error
-from tokengraft.vocab.source import JSON, MODEL_CONFIGS, MODEL_NAMES, fetch_tokenizer
+from tokengraft.vocab.source import fetch_tokenizer
 from tokengraft.vocab.vocabulary import Vocabulary
 
 Files = dict[str, Artifact]
@@ -73,15 +74,15 @@ def load_learnt(store: Store, learnt: Artifact) -> Learnt:
 
 def fetch(store: Store, location: str, name: str | None = None) -> Base:
     """Read a base's tokenizer files and configs. They are small, and only reading them shows whether they changed."""
-    files = store.put_all(fetch_tokenizer(location))
-    tokenizer = {name: file for name, file in files.items() if name not in MODEL_CONFIGS}
+    fetched = fetch_tokenizer(location)
+    files, tokenizer = store.put_all(fetched), store.put_all(learning_files(fetched))
     return Base(location=location, name=name or short_name(location), files=files, tokenizer=tokenizer)
 
 
 def classify(store: Store, base: Base, goal: Goal, gguf: bool = False) -> Classified:
     """Sort the base's pieces by script. A goal that it cannot meet is refused here, before any corpus is read."""
     vocabulary, named = vocabulary_in(store, base.tokenizer), goal.replacement_languages
-    folder.check_exportable(store.read_all(base.files), vocabulary, phrases=goal.phrases, grow=goal.grow)
+    folder.check_exportable(store.read_all(base.files), vocabulary, phrases=goal.phrases, grow=goal.grow, gguf=gguf)
     if named and AUTO not in named and not goal.grow and not evictable(vocabulary, named):
         raise no_slots_error(vocabulary, named)
     model = Model(type=vocabulary.kind, habits=vars(vocabulary.habits))
@@ -118,11 +119,7 @@ def replace(
 def export(store: Store, base: Base, replaced: Replaced, gguf: bool, previous: Files | None) -> Exported:
     """Write the adapted vocabulary for each runtime, and check that they agree."""
     before, after = vocabulary_in(store, base.tokenizer), vocabulary_in(store, replaced.files)
-    written = folder.export(store.read_all(base.files), before, after)
-    if gguf:
-        from tokengraft.export.gguf import GGUF, vocabulary_gguf
-
-        written.files[GGUF] = vocabulary_gguf(written.files)
+    written = folder.export(store.read_all(base.files), before, after, gguf=gguf)
     return Exported(
         files=store.put_all(written.files),
         vocabulary_size=len(after.pieces),

@@ -40,7 +40,8 @@ def _run(name: str, check: Callable[[Subject], Iterable[Finding]], subject: Subj
 
 
 def _loads(subject: Subject) -> list[Finding]:
-    _ = subject.tokens.pieces, subject.tokens.model, subject.document and subject.tokens.tokenizer, subject.config
+    tokens = subject.tokens
+    _ = tokens.pieces, tokens.model, subject.document and tokens.tokenizer, subject.config
     return []
 
 

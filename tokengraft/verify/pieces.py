@@ -15,7 +15,7 @@ from tokengraft.vocab.configs import is_spare
 from tokengraft.vocab.merging import splits
 from tokengraft.vocab.names import JSON
 from tokengraft.vocab.scripts import SHARED, script_of
-from tokengraft.vocab.tokenizer_json import model_type
+from tokengraft.vocab.tokenizer_json import merge_pairs, model_type
 
 _ADAPT = "Adapt the base again with `tokenizer pipeline`"
 # Published vocabularies have some pieces that always lose to others: 0.3% of LLM-jp's, and 0.04% of InternLM's.
@@ -65,9 +65,7 @@ def dead_pieces(subject: Subject, new: Collection[str]) -> Iterator[Finding]:
             return
         pieces = list(subject.tokens.pieces.values())
         dead = unreachable_in_json(subject, (piece for piece in pieces if not _BYTE.fullmatch(piece)))
-        made = {
-            merge.replace(" ", "") if isinstance(merge, str) else "".join(merge) for merge in part.get("merges", [])
-        }
+        made = set(map("".join, merge_pairs(part))) if kind == "BPE" else set()
     dead = [piece for piece in dead if piece not in added and not is_spare(piece)]
     unmade = {piece for piece in dead if kind == "BPE" and len(piece) > 1 and piece not in made}
     yield Finding("Dead pieces, which no merge makes", _ADAPT, [piece for piece in dead if piece in unmade])

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from tokengraft.errors import TokengraftError
-from tokengraft.output.publish import read_report
+from tokengraft.output.ownership import read_report
 from tokengraft.storage.store import write_whole
 from tokengraft.verify.agreement import json_and_model, model_rows
 from tokengraft.verify.completeness import sizes
@@ -77,7 +77,8 @@ def _rebuilt(subject: Subject, donor: Subject) -> bytes:
     if not new:
         return donor.files[donor.tokens.model_file]
     part = subject.document["model"]
-    if len(new) > 0.9 * len(rows) or ("merges" in part) != (model.algorithm == "bpe") or _collides(new, model.ids):
+    twice = any(piece in model.ids and model.ids[piece] not in new for piece in new.values())
+    if len(new) > 0.9 * len(rows) or ("merges" in part) != (model.algorithm == "bpe") or twice:
         raise TokengraftError(f"{JSON} was not adapted from this .model file, so nothing was restored. {_GIVE}.")
     if model.algorithm == "unigram":
         scores = dict(part["vocab"])
@@ -87,8 +88,3 @@ def _rebuilt(subject: Subject, donor: Subject) -> bytes:
         ranked = [*(piece for piece in new.values() if piece not in made), *made]
         scores = {piece: math.floor(model.lowest_score) - rank for rank, piece in enumerate(ranked, 1)}
     return model.edited({i: Scored(piece, scores[piece]) for i, piece in new.items()}).dumps()
-
-
-def _collides(new: dict[int, str], ids: dict[str, int]) -> bool:
-    """Whether a piece would stand at two ids."""
-    return any(piece in ids and ids[piece] not in new for piece in new.values())

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-from tokengraft.output.publish import read_report
+from tokengraft.output.ownership import read_report
 from tokengraft.vocab.load import Tokens, load
 from tokengraft.vocab.names import CONFIG, JSON
 from tokengraft.vocab.source import ModelFolder, fetch_tokenizer, folder_of

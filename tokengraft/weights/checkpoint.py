@@ -61,13 +61,10 @@ def fetch_rows(folder: ModelFolder, tensor: Tensor, ids: Iterable[int]) -> list[
 def _opened(folder: ModelFolder, name: str) -> Iterator[IO[bytes]]:
     """A file of which only the parts that are read are fetched."""
     if folder.on_hub:
-        from huggingface_hub import HfFileSystem, try_to_load_from_cache
+        from huggingface_hub import try_to_load_from_cache
 
         cached = try_to_load_from_cache(folder.location, name, revision=folder.revision)
-        fs, path = (
-            HfFileSystem(),
-            f"{folder.location}@{folder.revision}/{name}",
-        )
+        fs, path = hub.filesystem(), f"{folder.location}@{folder.revision}/{name}"
         if isinstance(cached, str):
             fs, path = filesystem(cached)
         faults = hub.asking(folder.location)
