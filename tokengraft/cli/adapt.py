@@ -93,7 +93,7 @@ def _train(args: Namespace) -> None:
 
     if args.original and args.model_type:
         raise TokengraftError("With --original, the base decides the model's type. Leave out --model-type.")
-    for option in ("target_languages", "grow", "phrases", "keep_text", "add_pieces"):
+    for option in ("target_languages", "grow", "phrases", "join_marks", "keep_text", "add_pieces"):
         if getattr(args, option) and not args.original:
             raise TokengraftError(f"--{option.replace('_', '-')} needs a base. Add --original, or leave it out.")
     trained = train(

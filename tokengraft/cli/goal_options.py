@@ -19,6 +19,11 @@ def add_goal(parser: ArgumentParser) -> None:
     add("--vocab-size", type=int, metavar="N", help="the most pieces to learn (default: fill every freed id)")
     add("--grow", type=int, metavar="N", help="append up to N ids once the freed ones are full")
     add("--phrases", action="store_true", help="also learn pieces that span words or carry their punctuation")
+    add(
+        "--join-marks",
+        action="store_true",
+        help="change a byte-level base's split pattern so that it no longer cuts words at their vowel signs",
+    )
     add("--keep-text", **_MANY, metavar="DATA", help="text whose every line must keep exactly its ids")
     if not parser.prog.endswith("merge"):
         add("--add-pieces", metavar="FILE", help="terms, one a line, that must each become one piece")

@@ -1,8 +1,9 @@
 """Deciding which new piece goes to which id."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tokengraft.errors import TokengraftError
+from tokengraft.graft.ranking import place_by_rank
 from tokengraft.learn.learnt import Learnt
 from tokengraft.vocab.merging import with_ingredients
 from tokengraft.vocab.slots import Slots, no_slots_error
@@ -10,7 +11,13 @@ from tokengraft.vocab.vocabulary import Scored, Vocabulary
 
 
 def place(
-    base: Vocabulary, learnt: Learnt, *, grow: int = 0, limit: int | None = None, previous: Vocabulary | None = None
+    base: Vocabulary,
+    learnt: Learnt,
+    *,
+    grow: int = 0,
+    limit: int | None = None,
+    previous: Vocabulary | None = None,
+    keep: Sequence[str] = (),
 ) -> tuple[dict[int, Scored], int]:
     """The new piece for each changed id, and how many ids were on offer.
 
@@ -18,7 +25,7 @@ def place(
     """
     metadata, size = learnt.metadata, len(base.pieces)
     slots = Slots(base, metadata.replaced, metadata.usage)
-    pieces = learnt.pieces[:limit]
+    pieces = learnt.pieces[: min(limit or len(learnt.pieces), metadata.wanted or len(learnt.pieces))]
     names = [piece for piece, _ in pieces]
     # Only where the scripts overlap can a new piece be built from an evictable one.
     overlap = set(metadata.targets) & set(metadata.replaced)
@@ -46,6 +53,17 @@ def place(
 
     earlier = {scored: i for scored in pieces if previous and (i := previous.ids.get(scored.piece)) is not None}
     ids = _choose_ids(slots, free, count, earlier.values(), range(size, size + grow))
+    if base.ranks_by_id:
+        held = {i: piece for (piece, _), i in earlier.items()}
+        # An id that stays unfilled keeps its piece, which the others must then be placed around.
+        while len(changes := place_by_rank(base, pieces, learnt.pieces[count:], ids, held, keep)) < len(ids):
+            ids = _choose_ids(slots, free, len(changes), held, range(size, size + grow))
+        if not changes or set(names[: metadata.required]) - {piece for piece, _ in changes.values()}:
+            raise TokengraftError(
+                "In this base an id is also a merge rank, and the freed ids would merge the new pieces too early. "
+                "Use --grow without --replacement-languages."
+            )
+        return changes, offered
     changes = {i: scored for scored, i in earlier.items() if i in ids}
     rest = sorted(set(pieces) - set(changes.values()), key=lambda scored: (-scored.score, scored.piece))
     return changes | dict(zip(sorted(ids - changes.keys()), rest, strict=True)), offered

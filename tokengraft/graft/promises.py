@@ -1,12 +1,11 @@
 """The five promises, checked on the result itself and with none of the learner's reasoning."""
 
 from collections.abc import Sequence
-
-import regex
+from itertools import filterfalse
 
 from tokengraft.errors import BrokenPromiseError
 from tokengraft.settings.languages import PLACEHOLDERS
-from tokengraft.vocab.scripts import JAPANESE, matcher, scripts_in
+from tokengraft.vocab.scripts import matcher
 from tokengraft.vocab.vocabulary import Faults, Vocabulary
 
 PROMISES = (
@@ -18,24 +17,13 @@ PROMISES = (
 )
 
 
+def promises_kept(appended: int) -> list[str]:
+    return [f"Same ids, and {appended:,} more" if appended else PROMISES[0], *PROMISES[1:]]
+
+
 def changed_ids(before: Vocabulary, after: Vocabulary) -> list[int]:
     """The ids that hold another piece than they did, appended ones included."""
     return [i for i, piece in enumerate(after.pieces) if i >= len(before.pieces) or before.pieces[i] != piece]
-
-
-def _habit_faults(base: Vocabulary, texts: list[str], phrases: bool) -> Faults:
-    habits = base.habits
-    faults = {"join digits": [text for text in texts if habits.split_digits and regex.search(r"\d.|.\d", text)]}
-    if not phrases:
-        faults["are too long"] = [text for text in texts if len(text) > habits.max_length]
-        faults["span words"] = [text for text in texts if " " in text[1:]]
-        faults["cross scripts"] = [
-            text
-            for text in texts
-            if len({"Han" if script in JAPANESE else script for script in scripts_in(text)}) > 1
-            or (regex.search(r"\p{L}", text) and regex.search(r"(?=\p{sc=Common})[\p{P}\p{S}]", text))
-        ]
-    return {f"new pieces {fault}": found for fault, found in faults.items()}
 
 
 def broken_promises(
@@ -45,6 +33,7 @@ def broken_promises(
     targets: Sequence[str],
     *,
     phrases: bool = False,
+    join_marks: bool = False,
     grow: int | None = None,
     probes: Sequence[str] = (),
     keep: Sequence[str] = (),
@@ -52,13 +41,13 @@ def broken_promises(
     """Each fault found, with the pieces or lines that show it. `grow` is the most ids that may be added, if known."""
     size, new_ids = len(base.pieces), changed_ids(base, adapted)
     evicted = [i for i in new_ids if i < size]
-    kept = sorted(set(range(min(size, len(adapted.pieces)))) - set(evicted))
+    kept = list(filterfalse(set(evicted).__contains__, range(min(size, len(adapted.pieces)))))
     was, now = base.attributes(), adapted.attributes()
     is_replaced, is_targeted = base.confined_to(matcher(own=replaced)), base.confined_to(matcher(extended=targets))
     freed = set(base.placeholders if PLACEHOLDERS in replaced else ())
     lost = adapted.unreachable(i for i in kept if base.ordinary[i])
     growth = len(adapted.pieces) - size
-    reconfigured = base.configuration() != adapted.configuration()
+    reconfigured = (base.with_marks_joined(targets) if join_marks else base).configuration() != adapted.configuration()
     resized = growth < 0 or (grow is not None and growth > grow)
 
     old_pieces = {
@@ -73,17 +62,14 @@ def broken_promises(
         "are not ordinary": [i for i in new_ids if not adapted.ordinary[i]],
         "can occur outside the target scripts": [i for i in new_ids if not is_targeted(adapted.pieces[i])],
         "are never produced": sorted(adapted.unreachable(new_ids)),
-        "hold characters that are not pieces": [
-            i for i in new_ids if not all(c in adapted.ids for c in adapted.pieces[i])
-        ],
     }
+    own_faults = base.piece_faults(adapted, new_ids, targets, phrases)
     faults = {
         "the size changed": [f"{size} to {len(adapted.pieces)}"] * resized,
         "the normalizer or model type changed": [adapted.habits.normalizer] * reconfigured,
         **{fault: [base.pieces[i] for i in ids] for fault, ids in old_pieces.items()},
         **{f"new pieces {fault}": [adapted.pieces[i] for i in ids] for fault, ids in new_pieces.items()},
-        **{f"new pieces {fault}": pieces for fault, pieces in base.score_faults(adapted, new_ids).items()},
-        **_habit_faults(base, [adapted.text(adapted.pieces[i]).replace("\ufffd", "") for i in new_ids], phrases),
+        **{f"new pieces {fault}": pieces for fault, pieces in own_faults.items()},
     }
 
     touched = matcher(own=replaced, extended=targets).search

@@ -4,16 +4,20 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
+from tokengraft.errors import TokengraftError
 from tokengraft.graft.placing import place
-from tokengraft.graft.promises import PROMISES, broken_promises, raise_on_faults
+from tokengraft.graft.promises import broken_promises, promises_kept, raise_on_faults
 from tokengraft.learn.foreign import adopt_texts
 from tokengraft.learn.languages import replaced_scripts
 from tokengraft.learn.learning import ids_in, without_keep_changes
-from tokengraft.learn.learnt import Learnt, fits, read_learnt
+from tokengraft.learn.learnt import Learnt, base_for, fits, read_learnt
+from tokengraft.learn.marks import joined_base
+from tokengraft.learn.reading import unknown_notes
 from tokengraft.learn.rules import Rules
 from tokengraft.progress import working
 from tokengraft.settings import Goal
-from tokengraft.settings.languages import AUTO, PLACEHOLDERS
+from tokengraft.settings.languages import AUTO, PLACEHOLDERS, scripts_named
+from tokengraft.vocab.merging import with_ingredients
 from tokengraft.vocab.samples import sample_lines
 from tokengraft.vocab.scripts import matcher, scripts_in
 from tokengraft.vocab.vocabulary import Vocabulary
@@ -25,6 +29,7 @@ class Replacement(BaseModel):
     replacement_languages: list[str]
     target_languages: list[str]
     phrases: bool
+    join_marks: bool = False
     pieces: dict[str, int]
     checks: list[str]
     notes: list[str]
@@ -41,39 +46,91 @@ def learnt_for(base: Vocabulary, trained: Vocabulary, goal: Goal, keep: Sequence
         # The other base's own pieces of the target script are part of what it knows of the language.
         is_target = Rules(trained, metadata.targets).is_targeted
         ranked = sorted((i for p, i in trained.ids.items() if is_target(p)), key=lambda i: -trained.scores[i])
-        goal = goal.model_copy(update={"target_languages": goal.target_languages or metadata.targets})
+        given = {"target_languages": metadata.targets, "join_marks": metadata.join_marks, "phrases": metadata.phrases}
+        goal = goal.model_copy(update={name: getattr(goal, name) or value for name, value in given.items()})
         return adopt_texts(base, [trained.texts[i] for i in ranked], goal, keep)
+    learnt = _for_targets(base, learnt, scripts_named(goal.target_languages))
+    metadata, notes = learnt.metadata, list(learnt.metadata.notes)
+    if goal.join_marks or metadata.join_marks:
+        joined, unchanged = joined_base(base, metadata.targets, keep)
+        if joined is not base and not metadata.join_marks:
+            raise TokengraftError(
+                "These pieces were learnt from words cut at their marks. Train with --join-marks too, or leave it out."
+            )
+        base, notes = joined, list(dict.fromkeys(notes + unchanged))
+    if goal.phrases and not metadata.phrases:
+        notes.append("--phrases changed nothing, as the model was trained without it.")
     replaced = replaced_scripts(base, goal.replacement_languages, {*metadata.used, *scripts_in("".join(keep))})
-    update = {"replaced": replaced, "needed": sorted(ids_in(base, keep).union(metadata.needed))}
     if metadata.replaced and set(replaced) & set(metadata.targets) - set(metadata.replaced):
         unseen = "Training did not count which of the replaced pieces the corpus uses."
-        update["notes"] = [*metadata.notes, f"{unseen} Train with these --replacement-languages for fewer tokens."]
+        notes.append(f"{unseen} Train with these --replacement-languages for fewer tokens.")
     pieces = without_keep_changes(base, learnt.pieces, Rules(base, metadata.targets, keep)) if keep else learnt.pieces
+    if {piece for piece, _ in learnt.pieces[: metadata.required]} - dict(pieces).keys():
+        raise TokengraftError("An added term would change the keep text. Train with this --keep-text to see which.")
+    update = {"replaced": replaced, "needed": sorted(ids_in(base, keep).union(metadata.needed)), "notes": notes}
     return Learnt(pieces, metadata.model_copy(update=update | {"kept": metadata.kept or bool(keep)}))
 
 
-def _notes(base: Vocabulary, learnt: Learnt, goal: Goal, placed: int, offered: int) -> list[str]:
-    metadata, notes = learnt.metadata, []
+def _for_targets(base: Vocabulary, learnt: Learnt, named: list[str]) -> Learnt:
+    """Only the pieces of the named scripts, if any are named."""
+    metadata = learnt.metadata
+    if not named or set(named) >= set(metadata.targets):
+        return learnt
+    targets = [script for script in metadata.targets if script in named]
+    scores, is_targeted = dict(learnt.pieces), base.confined_to(matcher(extended=targets))
+    parts = base.extended(learnt.pieces).ingredients(scores)
+    pieces = [
+        scored
+        for scored in learnt.pieces
+        if all(is_targeted(part) for part in with_ingredients([scored.piece], parts) if part in scores)
+    ]
+    if not pieces:
+        raise TokengraftError(
+            f"The model has no new {' or '.join(named)} piece: it was trained for {' and '.join(metadata.targets)}. "
+            "Check --target-languages, or leave it out."
+        )
+    required = len(set(learnt.pieces[: metadata.required]).intersection(pieces))
+    notes = [
+        *metadata.notes,
+        f"--target-languages kept {len(pieces):,} of the {len(scores):,} trained pieces. "
+        "Train with it to spend all ids on these scripts.",
+    ]
+    update = {"targets": targets, "required": required, "wanted": len(pieces), "notes": notes}
+    return Learnt(base.rescored(pieces), metadata.model_copy(update=update))
+
+
+def _notes(
+    base: Vocabulary, adapted: Vocabulary, learnt: Learnt, goal: Goal, placed: list[str], offered: int
+) -> list[str]:
+    metadata, notes, count = learnt.metadata, [], len(placed)
     if AUTO in goal.replacement_languages:
         notes.append(f"auto chose these scripts: {', '.join(s for s in metadata.replaced if s != PLACEHOLDERS)}.")
-    asked = goal.vocab_size or len(learnt.pieces)
-    if placed < min(offered, goal.vocab_size or offered) and len(learnt.pieces) < metadata.wanted:
+    asked = goal.vocab_size or min(len(learnt.pieces), metadata.wanted or len(learnt.pieces))
+    if count < min(offered, goal.vocab_size or offered) and len(learnt.pieces) < metadata.wanted:
         notes.append(
-            f"The corpus ran out: it offers only {placed:,} new pieces for {offered:,} slots. "
-            "The other slots keep their old pieces. More text would fill them."
+            f"The corpus ran out: it offers only {count:,} new pieces for {offered:,} slots. "
+            "The other slots keep their old pieces." + " More text would fill them." * (metadata.floor is None)
         )
-    elif placed < asked:
+    elif count < min(asked, len(learnt.pieces), offered):
+        notes.append(f"Only {count:,} pieces could be placed, since in this base an id is also a merge rank.")
+    elif count < asked:
         notes.append(
-            f"The slots ran out: {placed:,} of the {asked:,} pieces asked for fit. "
+            f"The slots ran out: {count:,} of the {asked:,} pieces asked for fit. "
             "Name more --replacement-languages, or use --grow."
         )
+    if (singles := sum(len(piece) == 1 for piece in placed)) > count / 2 and count == offered:
+        notes.append(
+            f"Single characters that the base lacks took {singles:,} of the {count:,} ids. "
+            "With more ids there would be room for longer pieces."
+        )
     joined = "".join(text for text in base.texts if len(text) > 1)
-    if (shared := [script for script in metadata.targets if matcher([script]).search(joined)]) and not metadata.kept:
+    shared = [script for script in metadata.targets if metadata.join_marks or matcher([script]).search(joined)]
+    if shared and not metadata.kept:
         notes.append(
             f"Other text in {' or '.join(shared)} script{', English too,' * ('Latin' in shared)} can get other ids. "
             "Text given with --keep-text keeps exactly its ids."
         )
-    return [*notes, *metadata.notes]
+    return [*notes, *unknown_notes(adapted, metadata.unknown), *metadata.notes]
 
 
 def replace(
@@ -81,18 +138,31 @@ def replace(
 ) -> tuple[Vocabulary, Replacement]:
     """Raises BrokenPromiseError rather than return a vocabulary that fails a check."""
     metadata = learnt.metadata
-    with working("Replacing pieces"):
-        changes, offered = place(base, learnt, grow=goal.grow, limit=goal.vocab_size, previous=previous)
-        adapted = base.edited(changes)
-        probes = [line for lines in sample_lines().values() for line in lines]
-        scope = {"phrases": metadata.phrases, "grow": goal.grow, "probes": probes, "keep": keep}
-        raise_on_faults(broken_promises(base, adapted, metadata.replaced, metadata.targets, **scope))  # type: ignore[arg-type]
+    with working("Replacing pieces") as advance:
+        edited = base_for(base, metadata)
+        changes, offered = place(edited, learnt, grow=goal.grow, limit=goal.vocab_size, previous=previous, keep=keep)
+        advance(0)
+        adapted = edited.edited(changes)
+        advance(0)
+        faults = broken_promises(
+            base,
+            adapted,
+            metadata.replaced,
+            metadata.targets,
+            phrases=metadata.phrases,
+            join_marks=metadata.join_marks,
+            grow=goal.grow,
+            probes=[line for lines in sample_lines().values() for line in lines],
+            keep=keep,
+        )
+        raise_on_faults(faults)
     appended = len(adapted.pieces) - len(base.pieces)
     return adapted, Replacement(
         replacement_languages=metadata.replaced,
         target_languages=metadata.targets,
         phrases=metadata.phrases,
+        join_marks=edited is not base,
         pieces={"offered": offered, "new": len(changes), "replaced": len(changes) - appended, "appended": appended},
-        checks=[*PROMISES, *[f"All {len(keep):,} lines of the keep text keep their ids"] * bool(keep)],
-        notes=_notes(base, learnt, goal, len(changes), offered),
+        checks=[*promises_kept(appended), *[f"All {len(keep):,} lines of the keep text keep their ids"] * bool(keep)],
+        notes=_notes(base, adapted, learnt, goal, [piece for piece, _ in changes.values()], offered),
     )

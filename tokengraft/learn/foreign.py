@@ -7,6 +7,7 @@ from tokengraft.errors import TokengraftError
 from tokengraft.learn.languages import replaced_scripts, target_scripts, used_scripts
 from tokengraft.learn.learning import LEARNERS, ids_in, without_keep_changes
 from tokengraft.learn.learnt import Learnt, Metadata
+from tokengraft.learn.marks import joined_base
 from tokengraft.learn.rules import Rules
 from tokengraft.settings import Goal
 from tokengraft.vocab.scripts import matcher
@@ -26,10 +27,12 @@ def adopt_texts(base: Vocabulary, texts: Sequence[str], goal: Goal, keep: Sequen
     targets = target_scripts(characters, goal.target_languages)
     used = used_scripts(characters, targets, keep)
     replaced = replaced_scripts(base, goal.replacement_languages, used)
+    joined, notes = joined_base(base, targets, keep) if goal.join_marks else (base, [])
+    join_marks, base = joined is not base, joined
     rules = Rules(base, targets, keep, goal.phrases)
     # With no corpus at hand, the model's own pieces show what its language uses.
     own = matcher(own=set(targets) & set(replaced)).search
-    ids, _ = base.segment([text for text in texts if own(text)])
+    ids, _ = base.segment([base.spell(text) for text in texts if own(text)])
     slots = Slots(base, replaced, {})
     needed = sorted((ids_in(base, keep) | set(ids.tolist())).intersection(slots.candidates))
     if not (free := len(slots.free(base.pieces[i] for i in needed)) + goal.grow):
@@ -43,6 +46,14 @@ def adopt_texts(base: Vocabulary, texts: Sequence[str], goal: Goal, keep: Sequen
     if not pieces:
         raise nothing_new
     metadata = Metadata(
-        replaced=replaced, targets=targets, used=used, phrases=goal.phrases, needed=needed, wanted=size, kept=bool(keep)
+        replaced=replaced,
+        targets=targets,
+        used=used,
+        phrases=goal.phrases,
+        join_marks=join_marks,
+        notes=notes,
+        needed=needed,
+        wanted=size,
+        kept=bool(keep),
     )
     return Learnt(pieces, metadata)

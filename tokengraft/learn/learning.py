@@ -3,20 +3,21 @@
 from collections.abc import Sequence
 from types import ModuleType
 
-import numpy as np
-
 from tokengraft.corpus.count.prepare import Corpus
 from tokengraft.errors import TokengraftError
 from tokengraft.learn import bpe, unigram
 from tokengraft.learn.languages import replaced_scripts, target_scripts, used_scripts
 from tokengraft.learn.learnt import Learnt, Metadata
+from tokengraft.learn.marks import floor_of, joined_base
+from tokengraft.learn.reading import joiner_notes, unbuildable_note, unknown_shares
 from tokengraft.learn.rules import Rules
-from tokengraft.learn.runs import Runs, cut_runs, phrase_runs, spaced_words, words_with
+from tokengraft.learn.runs import Runs, cut_runs, phrase_runs, words_for, words_with
 from tokengraft.learn.terms import put_terms_first, term_pieces
 from tokengraft.progress import working
 from tokengraft.settings import Goal
 from tokengraft.vocab.scripts import matcher
 from tokengraft.vocab.slots import Slots, no_slots_error
+from tokengraft.vocab.splitting import count_parts
 from tokengraft.vocab.vocabulary import Scored, Vocabulary
 
 LEARNERS: dict[str, ModuleType] = {"bpe": bpe, "unigram": unigram}
@@ -24,7 +25,7 @@ PHRASE_SHARE = 0.3
 # In the target's own script, a piece used less than once in so many characters is one that the corpus can spare.
 _SPARED_BELOW = 1_000_000
 _CHARACTERS_PER_SLOT = 400  # of distinct words; more of the rare ones changes little but the time
-_JOINERS = {"\u200c": "ZWNJ", "\u200d": "ZWJ"}
+_SPARE = 0.05  # where ids are ranks, some pieces fit no id, and these take their place
 
 
 def ids_in(base: Vocabulary, lines: Sequence[str]) -> set[int]:
@@ -50,21 +51,12 @@ def _replaced_usage(vocabulary: Vocabulary, replaced: Sequence[str], corpus: Cor
     holds = matcher(own=replaced).search
     words = words_with(corpus, matcher(own=replaced))
     rare = [dropped for dropped in corpus.summary.dropped if holds(dropped.character)]
-    runs = Runs(
-        words.texts + [dropped.character for dropped in rare],
-        np.append(words.counts, [dropped.count for dropped in rare]).astype(np.int64),
-    )
+    texts = vocabulary.normalize(words.texts + [dropped.character for dropped in rare])
+    counts = words.counts.tolist() + [dropped.count for dropped in rare]
+    if not texts:
+        return {}
+    runs = Runs.of(count_parts(texts, counts, vocabulary.pre_tokens))
     return {i: count for i, count in enumerate(runs.usage(vocabulary).tolist()) if count and holds(vocabulary.texts[i])}
-
-
-def _joiner_notes(base: Vocabulary, corpus: Corpus) -> list[str]:
-    notes = []
-    for char, name in _JOINERS.items():
-        if char in corpus.characters and char not in base.normalize([f"a{char}a"])[0]:
-            notes.append(f"The corpus uses {name}, which the base's normalizer destroys. No piece can keep it.")
-        elif char in corpus.characters and base.spell(char) not in base.ids:
-            notes.append(f"The base has no piece for {name}, and one would change other scripts, so no piece holds it.")
-    return notes
 
 
 def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = (), terms: Sequence[str] = ()) -> Learnt:
@@ -72,6 +64,8 @@ def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = ()
         targets = target_scripts(corpus.characters, goal.target_languages)
         used = used_scripts(corpus.characters, targets, keep)
         replaced = replaced_scripts(base, goal.replacement_languages, used)
+        joined, notes = joined_base(base, targets, keep) if goal.join_marks else (base, [])
+        join_marks, base = joined is not base, joined
         rules = Rules(base, targets, keep)
         phrase_rules = Rules(base, targets, keep, phrases=True) if goal.phrases else rules
         required = term_pieces(base, terms, phrase_rules)
@@ -96,12 +90,17 @@ def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = ()
         if not (size := room(needed)):
             raise no_slots_error(base, replaced)
         advance(0)
-        words = spaced_words(corpus, _CHARACTERS_PER_SLOT * size + 200_000)
-        runs = cut_runs(words.texts, words.counts.tolist(), rules)
-        alphabet = {*runs.characters, *"".join(terms), *(corpus.characters if goal.phrases else ())}
+        # A split pattern cuts words into parts that repeat, so more of them cost little.
+        limit = (_CHARACTERS_PER_SLOT * size + 200_000) * (5 if base.split_patterns else 1)
+        runs = cut_runs(words_for(base, corpus, limit), rules)
+        alphabet = {*runs.characters, *"".join(required), *(corpus.characters if goal.phrases else ())}
         subset, learner = base.restricted(alphabet, rules.target), LEARNERS[base.algorithm]
+        if unbuildable := unbuildable_note(base, corpus, targets):
+            rules.whole_characters = phrase_rules.whole_characters = False
+            notes.append(unbuildable)
+        spare = round(size * _SPARE) + 16 if base.ranks_by_id else 0
         word_share = 1 - PHRASE_SHARE * goal.phrases
-        pieces = learner.learn(subset, runs, max(1, round(size * word_share)), rules)
+        pieces = learner.learn(subset, runs, max(1, round(size * word_share)) + spare, rules)
         if learner.DISPLACES and set(targets) & set(replaced):
             # New pieces have taken over from some of the base's, whose ids are now free as well.
             after = _replaced_usage(base.extended(pieces), replaced, corpus)
@@ -114,8 +113,11 @@ def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = ()
             pieces += learner.learn(subset.extended(pieces), phrases, size - len(pieces), phrase_rules)
         if missing := [piece for piece in required if piece not in base.ids]:
             pieces += learner.adopt(subset.extended(pieces), missing, sum(map(len, missing)) * 2, phrase_rules)
-        pieces, leading = put_terms_first(base, without_keep_changes(base, pieces, rules), required, size)
+        pieces, leading = put_terms_first(base, without_keep_changes(base, pieces, rules), required, size + spare)
+        floor, floor_notes = floor_of(base, pieces, corpus, targets) if pieces else (None, [])
     if not pieces:
+        if unbuildable:
+            raise TokengraftError(f"Nothing can be learnt. {unbuildable}")
         raise TokengraftError(
             f"The corpus offers nothing new: the base already encodes its {' and '.join(targets)} words as well as the "
             "rules allow. Give more text, or other text."
@@ -130,6 +132,9 @@ def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = ()
         usage=usage,
         needed=needed,
         required=leading,
-        notes=_joiner_notes(base, corpus),
+        join_marks=join_marks,
+        floor=floor,
+        unknown=unknown_shares(subset, pieces, corpus),
+        notes=[*notes, *floor_notes, *joiner_notes(base, pieces, corpus)],
     )
     return Learnt(base.rescored(pieces), metadata)

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from tokengraft.errors import TokengraftError
 from tokengraft.vocab.vocabulary import Scored, Vocabulary
 
-LEARNT_FORMAT = 1
+LEARNT_FORMAT = 2
 
 
 class Metadata(BaseModel):
@@ -23,6 +23,9 @@ class Metadata(BaseModel):
     wanted: int = 0  # how many pieces training was after
     kept: bool = False  # whether there was a keep text
     phrases: bool = False
+    join_marks: bool = False  # whether the pieces are for a split pattern with the targets' marks joined
+    floor: float | None = None  # the fewest tokens a word that the split pattern allows, if that holds the result back
+    unknown: dict[str, float] = {}  # the frequent characters that the base cannot read, with their share of the corpus
     usage: dict[int, int] = {}  # of the base's evictable ids
     needed: list[int] = []  # ids that the keep text, the added terms or the target's own text cannot do without
     required: int = 0  # the first so many pieces make the added terms
@@ -39,10 +42,15 @@ def _identity(base: Vocabulary) -> str:
     return hashlib.sha256(json.dumps([base.kind, base.pieces, base.scores]).encode()).hexdigest()
 
 
+def base_for(base: Vocabulary, metadata: Metadata) -> Vocabulary:
+    """The base with the split pattern that the pieces were learnt under."""
+    return base.with_marks_joined(metadata.targets) if metadata.join_marks else base
+
+
 def dump_learnt(base: Vocabulary, learnt: Learnt) -> bytes:
     metadata = learnt.metadata.model_copy(update={"base": _identity(base)})
     note = metadata.model_dump(mode="json") | {"first_id": len(base.pieces)}
-    return base.extended(learnt.pieces).dumps(json.dumps(note))
+    return base_for(base, metadata).extended(learnt.pieces).dumps(json.dumps(note))
 
 
 def read_learnt(trained: Vocabulary) -> Learnt | None:

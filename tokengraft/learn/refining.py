@@ -1,7 +1,7 @@
 """Improving on greedy BPE: a better order of merges, and no id for a step that the others can do without."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from itertools import accumulate
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from tokengraft.learn.trials import PROHIBITIVE, Change, Trials
 from tokengraft.progress import working
 
-_REORDERING_ROUNDS = 4
+_REORDERING_ROUNDS = 2
 _PRUNING_ROUNDS = 4
 _WORK_PER_ROUND = 3.5  # a round may encode the text this many times over
 _RANK_STEP = 0.125  # exact in float32 at any rank that a vocabulary can have
@@ -70,21 +70,21 @@ def _distinct(score: float, taken: set[float]) -> float:
     return score
 
 
-def _prune(trials: Trials, slots: int, pinned: Collection[str]) -> None:
+def _prune(trials: Trials, slots: int, priors: Mapping[str, int]) -> None:
     """Drop the pieces whose loss costs least. Each drop changes the others' cost, so they go a few at a time."""
-    costs: dict[str, float] = {piece: uses for piece, uses in trials.usage().items() if piece not in pinned}
-    order = {piece: rank for rank, piece in enumerate(costs)}
+    # Of equals, the latest merge goes first.
+    costs: dict[str, float] = {piece: uses + priors[piece] for piece, uses in reversed(trials.usage().items())}
 
     def cheapest(count: int) -> list[str]:
-        return sorted(costs, key=lambda piece: (costs[piece], -order[piece]))[:count]
+        return sorted(costs, key=costs.__getitem__)[:count]
 
     def measure(change: Change, added: int) -> bool:
-        costs.update(dict.fromkeys(change, added))
+        costs.update({piece: added + priors[piece] for piece in change})
         return False
 
     def drop(change: Change, added: int) -> bool:
         measure(change, added)
-        if added > limit or len(trials.scores) <= slots:
+        if max(map(costs.__getitem__, change)) > limit or len(trials.scores) <= slots:
             return False
         for piece in change:
             del costs[piece]
@@ -102,14 +102,14 @@ def _prune(trials: Trials, slots: int, pinned: Collection[str]) -> None:
         trials.attempt(({piece: None} for piece in cheapest(excess)), drop)
 
 
-def refine(words: Mapping[str, int], pieces: list[str], slots: int, pinned: Collection[str]) -> dict[str, float]:
-    """Scores for about `slots` of the pieces, which come in merge order. All are spelled in base tokens."""
+def refine(words: Mapping[str, int], pieces: Mapping[str, int], slots: int) -> dict[str, float]:
+    """Scores for about `slots` of the pieces, given in merge order with their priors, and spelled in base tokens."""
     trials = Trials(words, {piece: -float(rank) for rank, piece in enumerate(pieces, 1)})
     with working("Refining the merges") as advance:
         for round_ in range(_REORDERING_ROUNDS):
             # In a good order more pieces have a second way to be built, which makes the first one's steps spare.
             if round_ == _REORDERING_ROUNDS // 2:
-                _prune(trials, slots, pinned)
+                _prune(trials, slots, pieces)
             _reorder(trials)
             advance(0)
     return trials.scores

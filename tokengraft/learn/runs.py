@@ -1,7 +1,6 @@
 """Cutting counted words, or running text, into runs: the stretches within which a new piece may lie."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
@@ -16,15 +15,19 @@ from tokengraft.corpus.count.prepare import Corpus
 from tokengraft.learn.rules import Rules
 from tokengraft.vocab.vocabulary import Ids, Vocabulary
 
-# The trainer needs some tens of bytes for each character that it is given.
+# Training needs about a hundred of bytes for each character that it is given.
 MAX_CHARACTERS = 12_000_000
-_LONGEST_RUN = 1024
 
 
 @dataclass
 class Runs:
     texts: list[str]
     counts: Ids
+
+    @classmethod
+    def of(cls, counts: dict[str, int]) -> "Runs":
+        numbers = np.fromiter(counts.values(), np.int64, len(counts))
+        return cls(list(compress(counts, counts.values())), numbers[numbers > 0])
 
     @cached_property
     def characters(self) -> dict[str, int]:
@@ -35,9 +38,9 @@ class Runs:
         seen = np.flatnonzero(totals)
         return {chr(code): int(totals[code]) for code in seen[np.argsort(-totals[seen], kind="stable")]}
 
-    def thinned(self, limit: int) -> "Runs":
-        counts = thin(np.fromiter(map(len, self.texts), np.int64, len(self.texts)), self.counts, limit)
-        return Runs(list(compress(self.texts, counts.tolist())), counts[counts > 0])
+    def smoothed(self) -> "Runs":
+        """Counts in eighths, with a half added: what occurs in many words is the likelier to occur in new text."""
+        return Runs(self.texts, 8 * self.counts + 4)
 
     def usage(self, vocabulary: Vocabulary) -> Ids:
         """How often the vocabulary uses each of its ids on these runs."""
@@ -71,12 +74,28 @@ def _counts(words: pa.Table) -> Ids:
     return as_numpy(words["count"].combine_chunks())
 
 
-def spaced_words(corpus: Corpus, limit: int = MAX_CHARACTERS) -> Runs:
-    """About `limit` characters of the corpus's distinct words, with every character of the corpus among them."""
-    lengths = as_numpy(pc.utf8_length(corpus.words["word"]).combine_chunks())
-    runs = _spaced(corpus.words, thin(lengths, _counts(corpus.words), min(limit, MAX_CHARACTERS)))
+def _with_every_character(runs: Runs, corpus: Corpus) -> Runs:
     lost = {char: count for char, count in corpus.characters.items() if char not in runs.characters}
     return Runs([*runs.texts, *lost], np.append(runs.counts, np.fromiter(lost.values(), np.int64)))
+
+
+def _thinned_counts(words: pa.Table, column: str, limit: int) -> Ids:
+    lengths = as_numpy(pc.utf8_length(words[column]).combine_chunks())
+    return thin(lengths, _counts(words), min(limit, MAX_CHARACTERS))
+
+
+def spaced_words(corpus: Corpus, limit: int = MAX_CHARACTERS) -> Runs:
+    """About `limit` characters of the corpus's distinct words, with every character of the corpus among them."""
+    return _with_every_character(_spaced(corpus.words, _thinned_counts(corpus.words, "word", limit)), corpus)
+
+
+def words_for(base: Vocabulary, corpus: Corpus, limit: int) -> Runs:
+    """The same as the base meets them: unless it adds a space of its own, with the whitespace around them."""
+    if base.habits.dummy_prefix:
+        return spaced_words(corpus, limit)
+    words = corpus.as_written()
+    counts = _thinned_counts(words, "text", limit)
+    return _with_every_character(Runs(words["text"].filter(arrow(counts > 0)).to_pylist(), counts[counts > 0]), corpus)
 
 
 def words_with(corpus: Corpus, characters: regex.Pattern[str]) -> Runs:
@@ -85,32 +104,22 @@ def words_with(corpus: Corpus, characters: regex.Pattern[str]) -> Runs:
     if not listed:
         return Runs([], np.empty(0, np.int64))
     words = corpus.words.filter(pc.match_substring_regex(corpus.words["word"], f"[{listed}]"))
-    lengths = as_numpy(pc.utf8_length(words["word"]).combine_chunks())
-    return _spaced(words, thin(lengths, _counts(words), MAX_CHARACTERS))
+    return _spaced(words, _thinned_counts(words, "word", MAX_CHARACTERS))
 
 
-def _cutter(rules: Rules, alphabet: str) -> re.Pattern[str]:
-    """The rules' shapes, spelled out for one alphabet, because plain `re` is several times quicker."""
-
-    def listed(chars: str) -> str:
-        found = "".join(sorted(regex.findall(chars, alphabet, flags=regex.V1)))
-        return f"[{re.escape(found)}]" if found else "(?!)"
-
-    shapes = [f" ?{listed(chars)}{{1,{_LONGEST_RUN}}}" for chars in rules.classes]
-    digits = listed(rules.digits)
-    return re.compile("|".join([*shapes, digits if rules.base.habits.split_digits else f" ?{digits}+"]))
-
-
-def cut_runs(texts: Sequence[str], counts: Iterable[int], rules: Rules) -> Runs:
-    texts = rules.base.normalize(texts)
-    find = _cutter(rules, "".join(Runs(texts, np.ones(len(texts), np.int64)).characters)).findall
-    runs: dict[str, int] = {}
-    for text, count in zip(texts, counts, strict=True):
-        for run in find(text):
-            runs[run] = runs.get(run, 0) + count
-    return Runs(list(runs), np.fromiter(runs.values(), np.int64, len(runs)))
+def cut_runs(words: Runs, rules: Rules) -> Runs:
+    """The runs of the words that hold a character of a target script, spelled as pieces."""
+    base = rules.base
+    texts = base.normalize(words.texts)
+    wanted = list(map(bool, map(rules.target.search, texts)))
+    runs = rules.shape.runs(list(compress(texts, wanted)), list(compress(words.counts.tolist(), wanted)))
+    # A corpus's lines are often texts of their own, so only some of its line breaks are counted as real.
+    line_break = base.spell("\n")
+    for run in [run for run in runs if run.endswith(line_break) and run != line_break]:
+        runs[run[:-1]] = runs.get(run[:-1], 0) + runs[run] - runs[run] // 4
+        runs[run] //= 4
+    return Runs.of(runs).smoothed()
 
 
 def phrase_runs(lines: Sequence[str], rules: Rules) -> Runs:
-    lines = [" " + " ".join(line.split()) for line in lines]
-    return cut_runs(lines, [1] * len(lines), rules)
+    return cut_runs(Runs([" " + " ".join(line.split()) for line in lines], np.ones(len(lines), np.int64)), rules)

@@ -2,12 +2,22 @@
 
 from tokengraft.corpus.count.prepare import Corpus
 from tokengraft.errors import TokengraftError
-from tokengraft.learn.characters import ALPHABET_COVERAGE
 from tokengraft.learn.runs import spaced_words
 from tokengraft.learn.trainer import train_sentencepiece
+from tokengraft.vocab.sentencepiece import parse_model
 
 DEFAULT_SIZE = 32_000
+ALPHABET_COVERAGE = 0.9995  # SentencePiece's own default
 _RESERVED = 4  # <unk>, <s>, </s> and ▁
+# Unigram's sums depend on the number of threads, so it does not follow the machine.
+_OPTIONS = {"input_format": "tsv", "hard_vocab_limit": False, "split_digits": True, "num_threads": 4}
+
+
+def is_standalone(content: bytes) -> bool:
+    """Whether `train_standalone` wrote this model. The trainer records its options and paths in it."""
+    spec = parse_model(content)[0].trainer_spec
+    recorded = _OPTIONS | {"input": ["corpus.txt"], "model_prefix": "trained"}
+    return all(getattr(spec, name) == value for name, value in recorded.items())
 
 
 def train_standalone(corpus: Corpus, size: int, model_type: str = "bpe") -> bytes:
@@ -26,12 +36,9 @@ def train_standalone(corpus: Corpus, size: int, model_type: str = "bpe") -> byte
         )
     return train_sentencepiece(
         map("{}\t{}".format, map(str.strip, words.texts), words.counts.tolist()),
-        input_format="tsv",
         model_type=model_type,
         vocab_size=size,
-        hard_vocab_limit=False,
         character_coverage=coverage,
         normalization_rule_name="identity",
-        split_digits=True,
-        num_threads=4,  # Unigram's sums depend on it, so it does not follow the machine
+        **_OPTIONS,
     )

@@ -14,7 +14,8 @@ def term_pieces(base: Vocabulary, terms: Sequence[str], rules: Rules) -> list[st
     pieces = []
     for term in base.normalize([" ".join(term.replace("▁", " ").split()) for term in terms]):
         bare = not base.habits.dummy_prefix or scripts_in(term) & UNSPACED
-        for text in [f" {term}", term] if bare else [f" {term}"]:
+        spaced = len(base.pre_tokens(f" {term}")) == 1  # the pre-tokenizer cuts ` _norm` after its sign
+        for text in [f" {term}"] * (spaced or not bare) + [term] * bool(bare):
             piece = base.spell(text)
             if piece not in base.ids and (objection := rules.objection(piece)):
                 raise TokengraftError(f"The term {term!r} cannot become a piece: {objection}. Remove it from the list.")
@@ -28,7 +29,7 @@ def put_terms_first(base: Vocabulary, pieces: list[Scored], terms: list[str], sl
         return pieces[:slots], 0
     extended, scores = base.extended(pieces), dict(pieces)
     for term in terms:
-        if term not in extended.ids or extended.segment([extended.text(term)])[0].tolist() != [extended.ids[term]]:
+        if term not in extended.ids or extended.segment([term])[0].tolist() != [extended.ids[term]]:
             raise TokengraftError(
                 f"The term {base.text(term).strip()!r} cannot become a piece: the keep text or the base's own rules "
                 "leave no way to produce it. Remove it from the list."

@@ -11,19 +11,40 @@ import numpy as np
 from sentencepiece import SentencePieceProcessor
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
+from tokengraft.learn.greedy import Encoded
+from tokengraft.learn.runs import thin
 from tokengraft.vocab.sentencepiece import PieceType
 from tokengraft.vocab.vocabulary import Ids
 
 Change = Mapping[str, float | None]  # new scores, or None to drop a piece
 PROHIBITIVE = 2**40  # the count of a piece's own text, so that no change pays which leaves a piece dead
 _MAX_BATCHES = 64
+_FIRST_LETTER = 0x10000  # no character from here on means anything to SentencePiece
+
+
+def as_letter(i: int) -> str:
+    return chr(_FIRST_LETTER + i)
+
+
+def as_words(encoded: Encoded, pieces: Iterable[str], limit: int) -> dict[str, int]:
+    """About `limit` tokens of the runs as letters, with counts. They are cut where none of the pieces spans the gap."""
+    letters, inner = encoded.ids + _FIRST_LETTER, _codes("\n".join(pieces))
+    joined = np.isin(np.roll(letters, 1) << 21 | letters, np.roll(inner, 1) << 21 | inner)
+    inside = joined | np.roll(joined, -1)
+    starts = np.flatnonzero(~joined[inside])
+    text = np.insert(letters[inside], starts[1:], ord("\n")).astype("<u4").tobytes().decode("utf-32-le")
+    totals: dict[str, int] = {}
+    for word, weight in zip(text.split("\n"), encoded.weights[inside][starts].tolist(), strict=False):
+        totals[word] = totals.get(word, 0) + weight
+    counts = thin(np.fromiter(map(len, totals), np.int64), np.fromiter(totals.values(), np.int64), limit)
+    return {word: count for word, count in zip(totals, counts.tolist(), strict=True) if count}
 
 
 def _codes(text: str) -> Ids:
     return np.frombuffer(text.encode("utf-32-le"), np.uint32).astype(np.int64)
 
 
-def _words_containing(pieces: Sequence[str], words: Sequence[str]) -> dict[str, Ids]:
+def words_containing(pieces: Sequence[str], words: Sequence[str]) -> dict[str, Ids]:
     """Walks a trie of the pieces from every position of every word at once."""
     letters = _codes("\n".join(words) + "\n")
     word_at = np.cumsum(letters == ord("\n"))
@@ -54,7 +75,7 @@ class Trials:
         self.scores = dict(scores)
         self.words = [*scores, *words]
         self.counts = np.array([PROHIBITIVE] * len(scores) + list(words.values()), np.int64)
-        self.containing = _words_containing(list(scores), self.words)
+        self.containing = words_containing(list(scores), self.words)
         self._ids = {piece: i for i, piece in enumerate(scores)}  # also the place of its own text among the words
         self._model = self._new_model(TrainerSpec.BPE, scores)
         self.lengths = self._encode(self._model, self.words)[1]

@@ -10,8 +10,8 @@ from itertools import islice
 
 import numpy as np
 
-from tokengraft.learn.characters import character_gains
-from tokengraft.learn.proposals import propose
+from tokengraft.learn.characters import carrier_gains, character_gains
+from tokengraft.learn.greedy import Encoded, greedy_merges
 from tokengraft.learn.rules import Rules
 from tokengraft.learn.runs import Runs
 from tokengraft.vocab.merging import splits, with_ingredients
@@ -43,9 +43,10 @@ class _Pool:
         self.scores: dict[str, float] = {}
 
     def add(self, pieces: list[str]) -> None:
-        """Add those that the rules allow, with their characters. Earlier ones score higher."""
+        """Add those that the rules allow, with their characters of a target script. Earlier ones score higher."""
         for rank, piece in enumerate(pieces, len(self.scores) + 1):
-            needed = [part for part in dict.fromkeys([*piece, piece]) if not self.has(part)]
+            parts = [*filter(self.rules.is_targeted, piece), piece]
+            needed = [part for part in dict.fromkeys(parts) if not self.has(part)]
             if not self.has(piece) and all(part not in self._refused and self.rules.allows(part) for part in needed):
                 for part in needed:
                     score = self._level - math.log(rank / len(pieces))
@@ -106,12 +107,14 @@ def adopt(vocabulary: Vocabulary, pieces: list[str], slots: int, rules: Rules) -
 def learn(vocabulary: Vocabulary, runs: Runs, slots: int, rules: Rules) -> list[Scored]:
     """Propose too many joins, then drop those that save least, a few at a time since each changes the others' use."""
     pool = _Pool(vocabulary, rules)
-    characters = character_gains(vocabulary, runs, slots)
+    characters = character_gains(vocabulary, runs, rules) | carrier_gains(vocabulary, runs, rules)
     pool.add(list(characters))
     ranked: list[str] = []
     trial = pool.repair()
     for surplus in _SURPLUS:
-        pool.add(propose(trial, runs, max(int(slots * surplus) - len(ranked), 0) + 16, rules))
+        wanted = max(int(slots * surplus) - len(ranked), 0) + 16
+        merges = greedy_merges(trial.pieces, Encoded.of(trial, runs), wanted, rules.allows_merge)
+        pool.add([merge.piece for merge in merges])
         while True:
             usage = runs.usage(pool.repair())[len(vocabulary.pieces) :].tolist()
             # Without the piece, its text takes two tokens if it has a split, and else three or more.

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from tokengraft.graft.placing import place
 from tokengraft.graft.promises import changed_ids
-from tokengraft.learn.learnt import Learnt
+from tokengraft.learn.learnt import Learnt, base_for
 from tokengraft.measure.costs import Costs
 from tokengraft.measure.excerpts import direction, fair_part, segments, sentences
 from tokengraft.measure.metrics import Tally, batches
@@ -21,7 +20,6 @@ def _curve(
     base: Vocabulary,
     adapted: Vocabulary,
     learnt: Learnt,
-    grow: int,
     slots: int,
     part: Sequence[str],
     before: Metrics,
@@ -34,9 +32,11 @@ def _curve(
 
     budgets = sorted({n for divisor in _BUDGETS if (n := slots // divisor) >= max(1, learnt.metadata.required)})
     most, fewest, fertility = tokens(base), tokens(adapted), {0: before.fertility}
+    # Pieces come best first, and the few that are evicted for them do not show in the target's text.
+    small = base_for(base, learnt.metadata).sufficient_for(part)
     with working("Trying smaller budgets", len(budgets)) as advance:
         for budget in budgets if most != fewest else ():
-            share = (most - tokens(base.edited(place(base, learnt, grow=grow, limit=budget)[0]))) / (most - fewest)
+            share = (most - tokens(small.extended(learnt.pieces[:budget]))) / (most - fewest)
             fertility[budget] = before.fertility - share * (before.fertility - after.fertility)
             advance(1)
     return [CurvePoint(slots=n, fertility=value) for n, value in (fertility | {slots: after.fertility}).items()]
@@ -66,7 +66,7 @@ def evaluate_graft(
     before, after, curve = None, None, []
     if part:
         before, after = old.metrics(), new.metrics()
-        curve = _curve(base, adapted, learnt, grow, len(fresh), part, before, after)
+        curve = _curve(base, adapted, learnt, len(fresh), part, before, after)
     shown = part or [line for lines in zip(*sample_lines().values(), strict=True) for line in lines]
     samples = [
         Sample(direction=direction(line), before=segments(encoders[0], line), after=segments(encoders[1], line, fresh))

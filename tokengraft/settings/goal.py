@@ -35,6 +35,11 @@ class Goal(BaseModel):
     )
     grow: int = Field(0, ge=0, le=MAX_PIECES, description="Ids to append once the freed ones are full.")
     phrases: bool = Field(False, description="Also learn pieces that span words or carry their punctuation.")
+    join_marks: bool = Field(
+        False,
+        description="Change a byte-level base's split pattern so that it no longer cuts words at their vowel signs, as "
+        "in Hindi, Tamil or Thai. Runtimes with their own copy of the pattern will not follow.",
+    )
 
     @field_validator("replacement_languages", "target_languages", mode="before")
     @classmethod
@@ -53,6 +58,7 @@ class Goal(BaseModel):
             vocab_size=self.vocab_size,
             grow=self.grow,
             phrases=self.phrases,
+            join_marks=self.join_marks,
         )
 
     def require_room(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tokengraft.errors import TokengraftError
 from tokengraft.learn.learnt import dump_learnt, read_learnt
-from tokengraft.learn.standalone import DEFAULT_SIZE, train_standalone
+from tokengraft.learn.standalone import DEFAULT_SIZE, is_standalone, train_standalone
 from tokengraft.output.ownership import check_output
 from tokengraft.settings import Goal
 from tokengraft.settings.corpus import CountOptions, ReadOptions
@@ -17,10 +17,9 @@ from tokengraft.stages.corpus import download_text, list_files, load_corpus, rea
 from tokengraft.stages.publish import Adaptation, publish
 from tokengraft.storage.locations import absolute, accessing, filesystem
 from tokengraft.storage.store import Artifact, Store, write_whole
-from tokengraft.vocab.bytelevel import NOTE_MARK
 from tokengraft.vocab.load import load_vocabulary
+from tokengraft.vocab.names import MODEL
 from tokengraft.vocab.sentencepiece import parse_model
-from tokengraft.vocab.source import JSON, MODEL
 
 Files = Mapping[str, bytes]
 
@@ -43,6 +42,13 @@ def _text(store: Store, sources: Sequence[str], reading: ReadOptions) -> Artifac
     return download_text(store, list_files(store, sources, reading)) if sources else None
 
 
+def _is_trained(name: str, content: bytes) -> bool:
+    try:
+        return bool(load_vocabulary({name: content}).note()) or (name == MODEL and is_standalone(content))
+    except TokengraftError:
+        return False
+
+
 def _path_for(prefix: str, name: str, base: Files) -> str:
     """PREFIX.model, or PREFIX.json for a byte-level base, unless that would overwrite what training did not write."""
     suffix = name[name.rindex(".") :]
@@ -54,7 +60,7 @@ def _path_for(prefix: str, name: str, base: Files) -> str:
         present = fs.cat_file(path)
     if present in base.values():
         raise TokengraftError(f"{location} is the base's own file. Choose another --output-prefix.")
-    if name == JSON and NOTE_MARK not in present:
+    if not _is_trained(name, present):
         raise TokengraftError(f"{location} is not an earlier result of training. Choose another --output-prefix.")
     return location
 
@@ -88,14 +94,18 @@ def train(
                 goal = goal.model_copy(update={"vocab_size": DEFAULT_SIZE})
             learnt = adapt.load_learnt(store, adapt.train(store, base, corpus, goal.goal(), keep, terms))
             content = dump_learnt(adapt.vocabulary_in(store, base.tokenizer), learnt)
-            count, wanted = len(learnt.pieces), learnt.metadata.wanted
+            wanted, helps = learnt.metadata.wanted, learnt.metadata.floor is None
+            count = min(len(learnt.pieces), wanted)  # any others are spare
             notes += learnt.metadata.notes
         else:
-            wanted = goal.vocab_size or DEFAULT_SIZE
+            wanted, helps = goal.vocab_size or DEFAULT_SIZE, True
             content = train_standalone(load_corpus(store, corpus), wanted, model_type)
             count = len(parse_model(content)[0].pieces)
     if count < wanted:
-        notes.append(f"The corpus ran out: it offers only {count:,} of {wanted:,} pieces. More text would give more.")
+        notes.append(
+            f"The corpus ran out: it offers only {count:,} of {wanted:,} pieces."
+            + " More text would give more." * helps
+        )
     elif count < (goal.vocab_size or 0):
         notes.append(f"The slots ran out: {count:,} of the {goal.vocab_size:,} pieces asked for fit.")
     if path:
@@ -118,7 +128,8 @@ def merge(
     check_output(output, [original])
     new = load_vocabulary(trained)
     if earlier := read_learnt(new):
-        goal = goal.model_copy(update={"phrases": goal.phrases or earlier.metadata.phrases})
+        given = {name: True for name in ("phrases", "join_marks") if getattr(earlier.metadata, name)}
+        goal = goal.model_copy(update=given)
     with _temporary_store() as store:
         base = adapt.fetch(store, original)
         classified = adapt.classify(store, base, goal.goal(), gguf)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 Priority = Callable[[str, str], float | None]
+_NEVER = float("-inf")
 
 
 class Merger:
@@ -18,20 +19,24 @@ class Merger:
 
     def split(self, piece: str, tree: dict[str, tuple[str, ...]] | None = None) -> list[str]:
         """The parts that this string encodes to. `tree` gains each piece formed on the way, with its two halves."""
-        parts = list(piece)
-        while len(parts) > 1:
-            best, at = float("-inf"), -1
-            for i in range(len(parts) - 1):
-                score = self._priority(parts[i], parts[i + 1])
-                if score is None:
-                    score = self.added.get(parts[i] + parts[i + 1])
-                if score is not None and score > best:
-                    best, at = score, i
-            if at < 0:
-                break
+        parts, priority, added = list(piece), self._priority, self.added.get
+
+        def score(left: str, right: str) -> float:
+            found = priority(left, right)
+            return added(left + right, _NEVER) if found is None else found
+
+        scores = list(map(score, piece, piece[1:]))
+        while scores and (best := max(scores)) > _NEVER:
+            at = scores.index(best)
+            left, right = parts[at], parts.pop(at + 1)
+            parts[at] = joined = left + right
             if tree is not None:
-                tree[parts[at] + parts[at + 1]] = (parts[at], parts[at + 1])
-            parts[at : at + 2] = [parts[at] + parts[at + 1]]
+                tree[joined] = left, right
+            del scores[at]
+            if at:
+                scores[at - 1] = score(parts[at - 1], joined)
+            if at < len(scores):
+                scores[at] = score(joined, parts[at + 1])
         return parts
 
     def trees(self, pieces: Iterable[str]) -> dict[str, tuple[str, ...]]:
@@ -40,7 +45,7 @@ class Merger:
         A piece is formed the same way wherever it appears, since no merge crossed its edges.
         """
         tree: dict[str, tuple[str, ...]] = {}
-        for piece in pieces:
+        for piece in sorted(pieces, key=len, reverse=True):  # the long ones form many of the short ones on the way
             if piece not in tree:
                 tree.update(dict.fromkeys(piece, ()))
                 self.split(piece, tree)
@@ -49,17 +54,17 @@ class Merger:
 
 def with_ingredients(pieces: Iterable[str], ingredients: dict[str, tuple[str, ...]]) -> Iterator[str]:
     """Each piece once, after all that it is built from. Any prefix of the result therefore stands by itself."""
-    seen: set[str] = set()
+    ordered: dict[str, None] = {}
 
-    def walk(piece: str) -> Iterator[str]:
-        if piece not in seen:
-            seen.add(piece)
-            for part in ingredients.get(piece, ()):
-                yield from walk(part)
-            yield piece
+    def add(piece: str) -> None:
+        for part in ingredients.get(piece, ()):
+            if part not in ordered:
+                add(part)
+        ordered[piece] = None
 
     for piece in pieces:
-        yield from walk(piece)
+        add(piece)
+    return iter(ordered)
 
 
 def splits(piece: str, exists: Callable[[str], bool]) -> Iterator[tuple[str, str]]:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cache
 
+import numpy as np
 import regex
 
 from tokengraft.settings.languages import SCRIPTS
@@ -22,6 +23,17 @@ def _any_script() -> regex.Pattern[str]:
 def script_of(char: str) -> str:
     match = _any_script().match(char)
     return match.lastgroup or SHARED if match else SHARED
+
+
+@cache
+def _all_characters() -> str:
+    """No script lies past the fourth plane."""
+    return np.arange(4 << 16, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
+
+
+@cache
+def characters_in(character_class: str) -> str:
+    return "".join(regex.findall(f"{character_class}+", _all_characters(), flags=regex.V1))
 
 
 def scripts_in(text: str) -> set[str]:

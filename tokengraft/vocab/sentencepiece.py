@@ -16,13 +16,24 @@ from tokengraft.errors import TokengraftError
 from tokengraft.vocab.encoders import Encoder, SentencePieceEncoder
 from tokengraft.vocab.merging import Merger, splits
 from tokengraft.vocab.names import MODEL
+from tokengraft.vocab.script_shape import ScriptShape
+from tokengraft.vocab.scripts import JAPANESE, scripts_in
 from tokengraft.vocab.tokenizer_json import Document, edit_bpe, edit_unigram
-from tokengraft.vocab.vocabulary import Faults, Habits, Ids, Scored, Vocabulary
+from tokengraft.vocab.vocabulary import Faults, Habits, Ids, Scored, Shape, Vocabulary
 
 PieceType = ModelProto.SentencePiece
 _NOTE = "tokengraft:"
 _BATCH = 20_000
+_JOINED_DIGIT = regex.compile(r"\d.|.\d")
+_LETTER, _SHARED_SIGN = regex.compile(r"\p{L}"), regex.compile(r"(?!▁)(?=\p{sc=Common})[\p{P}\p{S}]")
 set_min_log_level(3)
+
+
+def _crosses_scripts(piece: str) -> bool:
+    scripts = scripts_in(piece)
+    return len(scripts - JAPANESE) + bool(scripts & JAPANESE) > 1 or bool(
+        _SHARED_SIGN.search(piece) and _LETTER.search(piece)
+    )
 
 
 def parse_model(content: bytes) -> tuple[ModelProto, SentencePieceProcessor]:
@@ -40,15 +51,21 @@ class SentencePieceVocabulary(Vocabulary):
     space = "▁"
 
     def __init__(self, proto: ModelProto) -> None:
-        spec, normalizer = proto.trainer_spec, proto.normalizer_spec
         self.proto = proto
-        self.kind = self.algorithm = "bpe" if spec.model_type == TrainerSpec.BPE else "unigram"
+        self.kind = self.algorithm = "bpe" if proto.trainer_spec.model_type == TrainerSpec.BPE else "unigram"
         self.pieces = [entry.piece for entry in proto.pieces]
-        self.scores = [entry.score for entry in proto.pieces]
         self.types = [entry.type for entry in proto.pieces]
         self.ordinary = [kind == PieceType.NORMAL for kind in self.types]
         self.unknown_id = self.types.index(PieceType.UNKNOWN)
-        self.habits = Habits(
+
+    @cached_property
+    def scores(self) -> list[float]:
+        return [entry.score for entry in self.proto.pieces]
+
+    @cached_property
+    def habits(self) -> Habits:
+        spec, normalizer = self.proto.trainer_spec, self.proto.normalizer_spec
+        return Habits(
             byte_fallback=spec.byte_fallback,
             dummy_prefix=normalizer.add_dummy_prefix,
             split_digits=spec.split_digits,
@@ -144,13 +161,28 @@ class SentencePieceVocabulary(Vocabulary):
     def would_change(self, lines: Sequence[str]) -> set[str]:
         return super().would_change(lines) if self.kind == "bpe" else set("".join(self.normalize(lines)))
 
-    def score_faults(self, adapted: Self, new: Sequence[int]) -> Faults:
-        scores = {adapted.pieces[i]: adapted.scores[i] for i in new if self.kind == "bpe"}
-        counts = Counter(scores.values())
-        return {
-            "have tied scores": [piece for piece, score in scores.items() if counts[score] > 1],
-            "outrank the base's": [piece for piece, score in scores.items() if score >= self.lowest_score],
+    def shape(self, targets: Sequence[str], phrases: bool) -> Shape:
+        return ScriptShape(self.habits, targets, phrases)
+
+    def piece_faults(self, adapted: Self, new: Sequence[int], targets: Sequence[str], phrases: bool) -> Faults:
+        habits, scores = self.habits, {adapted.pieces[i]: adapted.scores[i] for i in new}
+        missing = set("".join(scores)) - adapted.ids.keys()
+        if self.kind == "unigram":  # it needs no parts, and a character of no script may not be a new piece
+            missing = set(filter(scripts_in, missing))
+        faults = {
+            "hold characters that are not pieces": [piece for piece in scores if missing.intersection(piece)],
+            "join digits": list(filter(_JOINED_DIGIT.search, scores)) * habits.split_digits,
         }
+        if self.kind == "bpe":
+            counts = Counter(scores.values())
+            faults["have tied scores"] = [piece for piece, score in scores.items() if counts[score] > 1]
+            faults["outrank the base's"] = [piece for piece, score in scores.items() if score >= self.lowest_score]
+        if not phrases:
+            longest = self.proto.trainer_spec.max_sentencepiece_length
+            faults["are too long"] = [piece for piece in scores if len(piece) > longest]
+            faults["span words"] = [piece for piece in scores if "▁" in piece[1:]]
+            faults["cross scripts"] = list(filter(_crosses_scripts, scores)) * habits.split_scripts
+        return faults
 
     def is_irreplaceable(self, piece: str) -> bool:
         return len(piece) == 1 and not self.habits.byte_fallback
@@ -166,11 +198,10 @@ class SentencePieceVocabulary(Vocabulary):
             alphabet = alphabet.union(*filter(target.search, self.texts))
         usable = (alphabet | {"▁"}).issuperset
         proto = ModelProto(trainer_spec=self.proto.trainer_spec, normalizer_spec=self.proto.normalizer_spec)
-        proto.trainer_spec.byte_fallback = False
         proto.pieces.extend(
             self.proto.pieces[i]
             for i, piece in enumerate(self.pieces)
-            if i == self.unknown_id or (usable(piece) and self.types[i] != PieceType.BYTE)
+            if usable(piece) or self.types[i] in (PieceType.UNKNOWN, PieceType.BYTE)
         )
         return type(self)(proto)
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 from tokengraft.errors import TokengraftError
 from tokengraft.settings.languages import PLACEHOLDERS, language_name
@@ -16,8 +17,7 @@ def can_evict(base: Vocabulary, i: int) -> bool:
 
 def evictable(base: Vocabulary, replaced: Sequence[str]) -> list[int]:
     """The ids whose pieces occur only in text of a replaced script. Whatever is built from one is among them too."""
-    is_replaced = base.confined_to(matcher(own=replaced))
-    ids = {i for i, piece in enumerate(base.pieces) if is_replaced(piece) and can_evict(base, i)}
+    ids = {i for i in base.confined_ids(matcher(own=replaced)) if can_evict(base, i)}
     pinned = [base.pieces[i] for i in ids & base.pinned]
     ids -= {base.ids.get(piece) for piece in with_ingredients(pinned, base.ingredients(pinned))} if pinned else set()
     return sorted(ids.union(base.placeholders if PLACEHOLDERS in replaced else ()))
@@ -32,13 +32,18 @@ def no_slots_error(base: Vocabulary, replaced: Sequence[str]) -> TokengraftError
     )
 
 
+@lru_cache(2)  # training and placing both ask
+def _with_parts(base: Vocabulary, replaced: tuple[str, ...]) -> tuple[list[int], dict[str, tuple[str, ...]]]:
+    ids = evictable(base, replaced)
+    return ids, base.ingredients(base.pieces[i] for i in ids if base.ordinary[i])
+
+
 class Slots:
     """The evictable ids, least useful first, and each only after every piece that is built from it."""
 
     def __init__(self, base: Vocabulary, replaced: Sequence[str], usage: Mapping[int, int]) -> None:
-        self._base, self.candidates = base, evictable(base, replaced)
+        self._base, (self.candidates, self._ingredients) = base, _with_parts(base, tuple(replaced))
         pieces = [base.pieces[i] for i in self.candidates if base.ordinary[i]]
-        self._ingredients = base.ingredients(pieces)
         # Placeholders cost nothing to lose. Each script gives up its rarest pieces, in proportion to how many it has.
         by_script = defaultdict(list)
         for i in sorted(self.candidates, key=lambda i: (base.scores[i], -i)):

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from tokengraft.vocab.encoders import Encoder, Span
 from tokengraft.vocab.merging import Merger
-from tokengraft.vocab.scripts import scripts_in
+from tokengraft.vocab.scripts import matcher, scripts_in
 from tokengraft.vocab.tokenizer_json import Document
 
 Ids = NDArray[np.int64]
@@ -43,8 +43,24 @@ class Habits:
     dummy_prefix: bool
     split_digits: bool
     split_scripts: bool
-    max_length: int
+    max_length: int | None
     normalizer: str
+
+
+class Shape(ABC):
+    """What the base's habits let a new piece of some target scripts hold."""
+
+    @abstractmethod
+    def objection(self, piece: str) -> str | None:
+        """Why this cannot be a piece, or None if it can."""
+
+    @abstractmethod
+    def runs(self, texts: Sequence[str], counts: Sequence[int]) -> dict[str, int]:
+        """The stretches of these normalized words that a piece may lie in, spelled as pieces, with their counts."""
+
+    def keeps_characters_whole(self, left: str, right: str) -> bool:
+        """Whether joining these two leaves no character cut that need not be."""
+        return True
 
 
 class Vocabulary(ABC):
@@ -56,14 +72,20 @@ class Vocabulary(ABC):
     file_name: str
     space: str  # the piece for one space
     pieces: list[str]
-    scores: list[float]
     ordinary: list[bool]  # False for control, user-defined, unknown and byte pieces
-    habits: Habits
     unknown_id: int | None = None
     # Tokens that the base's other files add, and the text of its configs and templates, which may name some.
     added: frozenset[str] = frozenset()
     configs: str = ""
     pinned: frozenset[int] = frozenset()  # ids that a config gives by number
+
+    @cached_property
+    @abstractmethod
+    def scores(self) -> list[float]: ...
+
+    @cached_property
+    @abstractmethod
+    def habits(self) -> Habits: ...
 
     @cached_property
     def ids(self) -> dict[str, int]:
@@ -84,6 +106,53 @@ class Vocabulary(ABC):
         """Sentinels such as Mistral's -1e9 aside: counting down from those gives ties in float32."""
         real = (score for score, ordinary in zip(self.scores, self.ordinary, strict=True) if ordinary)
         return min((score for score in real if score > -(2**22)), default=0.0)
+
+    @property
+    def split_patterns(self) -> list[str]:
+        """The regular expressions that cut text into pre-tokens."""
+        return []
+
+    def pre_tokens(self, text: str) -> list[str]:
+        """The parts of normalized text that are encoded apart, spelled as pieces and with no prefix added."""
+        return [self.spell(text)]
+
+    def cutting_at_marks(self, scripts: Sequence[str]) -> list[str]:
+        """Those of these scripts whose words the pre-tokenizer cuts at their marks."""
+        return []
+
+    def with_marks_joined(self, scripts: Sequence[str]) -> Self:
+        """A copy that cuts no word of these scripts at its marks, or this one if it never did."""
+        return self
+
+    def sharing_a_start(self, char: str) -> str:
+        """The characters that the first step to a piece for this one would also occur in."""
+        return char
+
+    def confined_ids(self, characters: regex.Pattern[str]) -> list[int]:
+        """The ids of all pieces that pass `confined_to`."""
+        if characters.pattern not in self._confined:
+            search, confined = characters.search, self.confined_to(characters)
+            self._confined[characters.pattern] = [
+                i
+                for i, text in enumerate(self.texts)
+                if search(text) or ("\ufffd" in text and confined(self.pieces[i]))
+            ]
+        return self._confined[characters.pattern]
+
+    @cached_property
+    def _confined(self) -> dict[str, list[int]]:
+        return {}
+
+    def restricted(self, alphabet: set[str], target: regex.Pattern[str]) -> Self:
+        """A vocabulary, with ids of its own, that is quicker to edit and encodes text in this alphabet alike.
+
+        It also has every piece that a new one with a `target` character could displace.
+        """
+        return self
+
+    def sufficient_for(self, lines: Sequence[str]) -> Self:
+        """A small vocabulary, with ids of its own, that cuts these lines alike, also when both are extended."""
+        return self.restricted(set("".join(self.normalize(lines))), matcher())
 
     def extended(self, pieces: Iterable[Scored]) -> Self:
         return self.edited(dict(enumerate(pieces, len(self.pieces))))
@@ -130,9 +199,12 @@ class Vocabulary(ABC):
         joins |= {space + pieces[right] for left, right in pairs if not pieces[left].strip(space)}
         return joins | set("".join(self.normalize(lines)))
 
-    def score_faults(self, adapted: Self, new: Sequence[int]) -> Faults:
-        """What is wrong with the scores of these ids in an edited copy."""
-        return {}
+    @abstractmethod
+    def shape(self, targets: Sequence[str], phrases: bool) -> Shape: ...
+
+    @abstractmethod
+    def piece_faults(self, adapted: Self, new: Sequence[int], targets: Sequence[str], phrases: bool) -> Faults:
+        """How these ids of an edited copy break this kind's own rules and habits."""
 
     @abstractmethod
     def is_irreplaceable(self, piece: str) -> bool:
@@ -164,9 +236,9 @@ class Vocabulary(ABC):
 
     @abstractmethod
     def segment(self, texts: Sequence[str]) -> tuple[Ids, Ids]:
-        """Encode with no prefix added, and return all ids in a row with the number for each text.
+        """Encode runs or pre-tokens, and return all ids in a row with the number for each text.
 
-        A -1 stands wherever no piece may ever span the gap.
+        A -1 stands for a token that no new piece may be built from.
         """
 
     @property
@@ -182,13 +254,6 @@ class Vocabulary(ABC):
 
     @abstractmethod
     def merger(self) -> Merger: ...
-
-    @abstractmethod
-    def restricted(self, alphabet: set[str], target: regex.Pattern[str]) -> Self:
-        """A vocabulary, with ids of its own, that is quicker to edit and encodes text in this alphabet alike.
-
-        It also has every piece that a new one with a `target` character could displace.
-        """
 
     @abstractmethod
     def edited(self, changes: Mapping[int, Scored]) -> Self:

@@ -91,8 +91,15 @@ def test_a_long_unspaced_run_is_cut_and_loses_nothing(write):
     run = "".join(random.Random(0).choices("กขคงจนมยรลวสอาเ", k=1_200_000))
     corpus = prepare(write("a.txt", f"{run} 日本。日本、、日本。、。"))
     expected = Counter(run[start : start + 512] for start in range(512, len(run), 512))
-    expected.update({f" {run[:512]}": 1, " 日本": 1, "日本": 2, "。": 1, "、、": 1, "。、。": 1})
+    expected.update({f" {run[:512]}": 1, " 日本。日本、、日本。、。": 1})
     assert inventory(corpus) == expected
+
+
+def test_runs_are_cut_on_request_before_punctuation_that_is_not_their_scripts_own(write):
+    text = write("a.txt", ["བཀྲ་ཤིས་། 你好，世界！！好 ខ្ញុំ។"] * 20)
+    assert inventory(prepare(text)) == {" བཀྲ་ཤིས་།": 20, " 你好，世界！！好": 20, " ខ្ញុំ។": 20}
+    cut = inventory(prepare(text, cut_rare_bigrams=True))
+    assert set(cut) == {" བཀྲ་ཤིས་།", " 你好", "，世界", "！！好", " ខ្ញុំ។"}
 
 
 @pytest.mark.parametrize(
@@ -157,7 +164,7 @@ def test_past_the_cap_runs_are_cut_before_anything_is_pruned(write):
     pairs = [chr(0x4E00 + 2 * number) + chr(0x4E01 + 2 * number) for number in range(30)]
     corpus = prepare(write("a.txt", [one + other for one in pairs for other in pairs]), max_distinct_words=100)
     assert inventory(corpus) == {space + pair: 30 for pair in pairs for space in ("", " ")}
-    assert corpus.summary.notes[0].endswith("cut at rare character pairs.")
+    assert corpus.summary.notes[0].endswith("at rare character pairs.")
 
 
 def test_past_the_cap_unique_runs_are_sampled_and_keep_their_weight(write):

@@ -16,7 +16,7 @@ MAX_WORD = 512
 CODE_POINTS = sys.maxunicode + 1
 _CUT_AT_ONCE = 1024 * MAX_WORD
 # Line_Break=SA holds Thai, Lao, Khmer, Myanmar and the Tai scripts.
-_UNSPACED = r"[\p{lb=SA}\p{Han}\p{Hiragana}\p{Katakana}\p{Tibetan}\p{Yi}\p{Javanese}\p{Balinese}ーｰ]"
+_UNSPACED = r"[[\p{lb=SA}\p{Han}\p{Hiragana}\p{Katakana}\p{Tibetan}\p{Yi}\p{Javanese}\p{Balinese}ーｰ]&&[\p{L}\p{M}]]"
 
 
 @cache
@@ -30,7 +30,7 @@ def _table(characters: str) -> Mask:
 
 
 def _unspaced(codes: Ints) -> Mask:
-    return _table(rf"[{_UNSPACED}&&[\p{{L}}\p{{M}}]]").take(codes)
+    return _table(_UNSPACED).take(codes)
 
 
 def _changes(flags: Mask) -> Mask:
@@ -88,21 +88,28 @@ def count_characters(batch: Batch) -> tuple[Ints, Ints]:
 
 
 def cut_words(batch: Batch, dropped: Mask) -> tuple[Batch, Batch]:
-    """Cut at dropped characters, and unspaced runs at punctuation too. Returns the spaced words and the runs.
+    """Cut at dropped characters. Returns the spaced words and the unspaced runs.
 
     A dropped character is a boundary, since deleting it would glue false words together.
     """
     # Most words have nothing to cut, and that is much quicker to find out.
     codes, offsets = batch.code_points()
-    whole = ~np.logical_or.reduceat(dropped.take(codes) | _unspaced(codes), offsets[:-1]) & (
-        np.diff(offsets) <= MAX_WORD
-    )
+    kinds = np.bitwise_or.reduceat((dropped * np.uint8(2) | _table(_UNSPACED)).take(codes), offsets[:-1])
+    whole = (kinds < 2) & (np.diff(offsets) <= MAX_WORD)
     characters = _Characters(batch[~whole])
-    codes = characters.codes
-    in_run = characters.spread(np.logical_or.reduceat(_unspaced(codes), characters.offsets[:-1]))
-    gone = dropped[codes]
-    parts, runs = characters.cut(_changes(gone) | (in_run & _changes(_table(r"\p{P}")[codes])), gone)
-    return Batch.joined([batch[whole], parts[~runs]]), parts[runs]
+    gone = dropped[characters.codes]
+    parts, runs = characters.cut(_changes(gone), gone)
+    return Batch.joined([batch[whole & (kinds == 0)], parts[~runs]]), Batch.joined(
+        [batch[whole & (kinds == 1)], parts[runs]]
+    )
+
+
+def cut_clauses(batch: Batch) -> tuple[Batch, Batch]:
+    """Cut runs before punctuation, which a piece may begin with. A script's own, such as Tibetan's, is not cut at."""
+    characters = _Characters(batch)
+    shared = _table(r"[\p{P}&&\p{sc=Common}]").take(characters.codes)
+    parts, runs = characters.cut(shared & _changes(shared))
+    return parts[~runs], parts[runs]
 
 
 def count_bigrams(batch: Batch) -> Batch:

@@ -14,6 +14,7 @@ from tokengraft.corpus.count.cutting import (
     BigramCutter,
     count_bigrams,
     count_characters,
+    cut_clauses,
     cut_words,
     frequent_bigrams,
     manageable,
@@ -106,9 +107,12 @@ def _capped(words: Tally, runs: Tally, options: CountOptions, advance: Advance) 
     over = f"The corpus has {spaced.total[0] + unspaced.total[0]:,} distinct words, more than --max-distinct-words "
     over += f"{cap:,} has room for."
     if unspaced.total[0] and (options.cut_rare_bigrams or not pruning.fits(spaced, unspaced, cap)):
+        runs = _sort_into(words, cut_clauses, _each(runs, advance))
         runs = _sort_into(words, _bigram_cutter(_each(runs, advance), options), _each(runs, advance))
         spaced, unspaced = pruning.Histogram(words), pruning.Histogram(runs)
-        notes += [] if options.cut_rare_bigrams else ["Unspaced runs were cut at rare character pairs."]
+        notes += (
+            [] if options.cut_rare_bigrams else ["Unspaced runs were cut at punctuation and at rare character pairs."]
+        )
     if pruning.fits(spaced, unspaced, cap):
         return [*words, *runs], notes and [" ".join([over, *notes])]
     least, share = pruning.threshold(spaced, unspaced, cap)

@@ -1,0 +1,95 @@
+"""The corpus's characters that stay unknown or in bytes, and the notes that say so."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import regex
+
+from tokengraft.corpus.count.prepare import Corpus
+from tokengraft.learn import bpe
+from tokengraft.learn.rules import Rules
+from tokengraft.learn.runs import Runs, words_with
+from tokengraft.vocab.scripts import SHARED, matcher, script_of
+from tokengraft.vocab.vocabulary import Scored, Vocabulary
+
+_FREQUENT = 0.0001  # as a share of the corpus's characters
+_MANY_IN_BYTES = 0.01
+_LISTED = 10
+_JOINERS = {"\u200c": "ZWNJ", "\u200d": "ZWJ"}
+
+
+def _named(char: str) -> str:
+    return f"{char} (U+{ord(char):04X})" if char.isprintable() else f"U+{ord(char):04X}"
+
+
+def _frequent(base: Vocabulary, corpus: Corpus) -> dict[str, float]:
+    """Each frequent character's share of the corpus, as the base's normalizer leaves it."""
+    shares: dict[str, float] = defaultdict(float)
+    total = sum(corpus.characters.values())
+    for normal, count in zip(base.normalize(list(corpus.characters)), corpus.characters.values(), strict=True):
+        for char in normal.strip():
+            shares[char] += count / total
+    return {char: shares[char] for char in sorted(shares, key=lambda char: -shares[char]) if shares[char] >= _FREQUENT}
+
+
+def unknown_shares(base: Vocabulary, pieces: list[Scored], corpus: Corpus) -> dict[str, float]:
+    """The frequent characters that the base cannot read, less the uses that longer new pieces alone cover."""
+    if base.habits.byte_fallback:
+        return {}
+    shares = {char: share for char, share in _frequent(base, corpus).items() if base.spell(char) not in base.ids}
+    names = [piece for piece, _ in pieces]
+    if carried := sorted(shares.keys() & set("".join(names)).difference(names)):
+        words = words_with(corpus, regex.compile(f"[{regex.escape(''.join(carried))}]"))
+        usage = Runs(base.normalize(words.texts), words.counts).usage(base.extended(pieces))[len(base.pieces) :]
+        for char in carried:
+            shares[char] -= float(usage @ [name.count(char) for name in names]) / sum(corpus.characters.values())
+    return {char: share for char, share in shares.items() if share >= _FREQUENT}
+
+
+def unknown_notes(adapted: Vocabulary, shares: Mapping[str, float]) -> list[str]:
+    if not (unknown := [char for char in shares if adapted.spell(char) not in adapted.ids]):
+        return []
+    more = f" and {len(unknown) - _LISTED:,} more" * (len(unknown) > _LISTED)
+    remedy = "A piece for a character of no script would change other scripts' text."
+    if scripts := sorted(set(map(script_of, unknown)) - {SHARED}):
+        remedy = f"Learning them takes {' and '.join(scripts)} among the --target-languages, and enough ids."
+    return [
+        f"These characters, {sum(shares[char] for char in unknown):.2%} of the corpus, are still unknown: "
+        f"{', '.join(map(_named, unknown[:_LISTED]))}{more}. {remedy}"
+    ]
+
+
+def unbuildable_note(base: Vocabulary, corpus: Corpus, targets: Sequence[str]) -> str | None:
+    """Where many characters have no piece, and every first step to one would also occur in another script."""
+    own, rules = matcher(own=targets).match, Rules(base, targets)
+    shares = {char: share for char, share in _frequent(base, corpus).items() if own(char)}
+    spelled = {char: base.spell(char) for char in shares if len(base.spell(char)) > 1}
+    built = dict(bpe.adopt(base, list(spelled.values()), 4 * len(spelled), rules)) if spelled else {}
+    stuck = [char for char, piece in spelled.items() if piece not in built and piece not in base.ids]
+    if (share := sum(shares[char] for char in stuck)) < _MANY_IN_BYTES:
+        return None
+    others = {
+        script_of(other) for char in stuck for other in base.sharing_a_start(char) if not rules.target.match(other)
+    }
+    cause = f"Characters such as {_named(stuck[0])}, {share:.0%} of the corpus, cannot get pieces of their own: "
+    if SHARED in others:
+        return cause + (
+            "their first bytes also start characters of no script, whose ids must not change. "
+            "A SentencePiece base has no such limit."
+        )
+    return cause + (
+        f"their first bytes also start {' and '.join(sorted(others))} characters, whose ids must not change. "
+        f"Allow that with --target-languages {' '.join(sorted(others.union(targets)))}."
+    )
+
+
+def joiner_notes(base: Vocabulary, pieces: list[Scored], corpus: Corpus) -> list[str]:
+    notes = []
+    for char, name in _JOINERS.items():
+        if char not in corpus.characters or any(base.spell(char) in piece for piece, _ in pieces):
+            continue
+        if char not in base.normalize([f"a{char}a"])[0]:
+            notes.append(f"The corpus uses {name}, which the base's normalizer destroys. No piece can keep it.")
+        elif base.spell(char) not in base.ids:
+            notes.append(f"The base has no piece for {name}, and one would change other scripts, so no piece holds it.")
+    return notes
