@@ -63,15 +63,17 @@ def unbuildable_note(base: Vocabulary, corpus: Corpus, targets: Sequence[str]) -
     """Where many characters have no piece, and every first step to one would also occur in another script."""
     own, rules = matcher(own=targets).match, Rules(base, targets)
     shares = {char: share for char, share in _frequent(base, corpus).items() if own(char)}
-    spelled = {char: base.spell(char) for char in shares if len(base.spell(char)) > 1}
-    built = dict(bpe.adopt(base, list(spelled.values()), 4 * len(spelled), rules)) if spelled else {}
-    stuck = [char for char, piece in spelled.items() if piece not in built and piece not in base.ids]
-    if (share := sum(shares[char] for char in stuck)) < _MANY_IN_BYTES:
-        return None
+    # The base may join a space to a character's first byte, which leaves the rest to be built once more.
+    spelled = {base.spell(text): text for char in shares for text in (char, f" {char}") if len(base.spell(char)) > 1}
+    built = dict(bpe.adopt(base, list(spelled), 5 * len(spelled), rules)) if spelled else {}
+    stuck = [text for piece, text in spelled.items() if piece not in built and piece not in base.ids]
     others = {
-        script_of(other) for char in stuck for other in base.sharing_a_start(char) if not rules.target.match(other)
+        script_of(other) for text in stuck for other in base.sharing_a_start(text) if not rules.target.match(other)
     }
-    cause = f"Characters such as {_named(stuck[0])}, {share:.0%} of the corpus, cannot get pieces of their own: "
+    if not others or (share := sum(shares[char] for char in {text[-1]: None for text in stuck})) < _MANY_IN_BYTES:
+        return None
+    where = " at the start of a word" * all(len(text) > 1 for text in stuck)
+    cause = f"Characters such as {_named(stuck[0][-1])}, {share:.0%} of the corpus, stay in parts{where}: "
     if SHARED in others:
         return cause + (
             "their first bytes also start characters of no script, whose ids must not change. "

@@ -15,7 +15,7 @@ from tokengraft.errors import TokengraftError
 from tokengraft.vocab.encoders import Encoder, TokenizersEncoder
 from tokengraft.vocab.merging import Merger, splits
 from tokengraft.vocab.names import JSON
-from tokengraft.vocab.partial import completions, possible_characters
+from tokengraft.vocab.partial import possible_characters
 from tokengraft.vocab.patterns import joining_marks, marks_of, patterns_of, plain_pattern
 from tokengraft.vocab.pre_token_shape import PreTokenShape
 from tokengraft.vocab.scripts import characters_in, matcher, scripts_in
@@ -164,9 +164,9 @@ class ByteLevelVocabulary(Vocabulary):
 
         return confined
 
-    def sharing_a_start(self, char: str) -> str:
-        first = self.merger().split(self.spell(char))[:2]
-        return completions(piece_bytes("".join(first)))
+    def sharing_a_start(self, text: str) -> str:
+        first = self.merger().split(self.spell(text))[:2]
+        return "".join(possible_characters(piece_bytes("".join(first))))
 
     def normalize(self, texts: Sequence[str]) -> list[str]:
         normalizer = self._preparation.normalizer

@@ -18,7 +18,7 @@ def ends_inside(raw: bytes) -> bool:
 
 
 @cache
-def completions(lead: bytes) -> str:
+def _completions(lead: bytes) -> str:
     """Every assigned character that starts with these bytes."""
     size = 2 if lead[0] < 0xE0 else 3 if lead[0] < 0xF0 else 4
     endings = [lead]
@@ -31,7 +31,7 @@ def possible_characters(raw: bytes) -> list[str]:
     """For each end that is cut and narrows the choice, the characters that it can be a part of."""
     found = []
     if (lead := _OPEN_END.search(raw[-3:])) and not (len(lead[0]) == 1 and lead[0][0] >= 0xF0):
-        found.append(completions(lead[0]))
+        found.append(_completions(lead[0]))
     if tail := _LAST_THREE.match(raw):
         whole = b"".join(bytes([first]) + tail[0] for first in range(0xF0, 0xF5))
         found.append(_UNASSIGNED.sub("", whole.decode(errors="ignore")))

@@ -124,9 +124,9 @@ class Vocabulary(ABC):
         """A copy that cuts no word of these scripts at its marks, or this one if it never did."""
         return self
 
-    def sharing_a_start(self, char: str) -> str:
-        """The characters that the first step to a piece for this one would also occur in."""
-        return char
+    def sharing_a_start(self, text: str) -> str:
+        """The characters that the first new step to a piece for this text could also be a part of."""
+        return ""
 
     def confined_ids(self, characters: regex.Pattern[str]) -> list[int]:
         """The ids of all pieces that pass `confined_to`."""
