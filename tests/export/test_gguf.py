@@ -3,12 +3,24 @@ import json
 import shutil
 import subprocess
 from pathlib import Path
+from re import search
+from unicodedata import normalize
 
 import pytest
-from gguf import GGUFReader, TokenType
+from gguf import GGUFReader, GGUFWriter, TokenType
+from grafting import lines_of
+from ranked_bases import json_ids, new_ids, notes
 from sentencepiece import SentencePieceProcessor
-from small_models import TEMPLATE, adapt, editing
+from small_models import SMOL, TEMPLATE, adapt, editing
 from support import program
+
+from tokengraft import TokengraftError
+from tokengraft.export.folder import check_exportable
+from tokengraft.vocab.load import load_vocabulary
+from tokengraft.vocab.probing import probes
+from tokengraft.vocab.source import fetch_tokenizer
+
+GPT2 = "openai-community/gpt2"
 
 
 def llama_tokenize(gguf, text, *options):
@@ -75,14 +87,79 @@ def test_a_config_cannot_overwrite_a_piece(cli, chat):
     assert not (chat / "vocabulary.gguf").exists()
 
 
-def test_it_replaces_only_a_gguf_without_weights(cli, chat):
+def test_it_replaces_only_a_gguf_of_ours(cli, chat):
     path = chat / "model.gguf"
     assert cli("gguf", chat, "--output", path).status == 0
     first = path.read_bytes()
     assert cli("gguf", chat, "--output", path).status == 0 and path.read_bytes() == first
     path.write_bytes(weighty := first[:8] + (291).to_bytes(8, "little") + first[16:])
     assert cli("gguf", chat, "--output", path).status == 1 and path.read_bytes() == weighty
+    writer = GGUFWriter(path, "llama")  # a vocabulary as llama.cpp's converter begins it
+    writer.add_name("theirs")
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    assert "did not write it" in cli("gguf", chat, "--output", path).err
 
 
 def test_a_unigram_tokenizer_is_refused(cli, shared, tmp_path):
     assert "this one is Unigram" in cli("gguf", shared / "bases/llm-jp.model", "--output", tmp_path / "a.gguf").err
+
+
+def llama_ids(cli, folder, lines):
+    """And the command's notes."""
+    said = cli("gguf", folder, "--output", folder / "vocabulary.gguf", "--json").json["notes"]
+    ids = llama_tokenize(folder / "vocabulary.gguf", "\n".join(lines), "--no-bos", "--no-parse-special")
+    return ids, " ".join(said)
+
+
+@pytest.mark.parametrize(
+    ("base", "name"), [("meta", "llama-bpe"), ("alibaba", "qwen2"), (SMOL, "smollm"), (GPT2, "gpt-2")]
+)
+def test_llama_cpp_gives_a_byte_level_results_ids(cli, request, hub_model, tamil, many_scripts, tmp_path, base, name):
+    folder = adapt(
+        hub_model(base) if "/" in base else request.getfixturevalue(base), tamil, tmp_path / "ta", "--grow", 200
+    )
+    lines = [normalize("NFC", line) for line in [*many_scripts, *probes()]]
+    ids, said = llama_ids(cli, folder, lines)
+    assert [ids] == json_ids(folder, ["\n".join(lines)]) and new_ids(folder).intersection(ids)
+    assert f"pre-tokenizer {name}." in said and ("NFC" in said) == (name == "qwen2")
+    assert "hash" not in notes(folder)
+
+
+def test_tekken_gets_its_special_tokens_and_is_told_where_it_differs(cli, nemo, shared, tmp_path):
+    lines = lines_of(shared / "corpora/fi.test.txt", 200)
+    folder = adapt(nemo, shared / "corpora/fi.test.txt", tmp_path / "fi", "--grow", 100)
+    ids, said = llama_ids(cli, folder, lines)
+    assert [ids] == json_ids(folder, ["\n".join(lines)]) and "cut words at vowel signs" in said
+    assert llama_tokenize(folder / "vocabulary.gguf", "[INST]") == [1, 3]
+
+
+def test_qwen_with_marks_joined_is_qwen35(cli, alibaba, tamil, shared, tmp_path):
+    folder = adapt(alibaba, tamil, tmp_path / "ta", "--grow", 200, "--join-marks")
+    paths = (shared / "corpora/small/ta.test.txt", shared / "corpora/keep/en.txt")
+    lines = [
+        normalize("NFC", line) for path in paths for line in lines_of(path, 200) if not search("[\u200c\u200d]", line)
+    ]
+    ids, said = llama_ids(cli, folder, lines)
+    assert [ids] == json_ids(folder, ["\n".join(lines)])
+    assert "qwen35 also joins the marks of all other scripts" in said and "ZWJ" in said
+
+
+def test_llama_3_with_marks_joined_is_refused_before_the_corpus_is_read(meta):
+    files = fetch_tokenizer(str(meta))
+    with pytest.raises(TokengraftError, match="none is this one with marks joined"):
+        check_exportable(files, load_vocabulary(files), phrases=False, grow=9, join_marks=True, gguf=True)
+
+
+def test_a_run_that_changes_the_converters_hash_says_so(meta, shared, tmp_path):
+    folder = adapt(meta, shared / "corpora/small/km.test.txt", tmp_path / "km", "--grow", 100)
+    assert 'get_vocab_base_pre return the pre-tokenizer "llama-bpe"' in notes(folder)
+
+
+def test_text_after_a_user_defined_piece_differs_and_the_command_says_so(cli, mistral, tmp_path):
+    with editing(shutil.copy(mistral, tmp_path / "tokenizer.model")) as proto:
+        proto.pieces.add(piece="<sep>", type=proto.pieces[0].USER_DEFINED)
+    ids, said = llama_ids(cli, tmp_path, ["a<sep>b"])
+    assert ids != SentencePieceProcessor(model_file=str(tmp_path / "tokenizer.model")).encode("a<sep>b")
+    assert "after a user-defined piece" in said

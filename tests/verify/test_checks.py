@@ -4,6 +4,9 @@ import shutil
 import pytest
 from small_models import SMOL, T5, adapt, editing, llama
 
+from tokengraft import Tokenizer
+from tokengraft.weights.checkpoint import Checkpoint
+
 MODEL, JSON, CONFIG = "tokenizer.model", "tokenizer.json", "tokenizer_config.json"
 
 
@@ -147,3 +150,17 @@ def test_a_byte_level_folder(cli, hub_model, shared, tmp_path):
 def test_what_is_no_model_gets_a_message(cli, tmp_path):
     assert "neither a tokenizer.json" in cli("verify", tmp_path).err
     assert "does not exist" in cli("verify", tmp_path / "nowhere").err
+
+
+def test_a_step_that_save_pretrained_drops_is_named_with_a_text_that_shows_it(cli, hub_model, tmp_path):
+    from transformers import AutoTokenizer
+
+    AutoTokenizer.from_pretrained(hub_model(SMOL)).save_pretrained(tmp_path)
+    faults = json.loads(cli("verify", tmp_path, "--original", SMOL, "--json").out)["faults"]
+    assert faults[0]["cause"] == "tokenizer.json lost the pre-tokenizer step Digits, so some text gets other ids"
+    before, after = Tokenizer.load(SMOL), Tokenizer.load(tmp_path)
+    assert all(before.encode(text) != after.encode(text) for text in faults[0]["examples"])
+
+
+def test_a_hub_id_with_no_owner_has_its_weights_read(hub_model):
+    assert Checkpoint(hub_model("gpt2")).tables[0].tensor.rows == 50257

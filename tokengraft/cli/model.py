@@ -31,13 +31,16 @@ def register(commands: Any) -> None:
     for option, what in (("replacement", "replaced"), ("target", "learnt")):
         add(f"--{option}-languages", nargs="+", default=[], metavar="NAME", help=f"the scripts {what} (default: found)")
     add("--phrases", action="store_true", help="allow new pieces that span words")
+    add(
+        "--join-marks", action="store_true", help="expect the split pattern to join the target's marks (default: found)"
+    )
     add("--test-text", **MANY, metavar="DATA", help="also try the first 2,000 lines of this text")
     add("--strict", action="store_true", help="fail on warnings too")
     add("--restore", action="store_true", help="first put back the tokenizer files that DIR lost")
     add("--from", dest="source", metavar="TOKENIZER", help="where to restore from (default: the base)")
     corpus_options.add_reading(parser)
 
-    parser = command("gguf", _gguf, "write a vocabulary-only GGUF for llama.cpp", "a SentencePiece BPE tokenizer")
+    parser = command("gguf", _gguf, "write a vocabulary-only GGUF for llama.cpp", "a BPE tokenizer")
     parser.add_argument("--output", required=True, metavar="FILE", help="the .gguf file to write")
 
 
@@ -87,9 +90,13 @@ def _verify(args: Namespace) -> None:
 
     if args.source and not args.restore:
         raise TokengraftError("--from names the tokenizer to restore from. Add --restore.")
-    goal = Goal(**{name: getattr(args, name) for name in ("replacement_languages", "target_languages", "phrases")})
+    goal = Goal(
+        **{name: getattr(args, name) for name in ("replacement_languages", "target_languages", "phrases", "join_marks")}
+    )
     if goal != Goal() and not args.original:
-        raise TokengraftError("Languages and --phrases are only for checking the promises. Add --original BASE.")
+        raise TokengraftError(
+            "Languages, --phrases and --join-marks are only for checking the promises. Add --original BASE."
+        )
     lines = list(islice(_lines(args, args.test_text), 2000))
     restored = restore(args.folder, args.source, args.original) if args.restore else []
     verdict = verify(args.folder, args.original, goal.goal(), lines)
@@ -111,11 +118,13 @@ def _verify(args: Namespace) -> None:
 
 def _gguf(args: Namespace) -> None:
     from tokengraft.cli.terminal import print_json, visible
-    from tokengraft.export.gguf import write_gguf
+    from tokengraft.export.gguf import gguf_notes, write_gguf
     from tokengraft.vocab.source import fetch_tokenizer
 
-    write_gguf(fetch_tokenizer(args.folder), args.output)
+    files = fetch_tokenizer(args.folder)
+    write_gguf(files, args.output)
+    notes = list(gguf_notes(files))
     if args.json:
-        print_json({"output": args.output})
+        print_json({"output": args.output, "notes": notes})
     else:
-        print(visible(f"Wrote {args.output}"))
+        print(*map(visible, [*notes, f"Wrote {args.output}"]), sep="\n")

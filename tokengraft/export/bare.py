@@ -3,43 +3,78 @@
 import json
 
 from tokengraft.errors import TokengraftError
-from tokengraft.export.configs import GENERIC_CLASS, carried
+from tokengraft.export.configs import GENERIC_CLASS, carried, family
 from tokengraft.vocab.configs import added_token, post_processor, settings_of
+from tokengraft.vocab.formats.sentencepiece import tokenizer_json, with_metaspace
 from tokengraft.vocab.load import load
 from tokengraft.vocab.names import CONFIG, JSON, TOKENIZER_CONFIG, Files
+from tokengraft.vocab.sentencepiece import SentencePieceVocabulary
 from tokengraft.vocab.tokenizer_json import Document, read_json, token_ids
 
 # Tokenizer classes and model types whose ids are SentencePiece's own. Others shift them, or add some in code.
 _PLAIN = ("baichuan", "gemma", "internlm", "llama", "mistral", "mixtral", "phi3", "pretrained", "tokenizersbackend")
-
-
-def _family(files: Files) -> str:
-    model = read_json(files, CONFIG)
-    named = read_json(files, TOKENIZER_CONFIG).get("tokenizer_class") or model.get("tokenizer_class")
-    return named or model.get("model_type") or ""
+# Those of the others for which transformers can write a tokenizer.json. M2M100's and Marian's are not among them.
+_CONVERTIBLE: tuple[str, ...] = (
+    "albert",
+    "barthez",
+    "bigbird",
+    "camembert",
+    "codellama",
+    "debertav2",
+    "mbart",
+    "mt5",
+    "nllb",
+    "pegasus",
+)
+_CONVERTIBLE += ("reformer", "rembert", "seamless", "t5", "umt5", "xglm", "xlmroberta", "xlnet", "xmod")
+# For these model types AutoTokenizer takes its generic class, whichever the config names.
+_GENERIC_TYPES = ("internlm2", "internlm3", "mistral", "mixtral", "phi3")
 
 
 def check_bare(files: Files) -> None:
-    if load(files).model_file and (family := _family(files)) and not family.lower().startswith(_PLAIN):
-        raise TokengraftError(
-            f"The base has no tokenizer.json, and a {family} tokenizer may number its ids otherwise than its .model "
-            "does. Add one to a copy of the folder: AutoTokenizer.from_pretrained(DIR).save_pretrained(DIR)."
-        )
+    if not load(files).model_file or not (name := family(files)) or name.lower().startswith(_PLAIN):
+        return
+    remedy = "Its class writes none, so the model cannot be adapted; the .model file can be, alone in an empty folder"
+    if name.lower().replace("-", "").replace("_", "").startswith(_CONVERTIBLE):
+        remedy = "Add one to a copy of the folder: AutoTokenizer.from_pretrained(DIR).save_pretrained(DIR)"
+    raise TokengraftError(
+        f"The base has no tokenizer.json, and a {name} tokenizer may number its ids otherwise than its .model does. "
+        f"{remedy}."
+    )
 
 
 def bare_settings(files: Files) -> Document:
-    """What tokenizer_config.json must gain. A class that the base names stays, since chat prompts depend on it."""
-    config, (name, format) = settings_of(files), load(files).source
-    if _family(files) and "auto_map" not in config:
+    """What tokenizer_config.json must gain. A class for a .model stays, since chat prompts depend on it."""
+    tokens, config = load(files), settings_of(files)
+    if tokens.model_file and family(files) and "auto_map" not in config:
         return {}
+    name, format = tokens.source
     settings = {"clean_up_tokenization_spaces": False} | format.settings(files, name)
     return {key: value for key, value in settings.items() if key not in config} | {"tokenizer_class": GENERIC_CLASS}
+
+
+def _as_transformers_reads(files: Files, model: SentencePieceVocabulary) -> Document | None:
+    """The tokenizer.json, where the configs make transformers place the dummy prefix otherwise than SentencePiece.
+
+    With `legacy` off, text after a special token gets no prefix. LlamaTokenizer has it off unless told otherwise.
+    """
+    config, proto = read_json(files, TOKENIZER_CONFIG), type(model.proto)()
+    proto.CopyFrom(model.proto)
+    proto.normalizer_spec.add_dummy_prefix = False
+    if family(files).startswith("LlamaTokenizer") and read_json(files, CONFIG).get("model_type") not in _GENERIC_TYPES:
+        proto.normalizer_spec.precompiled_charsmap, proto.normalizer_spec.remove_extra_whitespaces = b"", False
+        scheme = "never" if config.get("add_prefix_space") is False else "always" if config.get("legacy") else "first"
+        return with_metaspace(tokenizer_json(proto), scheme)
+    if model.habits.dummy_prefix and not config.get("legacy", True):
+        return with_metaspace(tokenizer_json(proto, isolate=True), "first")
+    return None
 
 
 def bare_document(files: Files) -> Document:
     """The vocabulary's own tokenizer.json, with the tokens and the template that the configs add."""
     tokens = load(files)
-    document, (name, format) = tokens.document, tokens.source
+    document = (tokens.model and _as_transformers_reads(files, tokens.model)) or tokens.document
+    name, format = tokens.source
     added = {token["id"]: token for token in document["added_tokens"]}
     for _, i, text, flags in tokens.declared:
         if tokens.pieces[i] != text:

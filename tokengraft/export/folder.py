@@ -6,20 +6,20 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tokengraft.errors import TokengraftError
-from tokengraft.export.bare import bare_document, bare_settings, check_bare
+from tokengraft.export import runtimes
+from tokengraft.export.bare import bare_document, bare_settings, with_tokenizer_json
 from tokengraft.export.configs import carried
+from tokengraft.export.copies import rewritten
 from tokengraft.export.parity import disagreements
+from tokengraft.export.refusals import check_exportable
 from tokengraft.graft.promises import changed_ids, raise_on_faults
 from tokengraft.progress import working
-from tokengraft.vocab.configs import named_tokens
-from tokengraft.vocab.load import Tokens, load
-from tokengraft.vocab.names import JSON, Files
+from tokengraft.vocab.load import load
+from tokengraft.vocab.names import JSON, MODEL, TABLE, Files
 from tokengraft.vocab.samples import sample_lines
-from tokengraft.vocab.tokenizer_json import Document, backend, model_type
 from tokengraft.vocab.vocabulary import Vocabulary
 
-TABLE = "replaced_ids.csv"
+__all__ = ["TABLE", "Export", "changed_rows", "check_exportable", "export"]
 
 
 @dataclass
@@ -27,54 +27,6 @@ class Export:
     files: dict[str, bytes]
     checks: list[str]
     notes: list[str]
-
-
-def _rows(tokens: Tokens) -> dict[str, int]:
-    """By piece. What only the configs add has a row unless a tokenizer.json leaves it out."""
-    listed = {piece: i for i, piece in tokens.listed.items()}
-    return listed if JSON in tokens.files else listed | {token.content: token.id for token in tokens.declared}
-
-
-def _splits_at_spaces(document: Document) -> bool:
-    empty: Document = {"model": {"type": "BPE", "vocab": {}, "merges": []}, "added_tokens": [], "post_processor": None}
-    steps = backend(document | empty)
-    text = steps.normalizer.normalize_str("a b") if steps.normalizer else "a b"
-    return steps.pre_tokenizer is not None and len(steps.pre_tokenizer.pre_tokenize_str(text)) > 1
-
-
-def check_exportable(
-    files: Files, base: Vocabulary, *, phrases: bool, grow: int, join_marks: bool = False, gguf: bool = False
-) -> None:
-    """Refuse, before any long work, what would give a folder that loads wrongly."""
-    tokens = load(files)
-    rows = _rows(tokens)
-    if JSON not in files:
-        check_bare(files)
-    elif tokens.goes_by_model:
-        ordinary = [piece for i, piece in enumerate(base.pieces) if base.ordinary[i] and piece not in base.added]
-        lacking = [piece for piece in ordinary if piece not in rows]
-        strangers = [token for token in rows if token not in base.ids and token not in base.added]
-        # Some converters rename a piece or two, as Gemma's does the tab's byte.
-        if model_type(tokens.document).lower() != base.algorithm or len(lacking) > 8:
-            raise TokengraftError(
-                f"The base's tokenizer.json does not match its .model: it lacks {len(lacking):,} of the pieces and has "
-                f"{len(strangers):,} others. Remove the stale one, or give the .model file under another name."
-            )
-    if phrases and JSON in files and _splits_at_spaces(tokens.document):
-        raise TokengraftError(
-            "The base's tokenizer.json splits text at spaces, so no phrase could ever be produced. Leave out --phrases."
-        )
-    loose = [token for token in [*tokens.renamed.values(), *named_tokens(files)] if token not in rows]
-    trailing = [token for token, i in rows.items() if i >= len(base.pieces) and not base.can_grow_past_added]
-    if grow and (moved := loose + trailing):
-        raise TokengraftError(
-            f"--grow would move the base's added tokens, such as {moved[0]!r}, off their rows. "
-            "Free ids with --replacement-languages instead."
-        )
-    if gguf:
-        from tokengraft.export.gguf import check_gguf
-
-        check_gguf(base)
 
 
 def _table(base: Vocabulary, adapted: Vocabulary, rows: Mapping[int, int]) -> bytes:
@@ -97,39 +49,61 @@ def _check_parity(files: Files, written: Files, texts: list[str]) -> None:
     lines = [line for lines in sample_lines().values() for line in lines]
     lines += [" ".join("".join(texts[start : start + 4]).split()) for start in range(0, len(texts), 4)]
     if differing := disagreements(written, lines):
-        known = set(disagreements(files, differing))
+        known = set(disagreements(with_tokenizer_json(files), differing))
         if new := [line for line in differing if line not in known]:
             raise_on_faults({"tokenizer.json and tokenizer.model cut lines differently": new})
+
+
+def _renumbering_note(first_row: int, first_id: int) -> str:
+    return (
+        f"The base's added tokens keep their ids, so the appended pieces start at {first_row:,} in tokenizer.json and "
+        f"at {first_id:,} in {MODEL}. The model's rows follow tokenizer.json. Whatever reads the .model gives the new "
+        "pieces the wrong rows, and cannot use this result: llama.cpp's converter, transformers' slow tokenizers and "
+        "SentencePiece itself. For those, free ids with --replacement-languages instead of --grow."
+    )
 
 
 def export(files: Files, base: Vocabulary, adapted: Vocabulary, *, gguf: bool = False) -> Export:
     """The result's files, from the base's."""
     with working("Writing the tokenizer's files"):
         tokens, size, changed = load(files), len(base.pieces), changed_ids(base, adapted)
-        known = _rows(tokens)
+        known = tokens.rows
+        # An earlier check may have been for a smaller --grow.
+        check_exportable(files, base, phrases=False, grow=len(adapted.pieces) - size)
         if stale := [base.pieces[i] for i in changed if i < size and base.pieces[i] not in known]:
             raise_on_faults({"the base's tokenizer.json lacks pieces of its .model": stale})
         end = max(known.values()) + 1
         rows = {i: known[base.pieces[i]] if i < size else end + i - size for i in changed}
-        gone = {base.pieces[i] for i in changed if i < size}
-        configs = carried(files, gone, max(rows.values()) + 1, {} if JSON in files else bare_settings(files))
-        result = Export(configs | {adapted.file_name: adapted.dumps(), TABLE: _table(base, adapted, rows)}, [], [])
-        if JSON not in (written := result.files):
-            written[tokens.model_file or ""] = written[adapted.file_name]
-            document = adapted.written_into(tokens.document, base, rows) if JSON in files else bare_document(written)
+        settings, checks, notes = {}, [], []
+        if JSON not in files:
+            name, format = tokens.source
+            settings, notes = bare_settings(files), list(format.assumed(files, name))
+        document = adapted.written_into(tokens.document, base, rows) if JSON in files or base.file_name == JSON else {}
+        if resplit := bool(document) and document.get("pre_tokenizer") != tokens.document.get("pre_tokenizer"):
+            settings = runtimes.own_pattern_settings(files, tokens) | settings
+        written = carried(files, {base.pieces[i] for i in changed if i < size}, max(rows.values()) + 1, settings)
+        written |= {adapted.file_name: adapted.dumps(), TABLE: _table(base, adapted, rows)}
+        if JSON not in written:
+            document = document or bare_document(written)
             written[JSON] = json.dumps(document, ensure_ascii=False).encode()
-            _check_parity(files, written, [adapted.texts[i] for i in changed])
-            result.checks.append("tokenizer.json and tokenizer.model agree wherever the base's do")
-            if size in rows and rows[size] != known.get(base.pieces[-1], size - 1) + 1:
-                result.notes.append(
-                    f"The base's added tokens keep their ids, so the appended pieces start at {rows[size]:,} in "
-                    f"tokenizer.json and at {size:,} in tokenizer.model. The model's rows follow tokenizer.json."
-                )
-        if gguf:
-            from tokengraft.export.gguf import GGUF, vocabulary_gguf
+        copies, left_out = rewritten(files, written, document)
+        written |= copies
+        checks += [f"{name} gives the ids of tokenizer.json" for name in tokens.ranked]
 
-            result.files[GGUF] = vocabulary_gguf(result.files)
-        return result
+        if tokens.goes_by_model:
+            _check_parity(files, written, [adapted.text(adapted.pieces[i]) for i in changed])
+            checks.append("tokenizer.json and tokenizer.model agree wherever the base's do")
+            if size in rows and rows[size] != known.get(base.pieces[-1], size - 1) + 1:
+                notes.append(_renumbering_note(rows[size], size))
+        else:
+            notes += runtimes.pattern_notes(document, copies, settings) if resplit else []
+            notes += runtimes.converter_notes(tokens, load(written))
+        if gguf:
+            from tokengraft.export.gguf import GGUF, gguf_notes, vocabulary_gguf
+
+            written[GGUF] = vocabulary_gguf(written)
+            notes += gguf_notes(written)
+        return Export(written, checks, notes + left_out)
 
 
 def changed_rows(before: bytes, after: bytes) -> list[int]:

@@ -1,47 +1,96 @@
-"""A vocabulary-only GGUF, with which llama.cpp tokenizes as SentencePiece does."""
+"""A vocabulary-only GGUF, with which llama.cpp gives the tokenizer's ids."""
 
+import re
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from gguf import GGUFWriter, TokenType
 
 from tokengraft.errors import TokengraftError
+from tokengraft.export import llama_cpp
 from tokengraft.storage.locations import accessing, filesystem
 from tokengraft.storage.store import write_whole
-from tokengraft.vocab.configs import content, is_spare, settings_of, vocab_size
-from tokengraft.vocab.load import load
+from tokengraft.vocab.configs import content, is_spare, numbered_ids, settings_of, vocab_size
+from tokengraft.vocab.formats import main_file
+from tokengraft.vocab.load import Tokens, load
 from tokengraft.vocab.names import CONFIG, JSON, TOKENIZER_CONFIG, Files
-from tokengraft.vocab.sentencepiece import SentencePieceVocabulary
+from tokengraft.vocab.probing import whole_words
 from tokengraft.vocab.templates import chat_templates
-from tokengraft.vocab.tokenizer_json import read_json
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab.tokenizer_json import merge_pairs, read_json, steps
 
 GGUF = "tokenizer.gguf"
 Entry = tuple[str, float, int]  # piece, score and type; GGUF numbers the types as SentencePiece does
 _NO_SCORE = -1000.0  # what llama.cpp's converter gives to a token that is no piece
+# No tensors, and then the first three keys as they are written here. llama.cpp's own files go on with a name.
+_OURS = re.compile(
+    rb"GGUF.{4}\0{8}.{16}general\.architecture.{12}llama.{8}llama\.vocab_size.{16}tokenizer\.", re.DOTALL
+)
+
+
+def check_gguf(tokens: Tokens, *, joining: bool = False) -> None:
+    """Refuse a tokenizer whose ids llama.cpp cannot give. With `joining`, as it will be once marks are joined."""
+    vocabulary, model = tokens.vocabulary, tokens.model if tokens.goes_by_model else None
+    remedy = "Leave it out, and convert the whole model with llama.cpp's convert_hf_to_gguf.py"
+    if vocabulary.algorithm != "bpe":
+        cause = f"is for BPE tokenizers, and this one is {vocabulary.algorithm.title()}"
+    elif not vocabulary.habits.byte_fallback:
+        cause = "needs byte fallback, without which llama.cpp stops at an unknown character"
+    elif (
+        (model.proto.normalizer_spec.precompiled_charsmap or model.proto.normalizer_spec.remove_extra_whitespaces)
+        if model
+        else any(step["type"] != "NFC" for step in steps(tokens.document.get("normalizer")))
+    ):
+        cause = "would give other ids: this tokenizer normalizes text or spaces, and llama.cpp's BPE does not"
+    elif model or llama_cpp.builtin_for(tokens.document, joining=joining):
+        return
+    elif joining or whole_words(tokens.document):
+        cause = (
+            "would give other ids: llama.cpp has only built-in split patterns, and none is this one with marks joined"
+        )
+        remedy = "For llama.cpp, adapt the base without --join-marks; otherwise leave the GGUF out"
+    else:
+        cause = "knows no built-in split pattern of llama.cpp that cuts text as this tokenizer does"
+    raise TokengraftError(f"The GGUF export {cause}. {remedy}.")
+
+
+def gguf_notes(files: Files) -> Iterator[str]:
+    """Where llama.cpp's ids differ from the tokenizer's."""
+    tokens = load(files)
+    if tokens.goes_by_model:
+        if tokens.vocabulary.habits.dummy_prefix and any(
+            kind == TokenType.USER_DEFINED for *_, kind in _entries(files)
+        ):
+            yield "llama.cpp puts a space before the text after a user-defined piece, and SentencePiece does not."
+    elif builtin := llama_cpp.builtin_for(tokens.document):
+        differing = "; ".join(llama_cpp.differences(tokens.document, builtin))
+        yield f"The GGUF names the pre-tokenizer {builtin.name}." + f" Its ids differ here: {differing}." * bool(
+            differing
+        )
 
 
 def vocabulary_gguf(files: Files) -> bytes:
     """The GGUF for a tokenizer's files, with its added tokens and chat templates."""
-    vocabulary = check_gguf(load(files).vocabulary)
-    config = settings_of(files) | read_json(files, TOKENIZER_CONFIG)
-    pieces, scores, types = zip(*_entries(vocabulary, files), strict=True)
-    ids = {piece: i for i, piece in enumerate(pieces)}
+    tokens = load(files)
+    check_gguf(tokens)
+    pieces, scores, types = zip(*_entries(files), strict=True)
+    builtin = None if tokens.goes_by_model else llama_cpp.builtin_for(tokens.document)
 
     writer = GGUFWriter(None, "llama")
     writer.add_vocab_size(len(pieces))
-    writer.add_tokenizer_model("llama")
-    writer.add_tokenizer_pre("default")
+    writer.add_tokenizer_model("gpt2" if builtin else "llama")
+    writer.add_tokenizer_pre(builtin.name if builtin else "default")
     writer.add_token_list(pieces)
-    writer.add_token_scores(scores)
+    if builtin:
+        writer.add_token_merges(list(map(" ".join, merge_pairs(tokens.document["model"]))))
+    else:
+        writer.add_token_scores(scores)
     writer.add_token_types(types)
-    writer.add_add_space_prefix(vocabulary.habits.dummy_prefix)
-    for role in ("bos", "eos", "unk", "pad"):
-        named = config.get(f"{role}_token")
-        own = getattr(vocabulary.processor, f"{role}_id")()
-        if (i := ids.get(content(named or ""), own)) >= 0:
-            getattr(writer, f"add_{role}_token_id")(i)
-    for role, added in _framing(files, config.get("add_bos_token"), config.get("add_eos_token")).items():
+    writer.add_add_space_prefix(tokens.vocabulary.habits.dummy_prefix)
+    roles, framing = _roles(files, {piece: i for i, piece in enumerate(pieces)})
+    for role, i in roles.items():
+        getattr(writer, f"add_{role}_token_id")(i)
+    for role, added in framing.items():
         getattr(writer, f"add_add_{role}_token")(added)
     # The writer's own method would list the names in an order that changes from run to run.
     templates = chat_templates(files)
@@ -59,45 +108,31 @@ def vocabulary_gguf(files: Files) -> bytes:
 
 
 def write_gguf(files: Files, location: str) -> None:
-    """Write the file, over nothing but another vocabulary-only GGUF."""
+    """Write the file, over nothing but an earlier one of ours."""
     fs, path = filesystem(location)
     with accessing(location):
-        # The header is the magic, a version and then the number of tensors.
-        header = (b"" if fs.isdir(path) else fs.cat_file(path, 0, 16)) if fs.exists(path) else None
-    if header is not None and not (header.startswith(b"GGUF") and header[8:] == bytes(8)):
-        raise TokengraftError(f"{location} exists, and is not a vocabulary-only GGUF. Give another file's name.")
+        header = (b"" if fs.isdir(path) else fs.cat_file(path, 0, 200)) if fs.exists(path) else None
+    if header is not None and not _OURS.match(header):
+        raise TokengraftError(f"{location} exists, and tokengraft did not write it. Give another file's name.")
     write_whole(location, vocabulary_gguf(files))
 
 
-def check_gguf(vocabulary: Vocabulary) -> SentencePieceVocabulary:
-    if not isinstance(vocabulary, SentencePieceVocabulary) or vocabulary.kind != "bpe":
-        kind = "Unigram" if vocabulary.kind == "unigram" else "byte-level BPE"
-        cause = f"is for SentencePiece BPE tokenizers, and this one is {kind}"
-    elif not vocabulary.habits.byte_fallback:
-        cause = "needs byte fallback, without which llama.cpp stops at an unknown character"
-    elif (spec := vocabulary.proto.normalizer_spec).precompiled_charsmap or spec.remove_extra_whitespaces:
-        cause = "would give other ids: this tokenizer normalizes text or spaces, and llama.cpp's BPE does not"
-    else:
-        return vocabulary
-    raise TokengraftError(
-        f"The GGUF export {cause}. Leave it out, and convert the whole model with llama.cpp's convert_hf_to_gguf.py."
-    )
-
-
-def _entries(vocabulary: SentencePieceVocabulary, files: Files) -> list[Entry]:
+def _entries(files: Files) -> list[Entry]:
     """One entry for each row of the model."""
     tokens = load(files)
+    vocabulary, model = tokens.vocabulary, tokens.model if tokens.goes_by_model else None
     claims = [(JSON, i, piece) for i, piece in tokens.listed.items()] + [token[:3] for token in tokens.declared]
-    listed = tokens.document.get("added_tokens") or [] if JSON in files else []
+    listed = tokens.document.get("added_tokens") or [] if JSON in files or not model else []
     special = {token["content"] for token in listed if token.get("special")}
     special |= {token.content for token in tokens.declared if token.flags.get("special")}
 
-    entries = dict(enumerate(zip(vocabulary.pieces, vocabulary.scores, vocabulary.types, strict=True)))
+    types = model.types if model else [TokenType.NORMAL] * len(vocabulary.pieces)
+    entries = dict(enumerate(zip(vocabulary.pieces, vocabulary.scores, types, strict=True)))
     for file, i, text in claims:
         piece, score, kind = entries.get(i, (text, _NO_SCORE, TokenType.USER_DEFINED))
         if text != piece and not (is_spare(piece) and text in vocabulary.added):
             raise TokengraftError(
-                f"{file} has {text!r} at id {i}, where the .model file has {piece!r}. "
+                f"{file} has {text!r} at id {i}, where the vocabulary has {piece!r}. "
                 "Run `tokenizer verify` on the folder, and mend it first."
             )
         if text in special and kind != TokenType.UNKNOWN:
@@ -110,8 +145,24 @@ def _entries(vocabulary: SentencePieceVocabulary, files: Files) -> list[Entry]:
     return [(piece, score, int(kind)) for piece, score, kind in filled]
 
 
-def _framing(files: Files, bos: object, eos: object) -> dict[str, bool]:
-    """Whether text gets a first and a last special token, where the files say."""
-    single = JSON in files and (load(files).document.get("post_processor") or {}).get("single")
-    said = {"bos": "SpecialToken" in single[0], "eos": "SpecialToken" in single[-1]} if single else {}
-    return said | {role: flag for role, flag in (("bos", bos), ("eos", eos)) if isinstance(flag, bool)}
+def _roles(files: Files, ids: dict[str, int]) -> tuple[dict[str, int], dict[str, bool]]:
+    """The ids of the special tokens, and whether text gets a first and a last one, where the files say."""
+    tokens, model = load(files), read_json(files, CONFIG)
+    own = tokens.formats[name].settings(files, name) if (name := main_file(tokens.formats)) else {}
+    config = settings_of(files) | read_json(files, TOKENIZER_CONFIG)
+    roles, framing = {}, {}
+    for role in ("bos", "eos", "unk", "pad"):
+        named = (ids.get(content(part.get(f"{role}_token") or "")) for part in (config, own))
+        stated = None if tokens.goes_by_model else next(numbered_ids(model.get(f"{role}_token_id"), True), None)
+        if (i := next((i for i in (*named, stated) if i is not None and 0 <= i < len(ids)), None)) is not None:
+            roles[role] = i
+    if not tokens.goes_by_model or (JSON in files and tokens.document.get("post_processor")):
+        framed = tokens.tokenizer.encode("a")
+        ends = {"bos": 0, "eos": -1}
+        framing = {role: bool(framed.special_tokens_mask[at]) for role, at in ends.items()}
+        roles |= {role: framed.ids[at] for role, at in ends.items() if framing[role]}
+    if tokens.goes_by_model:
+        framing |= {role: flag for role in ("bos", "eos") if isinstance(flag := config.get(f"add_{role}_token"), bool)}
+    elif "eos" in roles:  # llama.cpp would take id 11, which is a comma
+        roles.setdefault("bos", roles["eos"])
+    return roles, framing

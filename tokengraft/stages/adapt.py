@@ -19,11 +19,11 @@ from tokengraft.settings.languages import AUTO
 from tokengraft.stages.corpus import CorpusRef, load_corpus
 from tokengraft.stages.text import stored_lines
 from tokengraft.storage.store import Artifact, Store
-from tokengraft.vocab.load import learning_files, load_vocabulary
-from tokengraft.vocab.names import JSON, MODEL_NAMES
+from tokengraft.vocab.load import learning_files, load, load_vocabulary
+from tokengraft.vocab.names import JSON, MODEL_NAMES, TEKKEN
 from tokengraft.vocab.scripts import count_by_script
 from tokengraft.vocab.slots import evictable, no_slots_error
-from tokengraft.vocab.source import fetch_tokenizer
+from tokengraft.vocab.source import fetch_base
 from tokengraft.vocab.vocabulary import Vocabulary
 
 Files = dict[str, Artifact]
@@ -60,8 +60,8 @@ class Exported(BaseModel):
 def short_name(location: str) -> str:
     """`org/gemma`, `models/gemma/tokenizer.model` and `gemma.model` are all `gemma`."""
     path = PurePosixPath(location)
-    name = path.parent.name if path.name in (JSON, *MODEL_NAMES) else path.name
-    return name.removesuffix(".model").removesuffix(".json").lstrip(".") or "base"
+    name = path.parent.name if path.name in (JSON, TEKKEN, *MODEL_NAMES) else path.name
+    return name.removesuffix(".model").removesuffix(".json").removesuffix(".tiktoken").lstrip(".") or "base"
 
 
 def vocabulary_in(store: Store, files: Files) -> Vocabulary:
@@ -74,7 +74,7 @@ def load_learnt(store: Store, learnt: Artifact) -> Learnt:
 
 def fetch(store: Store, location: str, name: str | None = None) -> Base:
     """Read a base's tokenizer files and configs. They are small, and only reading them shows whether they changed."""
-    fetched = fetch_tokenizer(location)
+    fetched = fetch_base(location)
     files, tokenizer = store.put_all(fetched), store.put_all(learning_files(fetched))
     return Base(location=location, name=name or short_name(location), files=files, tokenizer=tokenizer)
 
@@ -82,7 +82,10 @@ def fetch(store: Store, location: str, name: str | None = None) -> Base:
 def classify(store: Store, base: Base, goal: Goal, gguf: bool = False) -> Classified:
     """Sort the base's pieces by script. A goal that it cannot meet is refused here, before any corpus is read."""
     vocabulary, named = vocabulary_in(store, base.tokenizer), goal.replacement_languages
-    folder.check_exportable(store.read_all(base.files), vocabulary, phrases=goal.phrases, grow=goal.grow, gguf=gguf)
+    files = store.read_all(base.files)
+    folder.check_exportable(
+        files, vocabulary, phrases=goal.phrases, grow=goal.grow, join_marks=goal.join_marks, gguf=gguf
+    )
     if named and AUTO not in named and not goal.grow and not evictable(vocabulary, named):
         raise no_slots_error(vocabulary, named)
     model = Model(type=vocabulary.kind, habits=vars(vocabulary.habits))
@@ -122,7 +125,7 @@ def export(store: Store, base: Base, replaced: Replaced, gguf: bool, previous: F
     written = folder.export(store.read_all(base.files), before, after, gguf=gguf)
     return Exported(
         files=store.put_all(written.files),
-        vocabulary_size=len(after.pieces),
+        vocabulary_size=load(written.files).size,
         scripts=count_by_script(after.texts),
         learnt=Analysis.model_validate(analyze(after, changed_ids(before, after))),
         checks=written.checks,

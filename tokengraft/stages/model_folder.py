@@ -12,9 +12,10 @@ from tokengraft.report.page import render
 from tokengraft.report.summary import PAGE
 from tokengraft.stages.weights import ROWS_NOTE
 from tokengraft.storage.locations import absolute
+from tokengraft.vocab.names import is_weights
 from tokengraft.vocab.source import fetch_tokenizer, folder_of
 from tokengraft.weights import check_checkpoint
-from tokengraft.weights.checkpoint import INDEX, Checkpoint
+from tokengraft.weights.checkpoint import Checkpoint
 from tokengraft.weights.initialize import initialized
 
 
@@ -44,6 +45,8 @@ def write_model(
     report = (None if folder.on_hub or pointed else read_report(folder.location)) or {}
     if report.get("incomplete"):
         raise TokengraftError(f"{tokenizer} was left incomplete. Run the command that wrote it again.")
+    if report.get("kind") == "trim":
+        raise TokengraftError(f"{tokenizer} was trimmed, so its rows are sliced. Run `tokenizer trim` with --weights.")
     # Falling back to the base would throw away the training of a checkpoint that was given earlier.
     checkpoint = checkpoint or (report.get("weights") or {}).get("checkpoint") or report.get("base")
     if not checkpoint or not (output or report):
@@ -54,8 +57,8 @@ def write_model(
     check_output(output, [checkpoint])
     check_checkpoint(checkpoint, calibrate=text is not None)
     # Earlier weights may be in other shards than the new ones, and must not stay beside them.
-    ours = [name for name in report.get("files", {}) if name in folder.names and name not in files]
-    files |= {name: folder.read(name) for name in ours if not name.endswith((".safetensors", INDEX))}
+    ours = [name for name in report.get("files", {}) if name in folder.sizes and name not in files]
+    files |= {name: folder.read(name) for name in ours if not is_weights(name)}
 
     source = Checkpoint(checkpoint)
     with ExitStack() as stack:

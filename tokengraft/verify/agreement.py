@@ -8,9 +8,10 @@ from tokengraft.export.parity import disagreements
 from tokengraft.verify.pieces import unreachable_in_json
 from tokengraft.verify.subject import Finding, Subject
 from tokengraft.vocab.configs import is_spare
-from tokengraft.vocab.formats import SENTENCEPIECE, formats_in, is_vocabulary_name
+from tokengraft.vocab.formats import SENTENCEPIECE, formats_in
 from tokengraft.vocab.load import Tokens
-from tokengraft.vocab.names import JSON, MODEL_NAMES
+from tokengraft.vocab.names import JSON, MODEL, MODEL_NAMES
+from tokengraft.vocab.probing import split_patterns
 from tokengraft.vocab.sentencepiece import SentencePieceVocabulary
 from tokengraft.vocab.tokenizer_json import Pair, merge_pairs, model_type
 
@@ -46,6 +47,11 @@ def json_and_model(subject: Subject, lines: Sequence[str] = ()) -> Iterator[Find
     if differing := misplaced + [piece for piece in extra if not is_spare(piece)]:
         yield Finding(f"{cause} on which piece has an id", _REPLACE, differing)
         return
+    if moved := [model.pieces[i] for i, row in enumerate(rows) if row - i > rows[0]]:
+        unfit = "llama.cpp's converter and slow tokenizers read that file, so use tokenizer.json's runtimes only"
+        yield Finding(
+            f"{subject.tokens.model_file} has appended pieces at other ids than their rows", unfit, moved, fatal=False
+        )
     scores, part, kind = model.ordinary_scores, subject.document["model"], model_type(subject.document)
     if kind == "Unigram":
         moved = [p for p, score in part["vocab"] if not math.isclose(score, scores.get(p, score), abs_tol=1e-4)]
@@ -97,12 +103,17 @@ def added_tokens(subject: Subject) -> Iterator[Finding]:
 
 def other_copies(subject: Subject) -> Iterator[Finding]:
     """Slow tokenizers and some converters prefer these."""
-    model = subject.tokens.model_file
-    copies = {name: subject.folder.read(name) for name in subject.names if is_vocabulary_name(name) and name != model}
-    for name, format in formats_in(copies).items():
+    tokens, formats = subject.tokens, formats_in(subject.files)
+    main = JSON if JSON in subject.files else tokens.source[0]
+    for name, format in formats.items():
+        content = subject.files[name]
         if format is SENTENCEPIECE:
-            if name in MODEL_NAMES and copies[name] != subject.files.get(model or ""):
-                yield Finding(f"{name} differs from {model}", "Remove the stale one of the two")
-        elif subject.document:
-            stale = format.differences(copies[name], subject.document)
-            yield Finding(f"{name} is a stale copy of the vocabulary", f"Remove it, since {JSON} has all of it", stale)
+            if (name in MODEL_NAMES or name.startswith(MODEL)) and tokens.disagreement(name, content, format):
+                yield Finding(f"{name} differs from {tokens.model_file}", "Remove the stale one of the two")
+        elif name != main and (subject.document or format.ranks_by_id):
+            remedy = f"Remove it, since {main} has all of it"
+            yield Finding(
+                f"{name} is a stale copy of the vocabulary", remedy, stale := tokens.disagreement(name, content, format)
+            )
+            if not stale and (pattern := format.pattern(content)) and [pattern] != split_patterns(tokens.document):
+                yield Finding(f"{name} and {main} have different split patterns", "Remove the stale one of the two")

@@ -4,15 +4,15 @@ import csv
 import io
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 
 from tokengraft.errors import NetworkError, TokengraftError
-from tokengraft.export.folder import TABLE
 from tokengraft.progress import working
 from tokengraft.settings import Goal
-from tokengraft.verify import agreement, completeness, pieces
+from tokengraft.verify import agreement, completeness, pieces, splitting
 from tokengraft.verify.promises import promises, same_ids, stale_rows
 from tokengraft.verify.subject import Finding, Subject
-from tokengraft.vocab.names import JSON
+from tokengraft.vocab.names import JSON, TABLE
 from tokengraft.vocab.tokenizer_json import model_type
 from tokengraft.weights.checkpoint import shard_names
 
@@ -72,7 +72,10 @@ def verify(location: str, original: str | None = None, goal: Goal | None = None,
         raise TokengraftError(f"The base {original} does not load: {damage[0]}")
 
     own: Checks = {
-        "dead pieces": lambda one: pieces.dead_pieces(one, _new_pieces(one, base)),
+        "dead pieces": lambda one: [
+            *pieces.dead_pieces(one, new := _new_pieces(one, base)),
+            *splitting.cut_pieces(one, new),
+        ],
         "added tokens": agreement.added_tokens,
     }
     if subject.names:
@@ -81,6 +84,8 @@ def verify(location: str, original: str | None = None, goal: Goal | None = None,
         own["tied scores"] = pieces.tied_scores
     if subject.tokens.model and subject.document:
         own[f"{JSON} against {subject.tokens.model_file}"] = lambda one: agreement.json_and_model(one, lines)
+    if subject.names and JSON in subject.files and find_spec("transformers"):
+        own["AutoTokenizer"] = lambda one: splitting.auto_tokenizer(one, lines)
     relative: Checks = {
         "files": lambda one: completeness.lost_files(one, base),
         "chat template": lambda one: completeness.chat_template(one, base),
@@ -97,7 +102,11 @@ def verify(location: str, original: str | None = None, goal: Goal | None = None,
     with working("Checking", len(own) + len(relative)) as advance:
         for name, check in (own | relative).items():
             found = _run(name, check, subject)
-            inherited = _run(name, check, base) if found and base and name in own else []
+            inherited = (
+                _run(name, check, base)
+                if found and base and name in own and (name != "AutoTokenizer" or JSON in base.files)
+                else []
+            )
             findings += [_excused(finding, inherited) for finding in found]
             advance(1)
     return Verdict(["loading", "duplicates", *own, *relative], list({str(one): one for one in findings}.values()))

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from tokengraft.verify.subject import Finding, Subject
 from tokengraft.vocab.configs import vocab_size
+from tokengraft.vocab.formats import is_vocabulary_name
 from tokengraft.vocab.names import CONFIG, JSON, MODEL, MODEL_NAMES, TEMPLATE
 from tokengraft.vocab.templates import chat_templates, turn_end
-from tokengraft.vocab.tokenizer_json import steps
+from tokengraft.vocab.tokenizer_json import is_byte_level, steps
 from tokengraft.weights.checkpoint import shard_names
 
 _RESTORE = "Run `tokenizer verify DIR --restore --from TOKENIZER`"
@@ -41,7 +42,14 @@ def lost_files(subject: Subject, base: Subject | None) -> Iterator[Finding]:
     if subject.report.get("incomplete"):
         yield Finding("The run that wrote this folder did not finish", "Run it again")
     written = subject.report.get("files", {})
-    name = next((name for name in MODEL_NAMES if name in written), base and base.tokens.model_file)
+    gone = [name for name in written if is_vocabulary_name(name) and name not in subject.folder.sizes]
+    name = next((name for name in MODEL_NAMES if name in gone), base and base.tokens.model_file)
+    if subject.document and is_byte_level(subject.document):
+        name, gone = (
+            None,
+            [*gone, *(name for name in (base.tokens.ranked if base else ()) if name not in subject.files)],
+        )
+        yield Finding("Copies of the vocabulary for other runtimes are missing", _RESTORE, sorted({*gone}), fatal=False)
     if (
         not subject.tokens.model_file
         and subject.names

@@ -33,7 +33,7 @@ def duplicates(subject: Subject) -> Iterator[Finding]:
         with suppress(DecodeError):  # loading it tells why
             twice = _repeated(entry.piece for entry in ModelProto.FromString(subject.files[name]).pieces)
             yield Finding(f"{name} has duplicate pieces", _ADAPT, twice)
-    if subject.document:
+    if JSON in subject.files and subject.document:
         raw = dict(dict(json.loads(subject.files[JSON], object_pairs_hook=list))["model"])["vocab"]
         unigram = model_type(subject.document) == "Unigram"
         entries = [(piece, i if unigram else value) for i, (piece, value) in enumerate(raw)]

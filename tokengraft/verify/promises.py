@@ -7,13 +7,16 @@ from itertools import chain
 from tokengraft.graft.promises import broken_promises, changed_ids
 from tokengraft.settings import Goal
 from tokengraft.settings.languages import AUTO, PLACEHOLDERS, language_name
+from tokengraft.verify.splitting import changed_steps
 from tokengraft.verify.subject import Finding, Subject
+from tokengraft.vocab.probing import whole_words
 from tokengraft.vocab.samples import sample_lines
 from tokengraft.vocab.scripts import JAPANESE, SHARED, count_by_script
 from tokengraft.vocab.vocabulary import Vocabulary
 from tokengraft.weights.checkpoint import fetch_rows
 
 _ADAPT = "Adapt the base again with `tokenizer pipeline`"
+_RECONFIGURED = "the normalizer or model type changed"
 
 
 def _main_scripts(texts: list[str], share: float) -> list[str]:
@@ -47,7 +50,15 @@ def promises(subject: Subject, original: Subject, goal: Goal, lines: Sequence[st
     targets = goal.target_languages or report.get("target_languages")
     targets = targets or _main_scripts([adapted.texts[i] for i in fresh], 0.05)
     phrases = goal.phrases or bool((report.get("settings") or {}).get("phrases"))
-    faults = broken_promises(base, adapted, replaced, targets, phrases=phrases, probes=[*_probes(base), *lines])
+    joined = goal.join_marks or bool((report.get("settings") or {}).get("join_marks"))
+    if not new.goes_by_model:
+        joined = joined or whole_words(new.document) > whole_words(old.document)
+    probes = [*_probes(base), *lines]
+    faults = broken_promises(base, adapted, replaced, targets, phrases=phrases, join_marks=joined, probes=probes)
+    if _RECONFIGURED in faults and not (new.goes_by_model or old.goes_by_model):
+        del faults[_RECONFIGURED]
+        expected = base.with_marks_joined(targets) if joined else base
+        yield changed_steps(subject, expected.written_into(old.document, base, {}), probes)
     judged = f"{', '.join(map(language_name, replaced)) or 'nothing'} replaced by {', '.join(targets) or 'nothing'}"
     for fault, examples in faults.items():
         remedy = f"This was judged as {judged}; if that is wrong, name the languages"

@@ -10,10 +10,11 @@ from tokengraft.verify.agreement import json_and_model, model_rows
 from tokengraft.verify.completeness import sizes
 from tokengraft.verify.subject import Subject
 from tokengraft.vocab.configs import is_spare
-from tokengraft.vocab.names import CONFIG, JSON, MODEL, model_name
+from tokengraft.vocab.formats import SENTENCEPIECE, formats_in, is_vocabulary_name, main_file
+from tokengraft.vocab.names import CONFIG, JSON, MODEL
 from tokengraft.vocab.source import ModelFolder
 from tokengraft.vocab.templates import chat_templates, template_file
-from tokengraft.vocab.tokenizer_json import merge_pairs
+from tokengraft.vocab.tokenizer_json import is_byte_level, merge_pairs
 from tokengraft.vocab.vocabulary import Scored
 
 _SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
@@ -26,9 +27,9 @@ def restore(location: str, source: str | None = None, base: str | None = None) -
     if folder.on_hub:
         raise TokengraftError(f"{location} is on the hub, where nothing can be restored. Download it to a folder.")
     report = read_report(folder.location) or {}
-    has_vocabulary = JSON in folder.names or model_name(folder.names)
+    has_vocabulary = JSON in folder.names or main_file(list(filter(is_vocabulary_name, folder.names)))
     # Without a vocabulary to compare with, the base's own would pass for the right one.
-    if not (origin := source or (has_vocabulary and (base or report.get("base")))):
+    if not (origin := source or (has_vocabulary and report.get("kind") != "trim" and (base or report.get("base")))):
         raise TokengraftError(f"There is nothing to restore {location} from. {_GIVE}.")
     donor = Subject.at(origin)
     if has_vocabulary:
@@ -47,7 +48,10 @@ def restore(location: str, source: str | None = None, base: str | None = None) -
         files |= {name: donor.files[name] for name in _SETTINGS if name in donor.files and name not in folder.names}
     if not chat_templates(subject.files | files):
         files |= {template_file(name): text.encode() for name, text in chat_templates(donor.files).items()}
-    files = {name: content for name, content in sorted(files.items()) if name not in folder.names}
+    for name, format in formats_in(donor.files).items():
+        if format is not SENTENCEPIECE and name not in folder.sizes:
+            files |= _copy(name, donor, subject if has_vocabulary else donor)
+    files = {name: content for name, content in sorted(files.items()) if name not in folder.sizes}
 
     whole = replace(subject, files=subject.files | files)
     if files.keys() & {MODEL, JSON}:
@@ -59,6 +63,17 @@ def restore(location: str, source: str | None = None, base: str | None = None) -
     for name, content in files.items():
         write_whole(f"{folder.location}/{name}", content)
     return list(files)
+
+
+def _copy(name: str, donor: Subject, subject: Subject) -> dict[str, bytes]:
+    """The donor's copy of the vocabulary in another format, with the subject's pieces, if the format can hold them."""
+    format, old = formats_in(donor.files)[name], donor.files[name]
+    if subject is donor:
+        return {name: old}
+    if not subject.document or donor.tokens.disagreement(name, old, format) or not is_byte_level(subject.document):
+        return {}
+    content = format.write(old, subject.document)
+    return {} if subject.tokens.disagreement(name, content, format) else {name: content}
 
 
 def _rebuilt(subject: Subject, donor: Subject) -> bytes:

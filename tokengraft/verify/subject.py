@@ -9,7 +9,7 @@ from typing import Any, Self
 from tokengraft.output.ownership import read_report
 from tokengraft.vocab.load import Tokens, load
 from tokengraft.vocab.names import CONFIG, JSON
-from tokengraft.vocab.source import ModelFolder, fetch_tokenizer, folder_of
+from tokengraft.vocab.source import ModelFolder, fetch_tokenizer, folder_of, stands_alone
 from tokengraft.vocab.tokenizer_json import Document, read_json
 from tokengraft.weights.checkpoint import list_tensors
 from tokengraft.weights.tables import Table, named_tables
@@ -46,7 +46,7 @@ class Subject:
     @classmethod
     def at(cls, location: str) -> Self:
         (folder, pointed), files = folder_of(location), fetch_tokenizer(location)
-        names = folder.names if not pointed or pointed in files else []
+        names = [] if pointed and stands_alone(folder, pointed) else folder.names
         return cls(folder, files, names, (read_report(folder.location) if names and not folder.on_hub else None) or {})
 
     @cached_property
@@ -55,8 +55,10 @@ class Subject:
 
     @cached_property
     def document(self) -> Document:
-        """The tokenizer.json, or {} where there is none."""
-        return self.tokens.document if JSON in self.files else {}
+        """The tokenizer.json or what stands for it, and {} where there is only a SentencePiece model."""
+        return (
+            self.tokens.document if JSON in self.files or (self.tokens.formats and not self.tokens.model_file) else {}
+        )
 
     @cached_property
     def config(self) -> Document:

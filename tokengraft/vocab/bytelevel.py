@@ -27,6 +27,7 @@ from tokengraft.vocab.tokenizer_json import (
     merge_pairs,
     merges_by_id,
     piece_bytes,
+    shared_backend,
     spell_bytes,
     steps,
 )
@@ -82,7 +83,7 @@ class ByteLevelVocabulary(Vocabulary):
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        return backend(self._content)
+        return shared_backend(self._content)
 
     @cached_property
     def _model(self) -> Tokenizer:

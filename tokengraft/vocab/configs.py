@@ -1,8 +1,8 @@
 """What a model's configs say of its tokens: which they add, which they name, and which they give by number."""
 
 import re
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 from tokengraft.errors import TokengraftError
 from tokengraft.vocab.names import ADDED_TOKENS, SPECIAL_TOKENS, TOKENIZER_CONFIG, Files
@@ -10,6 +10,7 @@ from tokengraft.vocab.tokenizer_json import Document, read_json
 
 TOKEN_LISTS = ("additional_special_tokens", "extra_special_tokens")
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+_ID_KEY = re.compile(r"(^|_)(ids?|token|token_index|token_idx|suppress_tokens|sequence_bias)$")
 
 
 class Declared(NamedTuple):
@@ -50,6 +51,29 @@ def named_tokens(files: Files) -> list[str]:
     for listed in (config.get(key) or [] for key in TOKEN_LISTS):
         tokens += listed.values() if isinstance(listed, dict) else listed
     return list(map(content, tokens))
+
+
+def numbered_ids(value: Any, is_id: bool = False) -> Iterator[int]:
+    """The ids in a config at any depth, such as `eos_token_id`, `bad_words_ids` and Whisper's `lang_to_id`."""
+    if isinstance(value, dict):
+        for key, part in value.items():
+            if key == "forced_decoder_ids" and isinstance(part, list):  # each is a position and an id
+                part = [pair[1:] for pair in part if isinstance(pair, list)]
+            yield from numbered_ids(part, is_id or bool(_ID_KEY.search(key) and "layer" not in key))
+    elif isinstance(value, list):
+        for part in value:
+            yield from numbered_ids(part, is_id)
+    elif is_id and type(value) is int:
+        yield value
+
+
+def numbers(config: Document) -> Iterator[tuple[Document, str]]:
+    """Each whole number in a config and its sub-configs, as the place that holds it."""
+    for key, value in config.items():
+        if isinstance(value, dict):
+            yield from numbers(value)
+        elif type(value) is int:
+            yield config, key
 
 
 def vocab_size(config: Document) -> int | None:

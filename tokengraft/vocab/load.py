@@ -4,36 +4,58 @@ Every stage of a run loads the same files, so what is parsed is kept by content 
 """
 
 import json
+from contextlib import suppress
 from functools import cached_property, lru_cache
 
 from tokenizers import Tokenizer
 
 from tokengraft.errors import TokengraftError
 from tokengraft.vocab.bytelevel import ByteLevelVocabulary
-from tokengraft.vocab.configs import TOKEN_LISTS, Declared, declared_tokens
+from tokengraft.vocab.configs import TOKEN_LISTS, Declared, declared_tokens, numbered_ids
 from tokengraft.vocab.encoders import Encoder, TokenizersEncoder
-from tokengraft.vocab.formats import SENTENCEPIECE, Format, formats_in
-from tokengraft.vocab.names import JSON, SPECIAL_TOKENS, TOKENIZER_CONFIG, Files, is_setting, model_name
+from tokengraft.vocab.formats import SENTENCEPIECE, Format, formats_in, main_file
+from tokengraft.vocab.names import (
+    JSON,
+    SPECIAL_TOKENS,
+    TOKENIZER_CONFIG,
+    Files,
+    is_model_config,
+    is_setting,
+    model_name,
+)
 from tokengraft.vocab.sentencepiece import SentencePieceVocabulary, parse_model
-from tokengraft.vocab.tokenizer_json import Document, backend, is_byte_level, model_type, read_json, token_ids
+from tokengraft.vocab.tokenizer_json import (
+    KEPT,
+    Document,
+    backend,
+    is_byte_level,
+    model_type,
+    read_json,
+    shared_backend,
+    token_ids,
+)
 from tokengraft.vocab.vocabulary import Vocabulary
 
-_KEPT = 3  # a base, its adapted vocabulary and the result's folder. One of Llama 3's size takes about 200 MB
+_NUMBERED = "numbered_ids_config.json"
 
 
 def learning_files(files: Files) -> dict[str, bytes]:
-    """Those of a base's files that decide what is learnt."""
-    return {name: content for name, content in files.items() if name in (JSON, model_name(files)) or is_setting(name)}
+    """Those of a base's files that decide what is learnt. Of the model's configs, only the ids that they name do."""
+    formats, model = formats_in(files), model_name(files)
+    whole = {name for name, format in formats.items() if format.ranks_by_id or name == model}
+    kept = {name: content for name, content in files.items() if name == JSON or name in whole or is_setting(name)}
+    ids: set[int] = set()
+    for name in filter(is_model_config, files):
+        with suppress(TokengraftError):  # no runtime reads an id from a damaged config either
+            ids.update(numbered_ids(read_json(files, name)))
+    return kept | ({_NUMBERED: json.dumps({"token_ids": sorted(ids)}).encode()} if ids else {})
 
 
-@lru_cache(_KEPT)
+@lru_cache(KEPT)
 def _document(content: bytes) -> Document:
     document = read_json({JSON: content}, JSON)
     model_type(document)
     return document
-
-
-_backend = lru_cache(_KEPT)(backend)
 
 
 class Tokens:
@@ -46,9 +68,27 @@ class Tokens:
     @property
     def source(self) -> tuple[str, Format]:
         """The file to go by where there is no tokenizer.json."""
-        if not self.formats:
-            raise TokengraftError(f"There is no {JSON} and no other vocabulary. Give a model's folder.")
-        return min(self.formats.items(), key=lambda found: (found[0].count("/"), found[0] != self.model_file))
+        if not (name := main_file(self.formats)):
+            raise TokengraftError(
+                f"There is no {JSON}, and no other file that holds a whole tokenizer. Fetch the model's files again."
+            )
+        return name, self.formats[name]
+
+    def disagreement(self, name: str, content: bytes, format: Format) -> list[str]:
+        """What shows that a copy of the vocabulary is stale or damaged."""
+        if format is SENTENCEPIECE:
+            return [] if content == self.files.get(self.model_file or "") else [name]
+        try:
+            return format.differences(content, self.document)
+        except TokengraftError as error:
+            return [str(error)]
+
+    @cached_property
+    def ranked(self) -> dict[str, Format]:
+        """The files that take ids for ranks, and that are true copies of the vocabulary."""
+        found = {name: format for name, format in self.formats.items() if format.ranks_by_id}
+        given = None if JSON in self.files else self.source[0]
+        return {n: f for n, f in found.items() if n == given or not self.disagreement(n, self.files[n], f)}
 
     @cached_property
     def document(self) -> Document:
@@ -60,7 +100,7 @@ class Tokens:
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        return _backend(self.files[JSON]) if JSON in self.files else backend(self.document)
+        return shared_backend(self.files[JSON]) if JSON in self.files else backend(self.document)
 
     @cached_property
     def model(self) -> SentencePieceVocabulary | None:
@@ -70,6 +110,11 @@ class Tokens:
     @cached_property
     def declared(self) -> list[Declared]:
         return declared_tokens(self.files)
+
+    @cached_property
+    def numbered(self) -> list[int]:
+        """The ids that any config gives by number."""
+        return [i for name in (_NUMBERED, TOKENIZER_CONFIG) for i in numbered_ids(read_json(self.files, name))]
 
     @cached_property
     def renamed(self) -> dict[int, str]:
@@ -92,6 +137,12 @@ class Tokens:
     def pieces(self) -> dict[int, str]:
         """By id, which is the model's row."""
         return self.renamed | self.listed
+
+    @cached_property
+    def rows(self) -> dict[str, int]:
+        """By piece. What only the configs add has a row unless a tokenizer.json leaves it out."""
+        listed = {piece: i for i, piece in self.listed.items()}
+        return listed if JSON in self.files else listed | {token.content: token.id for token in self.declared}
 
     @cached_property
     def added(self) -> set[int]:
@@ -131,6 +182,9 @@ class Tokens:
             vocabulary.added = frozenset([token["content"] for token in listed] + [t.content for t in self.declared])
         else:
             vocabulary = _byte_level(self.document, self.tokenizer)
+        reserved = (i for name, format in self.ranked.items() for i in format.reserved(self.files[name]))
+        vocabulary.pinned = frozenset([*self.numbered, *reserved])
+        vocabulary.ranks_by_id = bool(self.ranked)
         processor = self.document.get("post_processor") if JSON in self.files else None
         named = [read_json(self.files, TOKENIZER_CONFIG), read_json(self.files, SPECIAL_TOKENS), processor or {}]
         # These list every added token, so being named there does not show that a placeholder is in use.
@@ -159,7 +213,7 @@ def _byte_level(document: Document, tokenizer: Tokenizer) -> ByteLevelVocabulary
     return vocabulary
 
 
-@lru_cache(_KEPT)
+@lru_cache(KEPT)
 def _load(files: tuple[tuple[str, bytes], ...]) -> Tokens:
     return Tokens(dict(files))
 

@@ -1,5 +1,7 @@
 """What the files of a model's folder are called."""
 
+import re
+from collections import Counter
 from collections.abc import Collection, Mapping
 
 Files = Mapping[str, bytes]
@@ -7,6 +9,7 @@ Files = Mapping[str, bytes]
 MODEL = "tokenizer.model"
 JSON = "tokenizer.json"
 MODEL_NAMES = (MODEL, "spiece.model", "sentencepiece.bpe.model", "sentencepiece.model", "spm.model")
+TEKKEN = "tekken.json"
 CONFIG = "config.json"
 MODEL_CONFIGS = (CONFIG, "generation_config.json", "preprocessor_config.json", "processor_config.json")
 TOKENIZER_CONFIG = "tokenizer_config.json"
@@ -15,6 +18,24 @@ ADDED_TOKENS = "added_tokens.json"
 TEMPLATE = "chat_template.jinja"
 TEMPLATES = "additional_chat_templates"
 SETTINGS = (TOKENIZER_CONFIG, SPECIAL_TOKENS, ADDED_TOKENS, TEMPLATE, "chat_template.json")
+TABLE = "replaced_ids.csv"
+ID_MAP = "id_map.csv"
+LEFT_OUT = ".left-out"  # among a base's fetched files, a JSON list of those that were not fetched
+_WEIGHTS: tuple[str, ...] = (
+    ".safetensors",
+    ".bin",
+    ".pt",
+    ".pth",
+    ".ckpt",
+    ".h5",
+    ".msgpack",
+    ".ot",
+    ".gguf",
+    ".ggml",
+    ".npz",
+    ".pkl",
+)
+_WEIGHTS += (".onnx", ".onnx_data", ".tflite", ".pb", ".keras", ".mlmodel", ".nemo")
 
 
 def model_name(names: Collection[str]) -> str | None:
@@ -30,3 +51,20 @@ def is_setting(name: str) -> bool:
 
 def is_model_config(name: str) -> bool:
     return "config" in name and name.endswith(".json") and "/" not in name and name not in SETTINGS
+
+
+def is_weights(name: str) -> bool:
+    """In any format, or the index of their shards."""
+    return name.removesuffix(".index.json").endswith(_WEIGHTS)
+
+
+def is_main_weights(name: str) -> bool:
+    """Whether this is one of the files that `--weights` writes."""
+    return re.fullmatch(r"model([-.][^/]*)?\.safetensors(\.index\.json)?", name) is not None
+
+
+def listing(names: Collection[str]) -> str:
+    """For a message. A folder that has many of them stands for them all."""
+    tops = {name: name.split("/")[0] for name in sorted(names)}
+    counts = Counter(tops.values())
+    return ", ".join(dict.fromkeys(f"{top}/" if counts[top] > 3 else name for name, top in tops.items()))

@@ -41,6 +41,9 @@ def parse_model(content: bytes) -> tuple[ModelProto, SentencePieceProcessor]:
         return ModelProto.FromString(content), SentencePieceProcessor.from_proto(content or b"?")
     except (DecodeError, RuntimeError, OSError, ValueError) as error:
         cause = "a Git LFS pointer" if content.startswith(b"version https://git-lfs") else "damaged or of another kind"
+        if "piece must not be empty" in str(error):
+            at = [entry.piece for entry in ModelProto.FromString(content).pieces].index("")
+            cause = f"damaged, with an empty piece at id {at}"
         raise TokengraftError(
             f"The .model file is not a SentencePiece model: it is {cause}. Fetch it again, or give another file."
         ) from error

@@ -1,16 +1,33 @@
 """Where a model's files come from: a hub id, a folder, a single file or an `s3://` URL."""
 
+import json
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from tokengraft.errors import TokengraftError
 from tokengraft.storage import hub
 from tokengraft.storage.locations import absolute, accessing, filesystem, is_s3
-from tokengraft.vocab.names import JSON, MODEL, MODEL_CONFIGS, MODEL_NAMES, TEMPLATES, is_setting, model_name
+from tokengraft.vocab.formats import FORMATS, is_vocabulary_name, main_file
+from tokengraft.vocab.inventory import Inventory
+from tokengraft.vocab.names import (
+    CONFIG,
+    JSON,
+    LEFT_OUT,
+    MODEL,
+    MODEL_NAMES,
+    TEKKEN,
+    TEMPLATES,
+    TOKENIZER_CONFIG,
+    is_model_config,
+    is_setting,
+    model_name,
+)
 
 MAX_TOKENIZER_BYTES = 256 * 2**20
+_DEPTH = 3
 
 
 class ModelFolder:
@@ -20,34 +37,54 @@ class ModelFolder:
         self.on_hub = hub.looks_like_id(location)
         self.location = location if self.on_hub else absolute(location)
         self.revision: str | None = None
+        self.repo = location  # with its owner, which an id such as `gpt2` leaves out
         self._offline: Path | None = None
-        self.names = sorted(self._list_hub() if self.on_hub else self._list_storage())
+        if self.on_hub:
+            self.sizes = dict(sorted(self._list_hub().items()))
+            self.names = list(self.sizes)
+        else:
+            self.names = [name for name in self._list_storage(1) if not name.endswith("/")]
 
-    def _list_hub(self) -> list[str]:
+    @cached_property
+    def sizes(self) -> dict[str, int | None]:
+        """Of every file, in subfolders too, where known. A folder that is hidden or too deep is listed as `name/`."""
+        return self._list_storage(_DEPTH)
+
+    def _list_hub(self) -> dict[str, int | None]:
         from huggingface_hub import constants, model_info, try_to_load_from_cache
 
         if constants.HF_HUB_OFFLINE:
-            for name in (JSON, *MODEL_NAMES):
+            for name in (JSON, TEKKEN, TOKENIZER_CONFIG, *MODEL_NAMES):
                 if isinstance(cached := try_to_load_from_cache(self.location, name), str):
-                    self._offline = Path(cached).parent
-                    self.revision = self._offline.name
-                    return [path.relative_to(self._offline).as_posix() for path in self._offline.rglob("*.*")]
+                    self._offline = root = Path(cached).parent
+                    self.revision = root.name
+                    return {p.relative_to(root).as_posix(): p.stat().st_size for p in root.rglob("*") if p.is_file()}
         with hub.asking(self.location):
-            info = model_info(self.location, timeout=30, token=hub.token())
-        self.revision = info.sha
-        return [sibling.rfilename for sibling in info.siblings or []]
+            info = model_info(self.location, timeout=30, files_metadata=True, token=hub.token())
+        self.revision, self.repo = info.sha, info.id
+        # A name becomes a path in the result, which it must not lead out of.
+        safe = (one for one in info.siblings or [] if not {"", ".."} & {*one.rfilename.split("/")})
+        return {sibling.rfilename: sibling.size for sibling in safe}
 
-    def _list_storage(self) -> list[str]:
+    def _list_storage(self, depth: int) -> dict[str, int | None]:
         fs, root = filesystem(self.location)
+
+        def walk(prefix: str, depth: int) -> Iterator[tuple[str, int | None]]:
+            for entry in fs.ls(f"{root}/{prefix}".rstrip("/") or "/", detail=True):
+                name = prefix + PurePosixPath(entry["name"]).name
+                if entry["type"] == "file" and not entry["name"].endswith("/"):
+                    yield name, entry["size"]
+                elif entry["type"] == "directory" and entry["name"].rstrip("/") != f"{root}/{prefix}".rstrip("/"):
+                    is_open = name == TEMPLATES or (depth > 1 and not name[len(prefix) :].startswith("."))
+                    try:
+                        yield from walk(f"{name}/", depth - 1) if is_open else [(f"{name}/", None)]
+                    except PermissionError:
+                        yield f"{name}/", None
+
         with accessing(self.location):
             if fs.info(root)["type"] != "directory":
                 raise TokengraftError(f"{self.location} is a file. Give the model's folder.")
-            found = {PurePosixPath(entry["name"]).name: entry for entry in fs.ls(root, detail=True)}
-            names = [name for name, entry in found.items() if entry["type"] != "directory"]
-            if TEMPLATES in found:
-                paths = fs.ls(f"{root}/{TEMPLATES}", detail=False)
-                names += [f"{TEMPLATES}/{PurePosixPath(path).name}" for path in paths]
-        return names
+            return dict(sorted(walk("", depth)))
 
     @contextmanager
     def local(self, name: str) -> Iterator[Path]:
@@ -89,20 +126,52 @@ def folder_of(location: str) -> tuple[ModelFolder, str | None]:
     return ModelFolder(location), None
 
 
+def stands_alone(folder: ModelFolder, name: str) -> bool:
+    """Whether a file's neighbours may be another tokenizer's, as in a folder of downloads."""
+    if name.endswith(".tiktoken"):
+        return sum(other.endswith(".tiktoken") for other in folder.names) > 1 or not {JSON, TOKENIZER_CONFIG} & {
+            *folder.names
+        }
+    return not (name in (JSON, TEKKEN) or (name == model_name(folder.names) and name in MODEL_NAMES))
+
+
+def _lone_file(name: str, content: bytes) -> dict[str, bytes]:
+    """Its content decides its format, and it gets a name that the format's readers look for."""
+    for format in FORMATS:
+        if format.alone and format.ranks_by_id and format.is_lone(content):
+            return {name if name == MODEL or name.endswith(".tiktoken") else format.alone: content}
+    return {JSON if name.lower().endswith(".json") else MODEL: content}
+
+
+def _fetch(location: str, *, whole: bool) -> dict[str, bytes]:
+    folder, pointed = folder_of(location)
+    if pointed and stands_alone(folder, pointed):
+        return _lone_file(pointed, folder.read(pointed))
+    # Without a config.json, a file that was pointed at may lie among anything.
+    is_model = not pointed or CONFIG in folder.names
+    inventory = Inventory(folder) if is_model else None
+    names = inventory.vocabulary if inventory else list(filter(is_vocabulary_name, folder.names))
+    if JSON not in folder.names and not main_file(names):
+        raise TokengraftError(
+            f"{location} holds neither a tokenizer.json, a tekken.json, nor exactly one .model or .tiktoken file. "
+            "Give a model's folder, or the tokenizer's file itself."
+        )
+    names += [name for name in folder.names if name == JSON or is_setting(name) or is_model_config(name)]
+    if whole and inventory:
+        carried, left_out = inventory.small_files()
+        return carried | {name: folder.read(name) for name in names} | {LEFT_OUT: json.dumps(left_out).encode()}
+    return {name: folder.read(name) for name in sorted(names)}
+
+
 def fetch_tokenizer(location: str) -> dict[str, bytes]:
-    """A model's tokenizer files and configs by name, and none of its weights.
+    """A model's vocabulary in every format that it has, and its configs, by name.
 
     A file with a standard name brings its folder's other files, which may renumber its ids or hold a chat template.
-    Any other file stands alone, as `tokenizer.model` or `tokenizer.json`.
+    Any other file stands alone.
     """
-    folder, pointed = folder_of(location)
-    model = model_name(folder.names)
-    if pointed and not (pointed == JSON or (pointed == model and model in MODEL_NAMES)):
-        return {JSON if pointed.lower().endswith(".json") else MODEL: folder.read(pointed)}
-    if not model and JSON not in folder.names:
-        raise TokengraftError(
-            f"{location} holds neither a tokenizer.json nor exactly one SentencePiece .model file. "
-            "Give a model's folder, or the .model file itself."
-        )
-    wanted = [name for name in folder.names if name in (model, JSON, *MODEL_CONFIGS) or is_setting(name)]
-    return {name: folder.read(name) for name in wanted}
+    return _fetch(location, whole=False)
+
+
+def fetch_base(location: str) -> dict[str, bytes]:
+    """The same, with every other small file of the model, and under `LEFT_OUT` the names of the rest."""
+    return _fetch(location, whole=True)

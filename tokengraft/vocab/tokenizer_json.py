@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from tokenizers import Tokenizer
@@ -10,6 +11,7 @@ from tokengraft.errors import TokengraftError
 
 Document = dict[str, Any]
 Pair = tuple[str, str]
+KEPT = 3  # parsed files: a base, its adapted vocabulary and the result's folder
 
 # A byte-level piece spells each byte as one printable character.
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
@@ -47,6 +49,9 @@ def backend(source: Document | bytes) -> Tokenizer:
     tokenizer.no_truncation()
     tokenizer.no_padding()
     return tokenizer
+
+
+shared_backend = lru_cache(KEPT)(backend)  # by content; never change what it returns
 
 
 def model_type(document: Document) -> str:

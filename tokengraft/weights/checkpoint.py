@@ -9,22 +9,24 @@ from pathlib import Path
 from typing import IO
 
 from tokengraft.errors import TokengraftError
+from tokengraft.export.bare import check_bare
 from tokengraft.progress import working
 from tokengraft.storage import hub
 from tokengraft.storage.locations import accessing, filesystem, is_s3
 from tokengraft.storage.store import digest_file
+from tokengraft.vocab.formats import main_file
+from tokengraft.vocab.inventory import Inventory
 from tokengraft.vocab.load import load
-from tokengraft.vocab.names import CONFIG, JSON, model_name
+from tokengraft.vocab.names import CONFIG, JSON, is_setting, is_weights
 from tokengraft.vocab.source import ModelFolder, fetch_tokenizer, folder_of
 from tokengraft.vocab.tokenizer_json import read_json
 from tokengraft.weights.safetensors import Tensor, raw_rows, read_tensors
-from tokengraft.weights.tables import Table, architecture, find_tables
+from tokengraft.weights.tables import Table, find_tables
 
 SINGLE = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 # The tokenizer classes of these renumber SentencePiece's ids, and only a tokenizer.json tells how.
 _RENUMBERED = {"xlm-roberta", "xlm-roberta-xl", "camembert", "mbart", "m2m_100", "marian", "xglm", "pegasus", "xmod"}
-_WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".h5", ".msgpack", ".ot", ".onnx", ".gguf")
 
 
 def shard_names(folder: ModelFolder) -> list[str]:
@@ -64,7 +66,7 @@ def _opened(folder: ModelFolder, name: str) -> Iterator[IO[bytes]]:
         from huggingface_hub import try_to_load_from_cache
 
         cached = try_to_load_from_cache(folder.location, name, revision=folder.revision)
-        fs, path = hub.filesystem(), f"{folder.location}@{folder.revision}/{name}"
+        fs, path = hub.filesystem(), f"{folder.repo}@{folder.revision}/{name}"
         if isinstance(cached, str):
             fs, path = filesystem(cached)
         faults = hub.asking(folder.location)
@@ -91,7 +93,7 @@ class Checkpoint:
             raise TokengraftError(f"{self.location} has no {SINGLE}, whole or in shards. {remedy}.")
         if CONFIG not in names:
             raise TokengraftError(f"{self.location} has no {CONFIG}. Give a folder as save_pretrained writes it.")
-        if JSON not in names and not model_name(names):
+        if JSON not in names and not main_file(names):
             raise TokengraftError(
                 f"{self.location} has no tokenizer, so what its rows stand for is unknown. Put back the one that it "
                 "was trained with: `tokenizer verify DIR --restore --from TOKENIZER`."
@@ -99,23 +101,23 @@ class Checkpoint:
         self.files = fetch_tokenizer(self.location)
         self.config, self.tokens = read_json(self.files, CONFIG), load(self.files)
         if JSON not in names and self.config.get("model_type") in _RENUMBERED:
-            raise TokengraftError(
-                f"The rows of {architecture(self.config)} are not SentencePiece's ids, and {self.location} has no "
-                f"{JSON} to say what they are. Add one, with transformers' save_pretrained."
-            )
+            check_bare(self.files)
 
     @property
     def other_copies(self) -> list[str]:
         """Weights in other formats, which would keep the old rows."""
-        kept = {*self.shards, "training_args.bin", "tokenizer.gguf"}
-        return [name for name in self.folder.names if name.endswith(_WEIGHT_SUFFIXES) and name not in kept]
+        kept = {*self.shards, *self.inventory.module_weights, INDEX, "tokenizer.gguf"}
+        return [name for name in self.folder.sizes if is_weights(name) and name not in kept]
+
+    @cached_property
+    def inventory(self) -> Inventory:
+        return Inventory(self.folder)
 
     @property
     def companions(self) -> list[str]:
-        """The other files that the weights need to load. A model's own code is copied, and never run."""
-        wanted = {CONFIG, "generation_config.json", *([] if self.shards == [SINGLE] else [INDEX])}
-        code = "auto_map" in self.config
-        return [n for n in self.folder.names if n in wanted or (code and n.endswith(".py") and "/" not in n)]
+        """The model's files other than its shards and its tokenizer's. Its own code is copied, and never run."""
+        small = [name for name in self.inventory.others if name != JSON and not is_setting(name)]
+        return sorted({*small, *self.inventory.module_weights, *([] if self.shards == [SINGLE] else [INDEX])})
 
     @cached_property
     def tables(self) -> list[Table]:

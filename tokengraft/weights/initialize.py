@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from tokengraft.errors import TokengraftError
+from tokengraft.export.copies import weights_note
 from tokengraft.progress import working
 from tokengraft.storage.locations import accessing
-from tokengraft.vocab.configs import vocab_size
+from tokengraft.vocab.configs import numbers, vocab_size
 from tokengraft.vocab.load import Tokens, load
 from tokengraft.vocab.names import CONFIG
 from tokengraft.vocab.templates import chat_templates
@@ -22,7 +23,7 @@ from tokengraft.vocab.tokenizer_json import Document, read_json
 from tokengraft.weights.changes import UNKNOWN, Change, compare
 from tokengraft.weights.checkpoint import INDEX, Checkpoint
 from tokengraft.weights.safetensors import Floats, Rows, Tensor, mean_row, read_rows, rewrite
-from tokengraft.weights.tables import Table, architecture, is_causal, numbers
+from tokengraft.weights.tables import Table, architecture, is_causal
 
 
 @dataclass
@@ -50,7 +51,9 @@ def initialized(checkpoint: Checkpoint, tokenizer: Mapping[str, bytes]) -> Itera
     with checkpoint.local() as paths, tempfile.TemporaryDirectory(prefix="tokengraft-") as scratch:
         with accessing(checkpoint.location):
             edits = _new_rows(checkpoint, paths, change) if change.parts else {}
-        files = paths | with_rows(paths, edits, Path(scratch))
+        # The tokenizer's folder has the size that the makers' own code reads.
+        files = {name: path for name, path in paths.items() if not (name.endswith("params.json") and name in tokenizer)}
+        files |= with_rows(paths, edits, Path(scratch))
         if config:
             documents = {CONFIG: config} | ({INDEX: _grown_index(paths, tables, needed)} if INDEX in paths else {})
             for name, document in documents.items():
@@ -166,6 +169,6 @@ def _notes(checkpoint: Checkpoint, tokenizer: Mapping[str, bytes], new: Tokens, 
     if (templates := chat_templates(checkpoint.files)) and templates != chat_templates(tokenizer):
         yield "The checkpoint has another chat template than the tokenizer, and the result has the tokenizer's."
     if copies := checkpoint.other_copies:
-        yield f"Left out, since they would keep the old rows: {', '.join(copies[:5])}{', …' * (len(copies) > 5)}."
+        yield weights_note(copies)
     if change.parts:
         yield "The new rows are a starting point: the model needs continued pretraining to use them well."

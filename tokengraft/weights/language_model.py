@@ -41,7 +41,8 @@ class LanguageModel:
         widen = self.device == "cpu" and sum(path.stat().st_size for path in files.values()) <= _WIDEN_UP_TO
         with tempfile.TemporaryDirectory(prefix="tokengraft-") as folder, _quiet(), working("Loading the model"):
             for name, path in files.items():
-                Path(folder, name).symlink_to(path)
+                if "/" not in name:
+                    Path(folder, name).symlink_to(path)
             try:
                 model, found = AutoModelForCausalLM.from_pretrained(
                     folder,

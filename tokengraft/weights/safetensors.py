@@ -54,7 +54,7 @@ class Rows(NamedTuple):
     values: Floats
 
 
-def _header(file: IO[bytes]) -> tuple[dict[str, Any], int]:
+def read_header(file: IO[bytes]) -> tuple[dict[str, Any], int]:
     file.seek(0)
     length = int.from_bytes(file.read(8), "little")
     if length > _MAX_HEADER:
@@ -65,7 +65,7 @@ def _header(file: IO[bytes]) -> tuple[dict[str, Any], int]:
 def read_tensors(file: IO[bytes], name: str) -> list[Tensor]:
     """The tensors of a file, in the order of their bytes."""
     try:
-        header, data = _header(file)
+        header, data = read_header(file)
         spans = sorted((entry["data_offsets"], key) for key, entry in header.items() if key != "__metadata__")
         tensors, position = [], 0
         for (start, end), key in spans:
@@ -110,12 +110,12 @@ def mean_row(path: Path, tensor: Tensor, count: int) -> Floats:
     """The mean of the first `count` rows."""
     step = tensor.row_bytes
     with path.open("rb") as file:
-        blocks = _blocks(file, tensor.start, count * step, max(1, _BLOCK // step) * step)
-        sums = [to_floats(raw, tensor.dtype).reshape(len(raw) // step, -1).sum(0, np.float64) for raw in blocks]
+        parts = blocks(file, tensor.start, count * step, max(1, _BLOCK // step) * step)
+        sums = [to_floats(raw, tensor.dtype).reshape(len(raw) // step, -1).sum(0, np.float64) for raw in parts]
     return (np.sum(sums, axis=0) / count).astype(np.float32)
 
 
-def _blocks(file: IO[bytes], start: int, size: int, block: int = _BLOCK) -> Iterator[bytes]:
+def blocks(file: IO[bytes], start: int, size: int, block: int = _BLOCK) -> Iterator[bytes]:
     file.seek(start)
     return (file.read(min(block, size - done)) for done in range(0, size, block))
 
@@ -123,7 +123,7 @@ def _blocks(file: IO[bytes], start: int, size: int, block: int = _BLOCK) -> Iter
 def rewrite(source: Path, target: Path, edits: Mapping[str, Rows], advance: Callable[[float], None]) -> None:
     """Copy a file with these rows of these tensors changed, and every other value as it was."""
     with source.open("rb") as old, target.open("wb") as new:
-        tensors, (header, data) = read_tensors(old, source.name), _header(old)
+        tensors, (header, data) = read_tensors(old, source.name), read_header(old)
         growth, position = {}, 0
         for tensor in tensors:
             entry, extra = header[tensor.name], 0
@@ -137,10 +137,10 @@ def rewrite(source: Path, target: Path, edits: Mapping[str, Rows], advance: Call
             text += b" " * (-len(text) % 8)
             new.write(len(text).to_bytes(8, "little") + text)
         else:
-            new.writelines(_blocks(old, 0, data))
+            new.writelines(blocks(old, 0, data))
         for tensor in tensors:
             start = new.tell()
-            for raw in _blocks(old, tensor.start, tensor.size):
+            for raw in blocks(old, tensor.start, tensor.size):
                 advance(new.write(raw))
             if tensor.name in edits:
                 end = start + tensor.size + growth[tensor.name]

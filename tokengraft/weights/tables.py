@@ -1,10 +1,11 @@
 """Finding the tensors that are indexed by token."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from tokengraft.errors import TokengraftError
+from tokengraft.vocab.configs import numbers
 from tokengraft.vocab.tokenizer_json import Document
 from tokengraft.weights.safetensors import FLOAT_TYPES, Tensor
 
@@ -41,15 +42,6 @@ def is_causal(config: Document) -> bool:
     if name.endswith("ForConditionalGeneration"):  # a multimodal model, unless it is of T5's kind
         return "text_config" in config and not config.get("is_encoder_decoder")
     return name.endswith("ForCausalLM") or ("GPT" in name and name.endswith("LMHeadModel"))
-
-
-def numbers(config: Document) -> Iterator[tuple[Document, str]]:
-    """Each whole number in a config and its sub-configs, as the place that holds it."""
-    for key, value in config.items():
-        if isinstance(value, dict):
-            yield from numbers(value)
-        elif type(value) is int:
-            yield config, key
 
 
 def named_tables(tensors: Sequence[Tensor], tokens: int) -> list[Table]:

@@ -9,9 +9,11 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 from tokengraft.vocab.configs import added_token
 from tokengraft.vocab.formats.format import Format
 from tokengraft.vocab.merging import splits
-from tokengraft.vocab.names import Files
+from tokengraft.vocab.names import MODEL, Files
 from tokengraft.vocab.sentencepiece import PieceType, parse_model
 from tokengraft.vocab.tokenizer_json import Document, Pair
+
+_STRIP = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
 
 
 def merges_by_score(scores: Mapping[str, float]) -> list[Pair]:
@@ -44,11 +46,22 @@ def _normalizer(proto: ModelProto) -> Document:
 def _decoder(proto: ModelProto) -> Document:
     steps = [_replace({"String": "▁"}, " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
     if proto.normalizer_spec.add_dummy_prefix:
-        steps.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
+        steps.append(_STRIP)
     return {"type": "Sequence", "decoders": steps}
 
 
-def tokenizer_json(proto: ModelProto) -> Document:
+def with_metaspace(document: Document, scheme: str) -> Document:
+    """A document without a dummy prefix, given one at the start of the "first" stretch of text, "always" or "never"."""
+    prefix = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": False}
+    rest, strip = document["pre_tokenizer"], [_STRIP] * (scheme != "never")
+    return document | {
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [prefix, rest]} if rest else prefix,
+        "decoder": {"type": "Sequence", "decoders": document["decoder"]["decoders"] + strip},
+    }
+
+
+def tokenizer_json(proto: ModelProto, *, isolate: bool = False) -> Document:
+    """With `isolate`, user-defined pieces are never added tokens."""
     spec = proto.normalizer_spec
     unknown = next(i for i, entry in enumerate(proto.pieces) if entry.type == PieceType.UNKNOWN)
     user = {entry.piece: i for i, entry in enumerate(proto.pieces) if entry.type == PieceType.USER_DEFINED}
@@ -58,7 +71,7 @@ def tokenizer_json(proto: ModelProto) -> Document:
         if entry.type in (PieceType.UNKNOWN, PieceType.CONTROL)
     ]
     pre_tokenizer = None
-    if user and (spec.add_dummy_prefix or spec.remove_extra_whitespaces or spec.precompiled_charsmap):
+    if user and (isolate or spec.add_dummy_prefix or spec.remove_extra_whitespaces or spec.precompiled_charsmap):
         # As added tokens they would be normalized themselves, or give the text after them a prefix of its own.
         pattern = "|".join(map(re.escape, sorted(user, key=lambda piece: (-len(piece), piece))))
         pre_tokenizer = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
@@ -92,6 +105,7 @@ class SentencePieceModel(Format):
     """Its pieces have scores and types that tokenizer.json lacks, so its vocabulary writes it."""
 
     names = r".*\.model(\.v\w+)?"
+    alone = MODEL
 
     def read(self, files: Files, name: str) -> Document:
         return tokenizer_json(parse_model(files[name])[0])

@@ -1,0 +1,96 @@
+"""Which of llama.cpp's built-in pre-tokenizers splits text as a byte-level tokenizer does. It reads no pattern."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tokenizers import Tokenizer
+
+from tokengraft.vocab.patterns import GPT2_PATTERN
+from tokengraft.vocab.probing import LLAMA3_PATTERN, QWEN_PATTERN, cuts, probes, splitter, whole_words
+from tokengraft.vocab.tokenizer_json import Document, backend, steps
+
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_CASED_CAVEAT = (
+    "llama.cpp tells capitals from small letters only in ASCII, so it cuts words such as “éÉ” differently, and builds "
+    "up to at least 9222 cut words at vowel signs and other marks. Both hold for the base too"
+)
+# The words with letters in the text whose ids llama.cpp's converter hashes, with what stands beside each. No run can
+# change the ids of the rest, which is spaces, digits and punctuation.
+_HASHED = (
+    " 'D| 'M| 'RE| 'told| (multiple| (normal)| ?我想在apple工作1314151天～| I'll| I've| We'Ve| a'lL"
+    "| been| concatenated)| emojis| he's| it,| like| make| not| some| sure?| tea?| there,| you"
+    "| Български| на| нещо| កាន់តែពិសេសអាច😁| 😶\u200d🌫️"
+)
+
+
+class Builtin(NamedTuple):
+    name: str  # in `tokenizer.ggml.pre`
+    patterns: list[str]
+    ignore_merges: bool = False
+    caveat: str = ""
+
+    @property
+    def document(self) -> Document:
+        split = [
+            {"type": "Split", "pattern": {"Regex": p}, "behavior": "Isolated", "invert": False} for p in self.patterns
+        ]
+        spell = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False}
+        return {"pre_tokenizer": {"type": "Sequence", "pretokenizers": [*split, spell]}}
+
+
+def _cased(suffix: str, digits: str) -> str:
+    words = (rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}{one}{_LOWER}{other}{suffix}" for one, other in ("*+", "+*"))
+    return "|".join([*words, digits, r" ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"])
+
+
+BUILTINS = (
+    Builtin("llama-bpe", [LLAMA3_PATTERN], ignore_merges=True),
+    Builtin("smaug-bpe", [LLAMA3_PATTERN]),
+    Builtin("qwen2", [QWEN_PATTERN]),
+    Builtin("qwen35", [QWEN_PATTERN.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")]),
+    Builtin("gpt-2", [GPT2_PATTERN]),
+    Builtin("smollm", [r"\p{N}", GPT2_PATTERN]),
+    Builtin("tekken", [_cased("", r"\p{N}")], ignore_merges=True, caveat=_CASED_CAVEAT),
+    Builtin("gpt-4o", [_cased("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", r"\p{N}{1,3}")], caveat=_CASED_CAVEAT),
+)
+
+
+def builtin_for(document: Document, *, joining: bool = False) -> Builtin | None:
+    """The one that cuts all text without marks alike, and keeps whole the words with marks that the document does.
+
+    With `joining`, the one that would fit once marks are joined.
+    """
+    ours, texts = splitter({"pre_tokenizer": document.get("pre_tokenizer")}), probes()
+    wanted, words = [cuts(ours, text) for text in texts], whole_words(document, joiners=False)
+    ignore_merges = bool(document["model"].get("ignore_merges"))
+    fitting = []
+    for builtin in BUILTINS:
+        theirs = splitter(builtin.document)
+        alike = all(cuts(theirs, text) == parts for text, parts in zip(texts, wanted, strict=True))
+        if alike and bool(whole_words(builtin.document, joiners=False)) == bool(words or joining):
+            fitting.append(builtin)
+    return min(fitting, key=lambda builtin: builtin.ignore_merges != ignore_merges, default=None)
+
+
+def differences(document: Document, builtin: Builtin) -> Iterator[str]:
+    """Where llama.cpp gives other ids than the document, each as a clause."""
+    ours, theirs = whole_words(document), whole_words(builtin.document)
+    if theirs - ours:
+        yield f"{builtin.name} also joins the marks of all other scripts, so text with those can get other ids"
+    if any("\u200d" in word for word in ours - theirs):
+        yield f"{builtin.name} cuts words at ZWJ and ZWNJ"
+    if any(steps(document.get("normalizer"))):
+        yield "llama.cpp does not normalize text, so give it NFC"
+    if builtin.caveat:
+        yield builtin.caveat
+    model = document["model"]
+    if builtin.ignore_merges != bool(model.get("ignore_merges")):
+        tokenize = backend(document | {"model": model | {"ignore_merges": False}}).model.tokenize
+        added = {token["content"] for token in document.get("added_tokens") or []}
+        if unmade := sum(len(tokenize(piece)) > 1 for piece in model["vocab"].keys() - added):
+            yield f"{builtin.name} differs on {unmade:,} words that are pieces, but that no merge makes"
+
+
+def changes_hash(before: Tokenizer, after: Tokenizer) -> bool:
+    """Whether the converter, which knows a tokenizer by the ids of one text, will take these for two."""
+    return any(before.encode(word).ids != after.encode(word).ids for word in _HASHED.split("|"))

@@ -1,0 +1,78 @@
+"""Refusing, before any long work, what would give a folder that loads wrongly."""
+
+from tokengraft.errors import TokengraftError
+from tokengraft.export.bare import check_bare
+from tokengraft.export.configs import family
+from tokengraft.vocab.configs import named_tokens, numbers
+from tokengraft.vocab.load import Tokens, load
+from tokengraft.vocab.names import CONFIG, JSON, Files
+from tokengraft.vocab.probing import cuts, split_patterns, splitter
+from tokengraft.vocab.tokenizer_json import model_type, read_json
+from tokengraft.vocab.vocabulary import Vocabulary
+
+_REPLACE = "Free ids with --replacement-languages instead; `tokenizer analyze` shows how many each script has."
+# Settings by which a model takes the ids past its text vocabulary for images or sounds.
+_OFFSETS = ("vocab_offset", "additional_vocab_size")
+
+
+def check_exportable(
+    files: Files, base: Vocabulary, *, phrases: bool, grow: int, join_marks: bool = False, gguf: bool = False
+) -> None:
+    tokens = load(files)
+    if JSON in files:
+        _check_files_agree(tokens, base)
+    else:
+        check_bare(files)
+    if phrases and (JSON in files or not tokens.model_file) and len(cuts(splitter(tokens.document), "a b")) > 1:
+        raise TokengraftError(
+            "The base's tokenizer.json splits text at spaces, so no phrase could ever be produced. Leave out --phrases."
+        )
+    if grow:
+        _check_growth(files, tokens, base, grow)
+    if join_marks and family(files).lower().startswith("whisper"):
+        raise TokengraftError(
+            "Whisper's processor needs its own tokenizer class, which would restore the old split pattern. "
+            "Leave out --join-marks."
+        )
+    if gguf:
+        from tokengraft.export.gguf import check_gguf
+
+        check_gguf(tokens, joining=join_marks)
+
+
+def _check_files_agree(tokens: Tokens, base: Vocabulary) -> None:
+    if tokens.goes_by_model:
+        ordinary = [piece for i, piece in enumerate(base.pieces) if base.ordinary[i] and piece not in base.added]
+        lacking = [piece for piece in ordinary if piece not in tokens.rows]
+        strangers = [token for token in tokens.rows if token not in base.ids and token not in base.added]
+        # Some converters rename a piece or two, as Gemma's does the tab's byte.
+        if model_type(tokens.document).lower() != base.algorithm or len(lacking) > 8:
+            raise TokengraftError(
+                f"The base's tokenizer.json does not match its .model: it lacks {len(lacking):,} of the pieces and has "
+                f"{len(strangers):,} others. Remove the stale one, or give the .model file under another name."
+            )
+    for name, format in tokens.ranked.items():
+        if (pattern := format.pattern(tokens.files[name])) and [pattern] != split_patterns(tokens.document):
+            raise TokengraftError(
+                f"The base's {JSON} and {name} have different split patterns, so its runtimes disagree already. "
+                "Remove the one that the model was not trained with from a copy of the folder."
+            )
+
+
+def _check_growth(files: Files, tokens: Tokens, base: Vocabulary, grow: int) -> None:
+    rows, config = tokens.rows, read_json(files, CONFIG)
+    loose = [token for token in [*tokens.renamed.values(), *named_tokens(files)] if token not in rows]
+    trailing = [token for token, i in rows.items() if i >= len(base.pieces) and not base.can_grow_past_added]
+    if moved := loose + trailing:
+        raise TokengraftError(
+            f"--grow would move the base's added tokens, such as {moved[0]!r}, off their rows. {_REPLACE}"
+        )
+    if "<|notimestamps|>" in rows or config.get("model_type") == "whisper":
+        cause = "Whisper takes every id above <|notimestamps|> for a timestamp"
+    elif offsets := [key for part, key in numbers(config) if key in _OFFSETS and part[key]]:
+        cause = f"by {offsets[0]} in {CONFIG}, the last ids are for images or sounds"
+    elif taken := [i for i in tokens.numbered if tokens.size <= i < tokens.size + grow]:
+        cause = f"the base's configs already use id {min(taken):,}, which has no token"
+    else:
+        return
+    raise TokengraftError(f"--grow cannot be used, since appended ids would not be text: {cause}. {_REPLACE}")

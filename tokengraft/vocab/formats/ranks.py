@@ -1,0 +1,72 @@
+"""What tiktoken's rank files and tekken.json share: pieces are raw bytes, and a piece's id is also its merge rank."""
+
+from collections.abc import Iterator, Mapping
+
+from tokengraft.errors import TokengraftError
+from tokengraft.vocab.configs import added_token, declared_tokens, post_processor
+from tokengraft.vocab.formats.format import Format, misplaced
+from tokengraft.vocab.names import JSON, TOKENIZER_CONFIG, Files
+from tokengraft.vocab.tokenizer_json import Document, merge_pairs, merges_by_id, read_json, spell_bytes
+
+
+def ordinary_ids(document: Document) -> dict[str, int]:
+    """The pieces that are not added tokens, in the order of their ids."""
+    vocab, added = document["model"]["vocab"], {token["content"] for token in document.get("added_tokens") or []}
+    return {piece: vocab[piece] for piece in sorted(vocab, key=vocab.__getitem__) if piece not in added}
+
+
+def _late_merges(document: Document) -> Iterator[str]:
+    """The pieces whose merge comes after that of a piece with a higher id."""
+    vocab, highest = document["model"]["vocab"], -1
+    for left, right in merge_pairs(document["model"]):
+        if (i := vocab.get(left + right, -1)) < highest:
+            yield left + right
+        highest = max(highest, i)
+
+
+class RankedFormat(Format):
+    ranks_by_id = True
+
+    def ids(self, content: bytes) -> dict[str, int]:
+        """The id of each ordinary piece, as tokenizer.json spells it."""
+        raise NotImplementedError
+
+    def differences(self, content: bytes, document: Document) -> list[str]:
+        if "merges" not in document["model"]:
+            return [f"{JSON} is not BPE"]
+        return list(misplaced(self.ids(content), document)) or list(dict.fromkeys(_late_merges(document)))
+
+    def converted(self, files: Files, name: str, pattern: str, special: Mapping[int, str]) -> Document:
+        """The tokenizer.json that gives tiktoken's ids. Tokens that the configs declare take the place of `special`."""
+        ids, declared = self.ids(files[name]), declared_tokens(files)
+        if lacking := sum(spell_bytes(bytes([byte])) not in ids for byte in range(256)):
+            raise TokengraftError(f"{name} is damaged: it lacks {lacking} of the 256 bytes. Fetch it again.")
+        taken, names = set(ids.values()), {token.content for token in declared}
+        added = {i: added_token(i, text, special=True) for i, text in special.items() if text not in names}
+        added |= {i: added_token(i, text, special=True) | flags for _, i, text, flags in declared}
+        if clashes := [token["content"] for i, token in added.items() if i in taken or token["content"] in ids]:
+            raise TokengraftError(
+                f"The configs add {clashes[0]!r}, but {name} has that piece or its id already. "
+                "Give a folder whose files belong together."
+            )
+        if (size := max([*taken, *added]) + 1) > 2 * (len(taken) + len(added)):
+            raise TokengraftError(f"{name} is damaged: most ids below {size:,} have no piece. Fetch it again.")
+        for i in set(range(size)) - taken - added.keys():  # tokenizer.json cannot leave an id out
+            added[i] = added_token(i, f"<|unassigned_{i}|>", special=True)
+        every = ids | {token["content"]: i for i, token in added.items()}
+        # The library numbers added tokens from the end of the vocabulary, unless they are entered in it.
+        vocab = ids if max(taken) < len(taken) else dict(sorted(every.items(), key=lambda entry: entry[1]))
+        stated = {key: value for key, value in read_json(files, TOKENIZER_CONFIG).items() if value is not None}
+        byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False}
+        split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+        return {
+            "version": "1.0",
+            "truncation": None,
+            "padding": None,
+            "added_tokens": [added[i] for i in sorted(added)],
+            "normalizer": None,
+            "pre_tokenizer": {"type": "Sequence", "pretokenizers": [split, byte_level]},
+            "post_processor": post_processor(self.settings(files, name) | stated, every),
+            "decoder": byte_level,
+            "model": {"type": "BPE", "ignore_merges": True, "vocab": vocab, "merges": merges_by_id(ids)},
+        }

@@ -1,0 +1,85 @@
+"""Mistral's `tekken.json`: a split pattern, a block of special ids, and then the ranks."""
+
+import base64
+import json
+from functools import lru_cache
+from typing import NamedTuple
+
+from tokengraft.errors import TokengraftError
+from tokengraft.vocab.formats.ranks import RankedFormat, ordinary_ids
+from tokengraft.vocab.names import TEKKEN, Files
+from tokengraft.vocab.probing import split_patterns
+from tokengraft.vocab.tokenizer_json import Document, piece_bytes, read_json, spell_bytes
+
+# Files up to version 7 list no special tokens, and mistral-common takes them to be these.
+_UNLISTED = (
+    "<unk> <s> </s> [INST] [/INST] [AVAILABLE_TOOLS] [/AVAILABLE_TOOLS] [TOOL_RESULTS] [/TOOL_RESULTS] [TOOL_CALLS] "
+    "[IMG] <pad> [IMG_BREAK] [IMG_END] [PREFIX] [MIDDLE] [SUFFIX] [SYSTEM_PROMPT] [/SYSTEM_PROMPT] [TOOL_CONTENT]"
+)
+
+
+class _Tekken(NamedTuple):
+    rest: Document  # all but the ranks
+    special: dict[int, str]
+    ids: dict[str, int]
+
+
+@lru_cache(2)
+def _parse(content: bytes) -> _Tekken:
+    document = read_json({TEKKEN: content}, TEKKEN)
+    try:
+        config = document["config"]
+        first, size = config["default_num_special_tokens"], config["default_vocab_size"]
+        # The file may hold more ranks than the model uses.
+        used = document["vocab"][: size - first]
+        ids = {spell_bytes(base64.b64decode(entry["token_bytes"])): first + entry["rank"] for entry in used}
+        listed = [token["token_str"] for token in document.get("special_tokens") or []] or _UNLISTED.split()
+        if list(ids.values()) != list(range(first, size)) or not isinstance(config["pattern"], str):
+            raise ValueError("its ranks do not fill its size once each")
+    except (ValueError, LookupError, TypeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise TokengraftError(f"{TEKKEN} is damaged: {cause}. Fetch it again.") from error
+    special = {i: listed[i] if i < len(listed) else f"<SPECIAL_{i}>" for i in range(first)}
+    return _Tekken(document | {"vocab": None}, special, ids)
+
+
+def _entry(rank: int, raw: bytes) -> Document:
+    text = raw.decode(errors="ignore")
+    return {
+        "rank": rank,
+        "token_bytes": base64.b64encode(raw).decode(),
+        "token_str": text if text.encode() == raw else None,
+    }
+
+
+class TekkenJson(RankedFormat):
+    names = r".*tekken.*\.json"
+    alone = TEKKEN
+
+    def is_lone(self, content: bytes) -> bool:
+        return b'"token_bytes"' in content and b'"default_num_special_tokens"' in content
+
+    def ids(self, content: bytes) -> dict[str, int]:
+        return _parse(content).ids
+
+    def pattern(self, content: bytes) -> str:
+        return _parse(content).rest["config"]["pattern"]
+
+    def reserved(self, content: bytes) -> range:
+        return range(len(_parse(content).special))
+
+    def settings(self, files: Files, name: str) -> Document:
+        special = _parse(files[name]).special.values()
+        roles = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>"}
+        return {role: token for role, token in roles.items() if token in special} | {"add_bos_token": "<s>" in special}
+
+    def read(self, files: Files, name: str) -> Document:
+        return self.converted(files, name, self.pattern(files[name]), _parse(files[name]).special)
+
+    def write(self, content: bytes, document: Document) -> bytes:
+        """The unused ranks are dropped, since one of them may be a new piece."""
+        rest, special, _ = _parse(content)
+        vocab = [_entry(i - len(special), piece_bytes(piece)) for piece, i in ordinary_ids(document).items()]
+        sizes = {"num_vocab_tokens": len(vocab), "default_vocab_size": len(vocab) + len(special)}
+        config = rest["config"] | sizes | {"pattern": split_patterns(document)[0]}
+        return json.dumps(rest | {"config": config, "vocab": vocab}, ensure_ascii=False).encode()

@@ -1,0 +1,79 @@
+"""Which of a model's files a result can carry over: every small one, unless it would be stale there."""
+
+import json
+import re
+from collections import Counter
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from tokengraft.vocab.formats import is_vocabulary_name
+from tokengraft.vocab.names import CONFIG, ID_MAP, JSON, TABLE, is_main_weights, is_weights
+
+if TYPE_CHECKING:
+    from tokengraft.vocab.source import ModelFolder
+
+SMALL = 16 * 2**20
+_MOST_IN_A_FOLDER = 200  # more than that is data, not a part of a model
+_MODULES = "modules.json"
+_OURS = ("report.json", "report.html", TABLE, ID_MAP)
+# Copies of the vocabulary in formats that nothing here can write.
+_STALE = re.compile(
+    r"tokenizer\.json.*|tokenizer[._-]?[\d.]+\.json|.*\.(vocab|bpe|spm)|(dict|vocab|merges|encoder)\b.*"
+)
+
+
+class Inventory:
+    def __init__(self, folder: "ModelFolder") -> None:
+        self._folder, self._sizes = folder, folder.sizes
+        self._modules: set[str] = set()
+        if _MODULES in self._sizes:  # sentence-transformers' layers on top of the model, which may have weights
+            with suppress(ValueError, LookupError, TypeError):
+                self._modules = {module["path"] for module in json.loads(folder.read(_MODULES))} - {""}
+        tops = Counter(name.split("/")[0] for name in self._sizes if "/" in name)
+        # A folder such as onnx/ or checkpoint-500/ is a model of its own, with the old vocabulary.
+        weighty = {name.rpartition("/")[0] for name in self._sizes if is_weights(name)}
+        own = {
+            top
+            for top in tops
+            if f"{top}/{JSON}" in self._sizes or (top in weighty and f"{top}/{CONFIG}" in self._sizes)
+        }
+        apart = (own - self._modules) | {top for top, count in tops.items() if count > _MOST_IN_A_FOLDER}
+        self._eligible = [
+            name
+            for name in self._sizes
+            if name.split("/")[0] not in apart and (name == ".gitattributes" or not re.search(r"(^|/)\.|/$", name))
+        ]
+
+    @property
+    def vocabulary(self) -> list[str]:
+        """The files whose names are those of a format. A module's are about another vocabulary."""
+        return [name for name in self._eligible if is_vocabulary_name(name) and not self._in_module(name)]
+
+    def _in_module(self, name: str) -> bool:
+        return name.split("/")[0] in self._modules
+
+    @property
+    def module_weights(self) -> list[str]:
+        return [name for name in self._eligible if self._in_module(name) and is_weights(name)]
+
+    @property
+    def others(self) -> list[str]:
+        """The files that hold neither the vocabulary nor rows for it, as far as they are known to be small."""
+
+        def is_stale(name: str) -> bool:
+            return is_vocabulary_name(name) or is_weights(name) or bool(_STALE.fullmatch(name.rpartition("/")[2]))
+
+        small = (name for name in self._eligible if (self._sizes[name] or 0) <= SMALL and name not in _OURS)
+        return [name for name in small if self._in_module(name) or not is_stale(name)]
+
+    def small_files(self) -> tuple[dict[str, bytes], list[str]]:
+        """The other files, and the names of those left out. The model's own weights and a report of ours go unsaid."""
+        read = ((name, self._folder.read(name)) for name in self.others)
+        carried = {name: content for name, content in read if len(content) <= SMALL}
+        known = {
+            JSON,
+            *carried,
+            *self.vocabulary,
+            *((*_OURS, "tokenizer.gguf") if {TABLE, ID_MAP} & {*self._sizes} else ()),
+        }
+        return carried, [name for name in self._sizes if name not in known and not is_main_weights(name)]
