@@ -90,3 +90,9 @@ def test_the_library_has_every_block_and_option_of_the_catalog(section, capfd):
         setattr(recipe, section, [Block(type=name, options=options)])
         assert type(recipe.component(section)).__name__ == name
     assert capfd.readouterr().out == ""  # the library only prints that it ignored an option
+
+
+def test_a_misspelt_name_is_no_relative_path_on_a_worker(monkeypatch):
+    monkeypatch.setenv("TOKENGRAFT_NO_WORKING_FOLDER", "1")
+    with pytest.raises(TokengraftError, match=r"no recipe brt\. Did you mean bert"):
+        load_recipe("brt")

@@ -3,8 +3,9 @@
 import re
 import tomllib
 from collections.abc import Collection, Sequence
+from difflib import get_close_matches
 from importlib import resources
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import TypeAdapter, ValidationError
@@ -23,10 +24,16 @@ MAX_RECIPE_BYTES = 2**20
 def recipe_text(recipe: str) -> str:
     if name := _closest(recipe, BUILT_IN):
         return resources.files("tokengraft.scratch").joinpath(f"recipes/{name}.toml").read_text("utf-8")
+    near = "".join(
+        f"Did you mean {name}? " for name in get_close_matches(PurePosixPath(recipe).name.lower(), BUILT_IN, 1, 0.8)
+    )
+    absent = TokengraftError(f"There is no recipe {recipe}. {near}Give a TOML file, or one of: {', '.join(BUILT_IN)}.")
+    if re.fullmatch(r"[\w -]+", recipe) and not Path(recipe).is_file():  # a bare name, which is no relative path
+        raise absent
     fs, path = filesystem(recipe)
     with accessing(recipe):
-        if not fs.isfile(path):
-            raise TokengraftError(f"There is no recipe {recipe}. Give a TOML file, or one of: {', '.join(BUILT_IN)}.")
+        if not fs.exists(path) or fs.isdir(path):
+            raise absent
         if fs.size(path) > MAX_RECIPE_BYTES:
             raise TokengraftError(f"{recipe} is over 1 MB, so it is no recipe. Check the path.")
         try:

@@ -13,8 +13,8 @@ from tokengraft.scratch.recipe import Recipe
 from tokengraft.scratch.text import TrainingText
 from tokengraft.scratch.with_sentencepiece import UNLEARNABLE, convert_model, train_model
 from tokengraft.scratch.with_tokenizers import train_tokenizers
+from tokengraft.vocab.names import JSON, MODEL
 from tokengraft.vocab.scripts import UNSPACED, count_by_script
-from tokengraft.vocab.source import JSON, MODEL
 from tokengraft.vocab.tokenizer_json import backend
 
 _INDIC = {"Bengali", "Devanagari", "Gujarati", "Gurmukhi", "Kannada", "Malayalam", "Oriya", "Tamil", "Telugu"}

@@ -13,7 +13,7 @@ from tokengraft.output.ownership import check_output
 from tokengraft.settings import Goal
 from tokengraft.settings.corpus import CountOptions, ReadOptions
 from tokengraft.stages import adapt
-from tokengraft.stages.corpus import download_text, list_files, load_corpus, read_corpus
+from tokengraft.stages.corpus import download_text, list_files, list_terms, load_corpus, read_corpus
 from tokengraft.stages.publish import Adaptation, publish
 from tokengraft.storage.locations import absolute, accessing, filesystem
 from tokengraft.storage.store import Artifact, Store, write_whole
@@ -85,8 +85,8 @@ def train(
         name = adapt.vocabulary_in(store, base.tokenizer).file_name if base else MODEL
         path = _path_for(prefix, name, store.read_all(base.files if base else {})) if prefix else None
         keep = _text(store, keep_text, reading)
-        terms = _text(store, [add_pieces] if add_pieces else [], ReadOptions(encoding=reading.encoding))
-        listing = list_files(store, sources, reading)
+        terms = download_text(store, list_terms(store, add_pieces, reading)) if add_pieces else None
+        listing = list_files(store, sources, reading, [path] if path else [])
         corpus = read_corpus(store, listing, counting, sample=goal.phrases)
         notes = corpus.summary.notes + listing.notes
         if base:

@@ -19,7 +19,7 @@ from tokengraft.corpus.read import streams
 from tokengraft.corpus.read.files import load_files, read_each, save_files
 from tokengraft.corpus.read.readers import filled_blocks, no_text
 from tokengraft.corpus.read.shards import Shard, make_shards
-from tokengraft.corpus.read.sources import listing
+from tokengraft.corpus.read.sources import Listing, listing, term_listing
 from tokengraft.corpus.read.tables import needs_running_text
 from tokengraft.progress import working
 from tokengraft.settings.corpus import CountOptions, ReadOptions
@@ -37,6 +37,7 @@ __all__ = [
     "filter_counts",
     "hold_out_lines",
     "list_files",
+    "list_terms",
     "load_corpus",
     "read_corpus",
 ]
@@ -55,11 +56,19 @@ class ShardCounts(BaseModel):
     excerpt: Artifact | None  # None for saved counts, which have no lines
 
 
-def list_files(store: Store, sources: Sequence[str], reading: ReadOptions) -> FileList:
-    """Find the files that the sources name. No text is read."""
-    found = listing(sources, reading)
+def _stored(store: Store, sources: Sequence[str], found: Listing) -> FileList:
     files = save_files(store, found.files)
     return FileList(sources=list(sources), notes=found.notes, fingerprint=found.fingerprint, files=files)
+
+
+def list_files(store: Store, sources: Sequence[str], reading: ReadOptions, outputs: Sequence[str] = ()) -> FileList:
+    """Find the files that the sources name. No text is read."""
+    return _stored(store, sources, listing(sources, reading, outputs))
+
+
+def list_terms(store: Store, source: str, reading: ReadOptions) -> FileList:
+    """Find the list of terms. `reading` is the corpus's."""
+    return _stored(store, [source], term_listing(source, reading))
 
 
 def download(store: Store, files: FileList) -> list[Shard]:

@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from textwrap import shorten
+from traceback import walk_tb
 from typing import Any
 
 from tokengraft.errors import NetworkError, TokengraftError
+from tokengraft.storage.locations import passing_fault
 
 _token: ContextVar[str | None] = ContextVar("hub token", default=None)
 
@@ -57,7 +60,8 @@ def explain_fault(error: BaseException, repo: str, kind: str) -> TokengraftError
     answered = isinstance(error, errors.HfHubHTTPError)
     if not answered and error.__cause__ and (explained := explain_fault(error.__cause__, repo, kind)):
         return explained
-    status = error.response.status_code if isinstance(error, errors.HfHubHTTPError | httpx2.HTTPStatusError) else None
+    response = error.response if isinstance(error, errors.HfHubHTTPError | httpx2.HTTPStatusError) else None
+    status, headers = (response.status_code, response.headers) if response is not None else (None, httpx2.Headers())
     if isinstance(error, errors.GatedRepoError):
         return gated(repo, kind)
     if isinstance(error, errors.RevisionNotFoundError):
@@ -69,9 +73,17 @@ def explain_fault(error: BaseException, repo: str, kind: str) -> TokengraftError
         )
     if isinstance(error, errors.OfflineModeIsEnabled):
         return TokengraftError(f"Cannot fetch {repo} with HF_HUB_OFFLINE set. Unset it, or give a path.")
+    if status == 429:
+        return passing_fault(f"Cannot fetch {repo}: the hub has had too many requests. Wait, or set HF_TOKEN.", headers)
+    # Xet's client raises a bare RuntimeError, whose text may hold a signed URL.
+    if isinstance(error, RuntimeError) and any(
+        "xet" in frame.f_code.co_name for frame, _ in walk_tb(error.__traceback__)
+    ):
+        cause = shorten(re.sub(r"\w+://\S+", "", str(error)).removesuffix(", domain: "), 200)
+        return NetworkError(f"The download of {repo} failed ({cause}). Try again, or set HF_HUB_DISABLE_XET=1.")
     if status or isinstance(error, httpx2.HTTPError | ConnectionError | errors.LocalEntryNotFoundError):
-        return NetworkError(
-            f"Cannot reach the hub to fetch {repo}. Check the network and HF_ENDPOINT, or give a local path."
+        return passing_fault(
+            f"Cannot reach the hub to fetch {repo}. Check the network and HF_ENDPOINT, or give a local path.", headers
         )
     return None
 

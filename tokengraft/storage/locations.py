@@ -1,11 +1,15 @@
 """Local paths and `s3://` URLs behind one interface, with their faults put in the user's terms."""
 
 import os
+import re
 import sys
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
+from typing import Any
 
 import fsspec
 
@@ -15,7 +19,8 @@ from tokengraft.errors import NetworkError, TokengraftError
 S3_OPTIONS = {"use_listings_cache": False, "config_kwargs": {"connect_timeout": 10, "retries": {"max_attempts": 1}}}
 # Set for a deployment's runs, which start in a temporary folder that the worker then removes.
 NO_WORKING_FOLDER = "TOKENGRAFT_NO_WORKING_FOLDER"
-_BUSY = {"InternalError", "RequestTimeout", "ServiceUnavailable", "SlowDown", "500", "502", "503", "504"}
+_BUSY = {"InternalError", "RequestTimeout", "ServiceUnavailable", "SlowDown"}
+_EXPIRED = {"ExpiredToken", "InvalidToken", "InvalidTokenId", "TokenRefreshRequired"}
 
 
 def is_s3(location: str) -> bool:
@@ -75,10 +80,26 @@ def is_outside_fault(error: Exception) -> bool:
     return isinstance(error, OSError) and (type(error) is not OSError or error.errno is not None)
 
 
-def s3_code(error: BaseException) -> str | None:
-    """The S3 server's own name for a fault, which s3fs wraps in an OSError."""
+def _s3_answer(error: BaseException) -> dict[str, Any]:
+    """What the server said, which s3fs wraps in an OSError."""
     response = getattr(error.__cause__ or error, "response", None)
-    return response.get("Error", {}).get("Code") if isinstance(response, dict) else None
+    return response if isinstance(response, dict) else {}
+
+
+def s3_code(error: BaseException) -> str | None:
+    return _s3_answer(error).get("Error", {}).get("Code")
+
+
+def passing_fault(message: str, headers: Mapping[str, str]) -> NetworkError:
+    """With the wait that the server asks for: seconds or a date in Retry-After, or the seconds in RateLimit."""
+    error, wait = NetworkError(message), headers.get("retry-after", "").strip()
+    if seconds := re.fullmatch(r"([0-9]+(\.[0-9]+)?)", wait) or re.search(
+        r"\br=0;\s*t=(\d+)", headers.get("ratelimit", "")
+    ):
+        error.retry_after = float(seconds[1])
+    elif date := parsedate_tz(wait):
+        error.retry_after = max(0, mktime_tz(date) - time.time())
+    return error
 
 
 def explain_fault(error: BaseException, location: str, verb: str) -> TokengraftError | None:
@@ -88,10 +109,27 @@ def explain_fault(error: BaseException, location: str, verb: str) -> TokengraftE
         from aiohttp import ClientError as TransferError
         from botocore import exceptions as boto
 
-        code = s3_code(error)
-        dropped = (boto.ConnectionError, boto.HTTPClientError, TransferError, ConnectionError, TimeoutError)
-        if code in _BUSY or isinstance(error, dropped) or type(error).__name__ == "FSTimeoutError":
-            return NetworkError(f"{problem}: the S3 server does not answer. Check that it is up, and AWS_ENDPOINT_URL.")
+        code, answer = s3_code(error), _s3_answer(error).get("ResponseMetadata", {})
+        status, headers = answer.get("HTTPStatusCode", 0), answer.get("HTTPHeaders", {})
+        dropped = (
+            boto.ConnectionError,
+            boto.HTTPClientError,
+            TransferError,
+            ConnectionError,
+            TimeoutError,
+            fsspec.FSTimeoutError,
+        )
+        if status == 429 or code in ("SlowDown", "503"):
+            return passing_fault(f"{problem}: the S3 server is busy, or has had too many requests. Try later.", headers)
+        if code in _BUSY or status in (408, 500, 502, 503, 504) or isinstance(error, dropped):
+            return passing_fault(
+                f"{problem}: the S3 server does not answer. Check that it is up, and AWS_ENDPOINT_URL.", headers
+            )
+        if code in _EXPIRED or code == "400":  # the answer to a HEAD request has no body to say more
+            cause = "has expired or is not valid" if code in _EXPIRED else "may have expired (400 Bad Request)"
+            return TokengraftError(
+                f"{problem}: the S3 session token {cause}. Renew AWS_SESSION_TOKEN and its keys, or log in again."
+            )
         if code == "NoSuchBucket":
             return TokengraftError(f"{problem}: its bucket does not exist. Check the name, or create the bucket.")
         if isinstance(error, PermissionError | boto.NoCredentialsError | boto.PartialCredentialsError):

@@ -13,7 +13,7 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict
 
 from tokengraft.errors import TokengraftError
-from tokengraft.storage.locations import absolute, accessing, filesystem, is_s3
+from tokengraft.storage.locations import absolute, accessing, filesystem, is_s3, s3_code
 
 
 class Artifact(BaseModel):
@@ -50,8 +50,8 @@ def digest_at(location: str) -> str | None:
                 while block := file.read(1 << 22):
                     digest.update(block)
         except OSError as error:
-            # s3fs says "busy" of an object that was replaced while it was being read.
-            if isinstance(error, FileNotFoundError) or error.errno == errno.EBUSY:
+            # s3fs says "busy" of an object that was replaced while it was being read, and of a busy server.
+            if isinstance(error, FileNotFoundError) or (error.errno == errno.EBUSY and not s3_code(error)):
                 return None
             raise
     return digest.hexdigest()

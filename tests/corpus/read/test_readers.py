@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import lzma
+import re
 import tarfile
 import zipfile
 
@@ -15,11 +16,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokengraft import TokengraftError
+from tokengraft import PreTokenizer, TokengraftError
 from tokengraft.corpus.read import streams
 from tokengraft.corpus.read.json_records import json_records
 from tokengraft.corpus.read.readers import read_lines
 from tokengraft.settings.corpus import ReadOptions
+from tokengraft.stages.corpus import download_text, list_terms
+from tokengraft.storage.store import Store
 
 
 def read(*sources, **options):
@@ -142,6 +145,13 @@ def test_lines_are_kept_as_they_are(write):
         ("a.csv", ",stars,review\n0,4.5,good\n1,1,bad\n", None, ["good", "bad"]),
         ("a.csv", 'id, text\n1, "one, two"\n', None, ["one, two"]),
         ("a.csv", "label,sentence\nyes,one\n", None, ["one"]),
+        ("a.csv", "النص\nواحد, اثنان\nثلاثة\n", None, ["واحد, اثنان", "ثلاثة"]),
+        ("a.csv", "العنوان;النص\nأ;واحد\n", None, ["واحد"]),
+        ("a.csv", "الرقم,المقالة\n1,واحد\n", None, ["واحد"]),
+        ("a.csv", "समीक्षा\nयह एक बहुत लंबा वाक्य है\n", None, ["यह एक बहुत लंबा वाक्य है"]),
+        ("a.csv", "apple\npear\n", None, ["apple", "pear"]),
+        ("a.csv", "这个很好\n不好。\n", None, ["这个很好", "不好。"]),
+        ("a.csv", '"One, and\ntwo"\nthree\n', None, ["One, and", "two", "three"]),
         ("a.csv", "a,b\nx,y\n", "B", ["y"]),
         ("a.tsv", 'id\ttext\n1\t"Go," he said\n2\t"Open\n3\tend\n', None, ['"Go," he said', '"Open', "end"]),
         ("a.tsv", 'id\ttext\n1\t"Never closed\n2\tend\n', None, ['"Never closed', "end"]),
@@ -164,6 +174,73 @@ def test_lines_are_kept_as_they_are(write):
 )  # fmt: skip
 def test_the_text_column_is_found(name, content, column, expected, write):
     assert read(write(name, content), text_column=column) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "column"),
+    [
+        ("a.csv", "layernorm\nscaled dot product attention\ntext\n", None),
+        ("a.csv", "\ufefflayernorm\r\n\r\nscaled dot product attention\r\ntext", "body"),
+        ("a.csv", "scaled dot product attention\ntext\nlayernorm\n", None),
+        ("a.csv", "Term\nlayernorm\nscaled dot product attention\ntext\n", None),
+        ("a.csv", "My list\n\nterm\nlayernorm\nscaled dot product attention\ntext\n", None),
+        ("a.csv", "name\nlayernorm\nscaled dot product attention\ntext\n", "name"),
+        ("a.tsv", "why\tterm\na\tlayernorm\nb\tscaled dot product attention\nc\ttext\n", None),
+        ("a.csv", "term,en\na,layernorm\nb,scaled dot product attention\nc,text\n", "en"),
+        ("a.json", '[{"a": "x", "b": ["layernorm", "scaled dot product attention", "text"]}]', "b"),
+        ("a.txt", "layernorm\nscaled dot product attention\ntext\n", "body"),
+    ],
+)
+def test_a_list_of_terms_loses_none(name, content, column, write, tmp_path):
+    store, reading = Store(str(tmp_path / "store")), ReadOptions(text_column=column, data_format="json")
+    terms = store.read(download_text(store, list_terms(store, write(name, content), reading))).decode().split("\n")
+    assert sorted(terms) == ["layernorm", "scaled dot product attention", "text"]
+
+
+def conllu(*rows):
+    return "".join("\t".join([*row.split()[:2], *"_______", (*row.split(), "_")[2]]) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize("name", ["a.conllu", "a.txt"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\n\n"])
+def test_a_treebank_gives_its_sentences(name, newline, write):
+    first = "# sent_id = 1\n# text = Él, sí\n# text_en = no\n" + conllu("1 El", "2 si")
+    second = conllu("1-2 Al", "1 A", "2 el", "3 mar SpaceAfter=No", "3.1 gap", "4 .")
+    path = write(name, "\n".join([first, second, conllu("1 Ya"), conllu("1 No")]).replace("\n", newline))
+    assert read(path) == ["Él, sí", "Al mar.", "Ya", "No"]
+    assert PreTokenizer().count_file(path).total() == 6
+
+
+@pytest.mark.parametrize(
+    ("content", "readable"),
+    [
+        ('{"content": "one"}\n', True),
+        ('\ufeff\n{"meta": {"id": 1}, "body": "one"}\n', True),
+        ('[\n  {\n    "review": "one"\n  }\n]', True),
+        ("id,Text\n1,one\n", True),
+        ("sentence\tlabel\r\none\t1\r\n", True),
+        ("{'text': 'one'}\n", False),
+        ('<?xml version="1.0"?>\n<a>one</a>', False),
+        ('<doc id="1" title="a">\none\n</doc>', False),
+        ("<!DOCTYPE html>\n<p>one</p>", False),
+        ("1\n00:00:01,000 --> 00:00:02,000\none\n", False),
+        ("Anna B-PER\nsang O\nin O\nOulu B-LOC\n\nYes O\n", False),
+        ("%PDF-1.4\n", False),
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_markup_in_a_text_file_is_refused_with_a_remedy_that_works(content, readable, encoding, write):
+    message = refusal(path := write("a.txt", content.encode(encoding)), encoding=encoding)
+    assert "--data-format text" in message
+    assert read(path, encoding=encoding, data_format="text")
+    assert [read(source, encoding=encoding) for source in re.findall("as '(.*)'", message)] == [["one"]] * readable
+
+
+@pytest.mark.parametrize(
+    "line", ['"Yes," she said', "[1] A note", "{braces} and more", "<b>bold</b>", "# Title", "Text, and more", "1"]
+)
+def test_prose_that_only_resembles_markup_is_read(line, write):
+    assert read(write("a.txt", [line] * 6)) == [line] * 6
 
 
 def test_nested_null_and_dictionary_columns_of_a_table(write):
@@ -214,8 +291,9 @@ def test_an_unclear_column_lists_the_choices(name, content, column, write):
         ("a.tsv", 'id\ttext\n1\t"two\nlines"\n2\t"cut\n', "line 4: broken record"),
         ("a.csv", "1,The first sentence\n2,The second\n", "--text-column"),
         ("a.csv", "kind,review\narticle,one two\nblog,three\n", "'kind', 'review'"),
-        ("a.csv", "apple\npear\n", "--text-column"),
-        ("a.csv", "这个很好\n不好。\n", "--text-column"),
+        ("a.csv", "May report\nmy id;my review\n1;one\n", "--text-column"),
+        ("a.csv", "Report\nid,review\n1,one\n", "line 2: broken record"),
+        ("a.conllu", "# text = one\n1\tone\n", "line 2: a CoNLL-U line"),
         ("a.jsonl", '{"doc_id": "a", "input_ids": [1, 2]}', "--text-column"),
         ("a.jsonl", '{"author": "a", "text": [1, 2]}', "--text-column"),
         ("wiki_00", '{"id": "1", "text": "one"}\n', "--data-format"),

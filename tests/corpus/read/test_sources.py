@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import shutil
 from pathlib import Path
 
 import datasets
@@ -17,6 +18,7 @@ from tokengraft.storage.locations import filesystem
 from tokengraft.storage.store import Store, write_whole
 
 DEFAULTS = ReadOptions()
+FORMAT1 = Path(__file__).parents[2] / "data" / "format1"
 
 
 def read(*sources, **options):
@@ -122,6 +124,24 @@ def test_a_files_own_options_win_over_its_folders_in_either_order(write, tmp_pat
     old = write("old.csv", "a,b\nx,نص\n".encode("cp1256")) + "#encoding=cp1256&text_column=b"
     write("new.txt", "prose")
     assert sorted(read(tmp_path, old)) == sorted(read(old, tmp_path)) == ["prose", "نص"]
+
+
+def test_outputs_and_a_store_inside_the_corpus_are_passed_over(write, tmp_path):
+    write("corpus/a.json", '["one"]')
+    write("corpus/history/report.json", '["two"]')
+    folder = tmp_path / "corpus"
+    before = fingerprint([str(folder)], DEFAULTS)
+    for name in "merged", "compared", "retrained":
+        shutil.copytree(FORMAT1 / name, folder / "out" / name, symlinks=True)
+    shutil.copytree(FORMAT1 / "store", folder, dirs_exist_ok=True)
+    write(f"corpus/active/{'a' * 32}", "")
+    write(f"corpus/digests/{'a' * 64}.{'b' * 32}.tmp", "")
+    assert fingerprint([str(folder)], DEFAULTS) == before
+    assert read(f"{folder}/**/*.json") == read(f"{folder}/**") == ["one", "two"]
+    write("corpus/out/merged/mine.txt", "three")
+    assert read(folder) == ["one", "two", "three"]
+    trained = shutil.copy(FORMAT1 / "trained.model", folder)
+    assert len(listing([str(folder)], DEFAULTS, [trained]).files) == 3
 
 
 def test_the_fingerprint_is_the_one_that_histories_hold():

@@ -16,7 +16,7 @@ from tokengraft.corpus.count.tally import Tally
 from tokengraft.corpus.read import streams
 from tokengraft.corpus.read.chunks import END_OF_TEXT, LINE_END, Seams, is_plain_text
 from tokengraft.corpus.read.files import opened
-from tokengraft.corpus.read.readers import head_of, read_blocks, refuse_impostors
+from tokengraft.corpus.read.readers import checked_format, head_of, read_blocks
 from tokengraft.corpus.read.sources import listing
 from tokengraft.corpus.threads import for_each
 from tokengraft.errors import TokengraftError
@@ -127,7 +127,7 @@ class PreTokenizer:
                 if ranged and not (divisible and len(files) == 1):
                     raise TokengraftError(f"{path} is not one file of uncompressed UTF-8 text. Count it whole.")
                 if divisible:
-                    refuse_impostors(head_of(stream), file)
+                    checked_format(head_of(stream), file)
                     stop = file.size if end is None else end
                     blocks = self._seams.blocks(stream, file.location, start, stop, chunk_size)
                 else:

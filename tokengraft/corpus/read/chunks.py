@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import BinaryIO, Literal
 
 from tokengraft.corpus.read import streams
-from tokengraft.corpus.read.files import PLAIN, Format, format_of
+from tokengraft.corpus.read.files import Format, format_of
+from tokengraft.corpus.read.markup import CONLLU
 from tokengraft.corpus.read.tables import is_table
 from tokengraft.errors import TokengraftError
 from tokengraft.storage.locations import accessing
@@ -19,7 +20,8 @@ _WINDOW = 1 << 16
 
 
 def is_plain_text(form: Format, head: bytes) -> bool:
-    return form in PLAIN and not streams.codec_of(head) and not is_table(head)
+    prose = form == "text" or (form == "unnamed" and not CONLLU.match(streams.start_of(head, "utf-8")))
+    return prose and not streams.codec_of(head) and not is_table(head)
 
 
 class Seams:

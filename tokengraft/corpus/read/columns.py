@@ -9,6 +9,11 @@ from tokengraft.errors import TokengraftError
 
 # Any of the others may be a mere label beside `text`.
 USUAL = ("text", "content", "body", "sentence", "paragraph", "document", "article", "raw_content")
+# "Text" in other languages.
+TRANSLATED = (
+    *("tekst", "teksti", "teks", "texte", "texto", "testo", "metin", "текст", "κείμενο", "טקסט", "نص", "النص", "متن"),
+    *("पाठ", "ข้อความ", "文本", "テキスト", "本文", "텍스트"),
+)
 _LABEL = re.compile(r"(.*[._ -])?(_?id|uid|uuid|url|uri|path|file|filename|date|timestamp|label|lang|language|source)")
 _LISTED = 30
 
@@ -22,6 +27,7 @@ def choose_column(columns: Sequence[str], textual: Sequence[str], wanted: str | 
     if wanted is None:
         usual = [column for column in textual if plain(column) in USUAL]
         found = [column for column in textual if plain(column) == USUAL[0]] or usual
+        found = found or [column for column in textual if plain(column) in TRANSLATED]
         # The only column of strings is not the text if it is an id, or stands beside a `text` of another type.
         if not any(plain(column) in USUAL for column in columns) and len(textual) == 1:
             found = [column for column in textual if not _LABEL.fullmatch(plain(column))]

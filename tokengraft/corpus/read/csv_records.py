@@ -4,15 +4,20 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from statistics import median
+
+import regex
 
 from tokengraft.corpus.read import streams
-from tokengraft.corpus.read.columns import USUAL, choose_column, plain
+from tokengraft.corpus.read.columns import TRANSLATED, USUAL, choose_column, plain
+from tokengraft.corpus.read.files import DataFile
 from tokengraft.errors import TokengraftError
 
 _HEADER_WITHIN = 20
 _JUDGED_FROM = 100
 _NUMBER = re.compile(r"[\W\d]*")
-_NAME = re.compile(r"(?:[^\W\d][\w.-]*|Unnamed: \d+)?", re.ASCII)
+_NAME = regex.compile(r"(?:[^\W\d][\w.-]*|Unnamed: \d+)?")
+_TERM_HEADERS = ("text", "term", "terms", "word", "words", "piece", "pieces", "tokens")
 _NO_SEPARATOR = "\x1f"
 
 
@@ -23,12 +28,11 @@ def _cells(line: str, separator: str) -> list[str]:
 def _width(cells: list[str]) -> int:
     """How many cells are filled. A lone one that is not a name is a title, and counts for none."""
     filled = list(filter(None, cells))
-    return 0 if len(filled) == 1 and not _NAME.fullmatch(filled[0]) else len(filled)
+    return 0 if len(filled) == 1 and not (filled[0].isascii() and _NAME.fullmatch(filled[0])) else len(filled)
 
 
-def _find_header(lines: list[str], separators: str, wanted: str | None) -> tuple[int, str]:
+def _find_header(lines: list[str], separators: str, names: set[str]) -> tuple[int, str]:
     """The header's index and separator. A title may stand above it."""
-    names = {plain(wanted)} if wanted else set(USUAL)
     filled = [index for index, line in enumerate(lines) if line.strip(separators + " \r\n")]
     rows = [(index, separator, _cells(lines[index], separator)) for index in filled for separator in separators]
 
@@ -92,25 +96,45 @@ def _rows(
             yield row
 
 
-def csv_texts(lines: Iterator[str], usual_separator: str, wanted: str | None, name: str) -> Iterator[bytes]:
+def _is_heading(cell: str, below: list[str]) -> bool:
+    """Whether a lone column's first cell names it: one short word above longer texts."""
+    mostly_texts = 2 * sum(map(bool, map(_NAME.fullmatch, below))) < len(below)
+    return bool(_NAME.fullmatch(cell)) and mostly_texts and median(map(len, below)) >= 2 * len(cell)
+
+
+def csv_texts(lines: Iterator[str], file: DataFile) -> Iterator[bytes]:
     csv.field_size_limit(max(csv.field_size_limit(), streams.MAX_RECORD))
-    top = list(islice(lines, _HEADER_WITHIN))
-    index, separator = _find_header(top, usual_separator + ",;\t|", wanted)
+    name, wanted, top = file.location, file.text_column, list(islice(lines, _HEADER_WITHIN))
+    names = {plain(wanted)} if wanted else {*(_TERM_HEADERS if file.terms else USUAL), *TRANSLATED}
+    separators = ("\t" if file.format == "tsv" else ",") + ",;\t|"
+    index, separator = _find_header(top, separators, names)
     if index == len(top):
         if any(line.strip() for line in lines):
             raise TokengraftError(f"{name} has no header in its first {_HEADER_WITHIN} lines. Add one.")
         return
     header = _cells(top[index], separator)
-    named = bool(wanted) or any(plain(cell) in USUAL for cell in header)
+    if file.terms and len(header) == 1 and not wanted and "".join(top[index - 1 : index]).strip():
+        index = next(number for number, line in enumerate(top) if line.strip())  # those are terms, not a title
+        header = _cells(top[index], separator)
+    named = any(plain(cell) in names for cell in header)
     if named and len(header) == 1 and separator != "\t":
         separator = _NO_SEPARATOR  # nothing shows which one the writer had in mind, and quoted for
     while not header[-1]:
         header.pop()
     padded = f"{separator} " in top[index]
+    if len(header) == 1 and not named and (file.terms or not wanted):  # it may have no header
+        cells = (row[0] for row in _rows(chain(top[index:], lines), separator, padded, 1, index, name))
+        heading, *below = islice(cells, _JUDGED_FROM)
+        if len(below) > 1 and any(all(one in cell for cell in below) for one in separators if one != separator):
+            raise TokengraftError(f"{name} has no clear header. Name the column of text with --text-column.")
+        yield from map(str.encode, chain([heading] * (file.terms or not _is_heading(heading, below)), below, cells))
+        return
     rows = _rows(chain(top[index + 1 :], lines), separator, padded, len(header), index + 1, name)
     first = list(islice(rows, _JUDGED_FROM))
     textual = header
-    if not named:
+    if named and file.terms:
+        wanted = wanted or next(cell for cell in header if plain(cell) in names)
+    if not (named or wanted):
         # Unless it looks like names and the other rows do not, the first row may be text, which would be lost.
         clear = all(map(_NAME.fullmatch, header)) and not all(map(_NAME.fullmatch, chain(*first)))
         textual = [cell for i, cell in enumerate(header) if clear and not all(_NUMBER.fullmatch(r[i]) for r in first)]

@@ -15,7 +15,9 @@ from tokengraft.storage import hub
 from tokengraft.storage.locations import accessing, filesystem, is_s3
 from tokengraft.storage.store import Artifact, Store
 
-Format = Literal["unnamed", "text", "json", "csv", "tsv", "table"]  # "unnamed" is text unless it looks otherwise
+Format = Literal[
+    "unnamed", "text", "json", "csv", "tsv", "conllu", "table"
+]  # "unnamed" is text unless it looks otherwise
 PLAIN = ("unnamed", "text")
 HUB = "hf://datasets/"
 COMPRESSED = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
@@ -24,6 +26,7 @@ FORMATS: dict[str, Format] = {
     **dict.fromkeys([".parquet", ".pq", ".arrow", ".feather"], "table"),
     ".csv": "csv",
     ".tsv": "tsv",
+    ".conllu": "conllu",
 }
 SMALL = 4 << 20  # a smaller file is read in one go, and shares its shard with others
 REMOTE_BLOCK = 16 << 20
@@ -40,6 +43,7 @@ class DataFile(NamedTuple):
     text_column: str | None = None
     loader: dict[str, Any] | None = None  # the arguments of `load_dataset`, where only it can read the file
     span: Sequence[int] | None = None  # the lines that begin in this range of bytes
+    terms: bool = False  # a table that lists terms, whose first row is not lightly taken for a header
 
     @property
     def name(self) -> str:

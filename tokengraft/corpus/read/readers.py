@@ -1,7 +1,6 @@
 """The text of a file, whatever its form, as blocks of whole lines in UTF-8."""
 
 import codecs
-import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -17,15 +16,15 @@ from tokengraft.corpus.read.chunks import LINE_END, Seams
 from tokengraft.corpus.read.columns import texts_of
 from tokengraft.corpus.read.csv_records import csv_texts
 from tokengraft.corpus.read.datasets import dataset_records
-from tokengraft.corpus.read.files import COMPRESSED, PLAIN, DataFile, read_each
+from tokengraft.corpus.read.files import COMPRESSED, PLAIN, DataFile, Format, read_each
 from tokengraft.corpus.read.json_records import json_records
+from tokengraft.corpus.read.markup import CONLLU, conllu_texts, refuse_markup
 from tokengraft.corpus.read.sources import listing
 from tokengraft.errors import TokengraftError
 from tokengraft.progress import Advance
 from tokengraft.settings.corpus import ReadOptions
 
 _SHORTEST_ARCHIVE = 10
-_JSON_RECORD = re.compile(rb'(\xef\xbb\xbf)?(\[\s*)?\{(?=\s*")[^}]*"text" ?:')
 
 
 def no_text(sources: Sequence[str]) -> TokengraftError:
@@ -45,8 +44,8 @@ def _looks_like_utf8(head: bytes) -> bool:
     return head.startswith(codecs.BOM_UTF8) or ("\ufffd" not in text and sum(char > "\x7f" for char in text) >= 8)
 
 
-def refuse_impostors(head: bytes, file: DataFile) -> None:
-    """Files that would decode without a fault, and give rubbish."""
+def checked_format(head: bytes, file: DataFile) -> Format:
+    """Refuses files that would decode without a fault, and give rubbish."""
     name = file.location
     if head.startswith(b"version https://git-lfs"):
         raise TokengraftError(f"{name} is a Git LFS pointer, not the data. Run `git lfs pull`.")
@@ -54,8 +53,6 @@ def refuse_impostors(head: bytes, file: DataFile) -> None:
         raise TokengraftError(f"{name} is a zip or tar archive, or an Office file. Unpack it, or export its text.")
     if file.format == "table":
         raise TokengraftError(f"{name} does not begin as Parquet or Arrow does, at byte 0. Download or write it again.")
-    if file.format == "unnamed" and _JSON_RECORD.match(head):
-        raise TokengraftError(f"{name} looks like JSON, but is not named so. Give --data-format json, or text.")
     if file.encoding != "utf-8" and _looks_like_utf8(head):
         raise TokengraftError(
             f"{name} is UTF-8, and would be garbled as {file.encoding.upper()}. "
@@ -66,6 +63,11 @@ def refuse_impostors(head: bytes, file: DataFile) -> None:
             f"Cannot decode {name} as {file.encoding.upper()}: it has NUL bytes from byte offset {head.index(0)} on. "
             "If it is text, name its encoding with --encoding, such as utf-16. If not, leave it out with a glob."
         )
+    if file.format == "unnamed":
+        if CONLLU.match(start := streams.start_of(head, file.encoding)):
+            return "conllu"
+        refuse_markup(start, name)
+    return file.format
 
 
 def gathered(texts: Iterable[bytes]) -> Iterator[bytes]:
@@ -100,12 +102,12 @@ def _blocks(file: DataFile, stream: BinaryIO) -> Iterator[bytes]:
             return
     elif name.lower().endswith(COMPRESSED) and file.size < _SHORTEST_ARCHIVE:
         raise TokengraftError(f"{name} is empty or cut short, at byte {file.size}. Download or compress it again.")
-    refuse_impostors(head, file)
-    if file.format == "json":
+    form = checked_format(head, file)
+    if form == "json":
         records = json_records(streams.decoded(chunks, file.encoding, name), name)
         yield from gathered(texts_of(records, column, name))
         return
-    if file.size == len(head) and file.format in PLAIN and file.encoding == "utf-8" and not (codec or file.span):
+    if file.size == len(head) and form in PLAIN and file.encoding == "utf-8" and not (codec or file.span):
         with suppress(UnicodeDecodeError):  # a short cut for tiny files. The long way says where a fault is.
             yield head.decode().removeprefix("\ufeff").encode()
             return
@@ -115,9 +117,9 @@ def _blocks(file: DataFile, stream: BinaryIO) -> Iterator[bytes]:
         blocks = streams.checked_utf8(streams.whole_lines(chunks, name), name)
     else:
         blocks = streams.whole_lines(map(str.encode, streams.decoded(chunks, file.encoding, name)), name)
-    if file.format not in PLAIN:
+    if form not in PLAIN:
         lines = (line.decode() for block in blocks for line in block.splitlines(keepends=True))
-        blocks = gathered(csv_texts(lines, "\t" if file.format == "tsv" else ",", column, name))
+        blocks = gathered(conllu_texts(lines, name) if form == "conllu" else csv_texts(lines, file))
     yield from blocks
 
 

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
@@ -38,7 +38,9 @@ class Listing(NamedTuple):
         identity = []
         for file in self.files:
             how = {"format": file.format, "encoding": file.encoding, "text_column": file.text_column}
-            identity.append([*file[:3], how | {"digest": "", "span": None} | (file.loader or {})])
+            identity.append(
+                [*file[:3], how | {"digest": "", "span": None} | (file.loader or {}), *["terms"] * file.terms]
+            )
         return hashlib.sha256(json.dumps(identity).encode()).hexdigest()
 
 
@@ -71,7 +73,8 @@ def _with_own(options: ReadOptions, own: str) -> ReadOptions:
         raise TokengraftError(f"{own}: {describe_invalid(error)}") from error
 
 
-def listing(sources: Sequence[str], options: ReadOptions) -> Listing:
+def listing(sources: Sequence[str], options: ReadOptions, outputs: Collection[str] = ()) -> Listing:
+    """`outputs` are files that the run will write, and that a folder may hold from the last run."""
     if not sources:
         raise TokengraftError("No source of text was given. Give a file, a folder or a dataset id.")
     found: dict[tuple[str, str, str | None], tuple[int, DataFile]] = {}
@@ -82,14 +85,15 @@ def listing(sources: Sequence[str], options: ReadOptions) -> Listing:
         if _on_hub(location):
             files = hub_files(location, reading)
         else:
-            walk = Walk(location, reading)
+            walk = Walk(location, reading, outputs)
             files = walk.files
             left_out.update(walk.left_out)
             if reading.split and len(files) > 1 and not walk.has_splits:
                 notes.append(f"{location} is not a dataset with splits, so all its files were read.")
-        for url, size, stamp, *_, loader, _ in files:
-            form, column = reading.data_format or format_of(url), reading.text_column
-            file = DataFile(url, size, stamp, form, reading.encoding, column, loader)
+        for one in files:
+            url, column = one.location, reading.text_column
+            form = reading.data_format or format_of(url)
+            file = DataFile(url, one.size, one.stamp, form, reading.encoding, column, one.loader)
             # A hub cache links files with the same content to one blob, so only folders are resolved.
             folder, _, name = url.rpartition("/")
             key = real(folder), name, None if form == "text" or (form in PLAIN and ".txt" in name) else column
@@ -103,6 +107,17 @@ def listing(sources: Sequence[str], options: ReadOptions) -> Listing:
         named = ", ".join(skipped[:3]) + f" and {len(skipped) - 3} more" * (len(skipped) > 3)
         notes.insert(0, f"Not read as part of the corpus: {named}.")
     return Listing(files, notes)
+
+
+def term_listing(source: str, options: ReadOptions) -> Listing:
+    """A list of terms shares the corpus's encoding and column, but not its format or split."""
+    files, notes = listing([source], ReadOptions(encoding=options.encoding, text_column=options.text_column))
+    # A plain list has no columns, and its fingerprint must not depend on the corpus's.
+    files = [
+        file._replace(text_column=None) if file.name.endswith(".txt") and file.format in PLAIN else file
+        for file in files
+    ]
+    return Listing([file._replace(terms=file.format in ("csv", "tsv")) for file in files], notes)
 
 
 def fingerprint(sources: Sequence[str], options: ReadOptions) -> str:

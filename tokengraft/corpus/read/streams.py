@@ -31,6 +31,11 @@ def codec_of(head: bytes) -> str | None:
     return found.lastgroup if (found := _CODECS.match(head)) else None
 
 
+def start_of(head: bytes, encoding: str) -> str:
+    """The first bytes of a file as text, to judge its kind by."""
+    return head.decode(encoding, "replace").removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
 def too_long(name: str, place: str) -> TokengraftError:
     return TokengraftError(
         f"{name}, {place}: a line or record is longer than the limit of {MAX_RECORD >> 20} MB. Split it up."
