@@ -1,10 +1,12 @@
-"""Prefect's own command, made to stop when its input closes, so that it never outlives `tokenizer serve`."""
+"""The server, or Prefect's own command, which stops when its input closes, and so never outlives `tokenizer serve`."""
 
 import os
 import runpy
 import signal
 import sys
 import threading
+
+from tokengraft.deployments.server import serve
 
 
 def _stop_with_input() -> None:
@@ -16,4 +18,7 @@ if __name__ == "__main__":
     # A shell ignores SIGINT in background jobs, and that is how the worker tells itself to stop.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=_stop_with_input, daemon=True).start()
-    runpy.run_module("prefect", run_name="__main__")
+    if sys.argv[1] == "server":
+        serve(int(sys.argv[-1]))
+    else:
+        runpy.run_module("prefect", run_name="__main__")

@@ -15,6 +15,7 @@ from tokengraft.corpus.read.sources import resolve
 from tokengraft.errors import TokengraftError, describe_invalid
 from tokengraft.flows.adapt import adapt
 from tokengraft.flows.build import build
+from tokengraft.flows.engine import require_sendable
 from tokengraft.flows.retrain import retrain
 from tokengraft.scratch import BUILT_IN
 from tokengraft.storage.locations import absolute, accessing
@@ -88,4 +89,5 @@ def _define(flow: str, name: str, table: dict[str, Any]) -> Definition:
             anchor = absolute
         if anchor and value:
             table[key] = list(map(anchor, value)) if isinstance(value, list) else anchor(value)
-    return Definition(flow, name, model(**table), CronSchedule(**{"timezone": "UTC"} | timing) if timing else None)
+    require_sendable(settings := model(**table))
+    return Definition(flow, name, settings, CronSchedule(**{"timezone": "UTC"} | timing) if timing else None)

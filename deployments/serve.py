@@ -96,7 +96,7 @@ def serving(port: int, definitions: list[Definition]) -> Iterator[Service]:
         stack.enter_context(settings.temporary_settings(client_settings))
         stack.enter_context(quietly())
         client = stack.enter_context(get_client(sync_client=True))
-        server = stack.enter_context(started("server", ["--host", "127.0.0.1", "--port", str(port)], home, env))
+        server = stack.enter_context(started("server", ["--port", str(port)], home, env))
         server.wait_for(lambda: client.api_healthcheck() is None)
         create_pool()
         name = f"{socket.gethostname()} {os.getpid()}"

@@ -8,6 +8,7 @@ fetch ─► classify ───────────────────�
 from typing import Any
 
 from prefect import flow
+from prefect.utilities.annotations import quote
 
 from tokengraft.flows.bases import Bases, Branch
 from tokengraft.flows.corpus import Texts, list_texts, read_texts
@@ -73,13 +74,21 @@ def adapt_base(
     store: Store, settings: Settings, branch: Branch, listed: Texts, texts: Texts, previous: Future = None
 ) -> Adaptation:
     """Submit one base's stages. `previous` is the last version's tokenizer, whose surviving pieces keep their ids."""
-    base, classified, goal, submit = branch[fetch], branch[classify], settings.goal(), branch.submit
-    learnt = submit(train, store, base, texts.corpus, goal, texts.keep, texts.terms, wait_for=[classified])
+    goal, submit = settings.goal(), branch.submit
+    learnt = submit(
+        train, store, branch[fetch], texts.corpus, goal, texts.keep, texts.terms, wait_for=[branch[classify]]
+    )
+    # These are finished, and lead to `train`. Quoted, they add no edges that would only cross the graph.
+    base, classified, listing, corpus = map(_quoted, (branch[fetch], branch[classify], listed.corpus, texts.corpus))
     replaced = submit(replace, store, base, learnt, goal, texts.keep, previous)
     exported = submit(export, store, base, replaced, settings.gguf, previous)
-    evaluation = submit(evaluate, store, base, learnt, exported, goal.grow, texts.corpus, texts.test, texts.keep)
+    evaluation = submit(evaluate, store, base, learnt, exported, goal.grow, corpus, texts.test, texts.keep)
     weights = submit(initialize, store, branch[inspect_checkpoint], exported) if settings.weights else None
     if settings.calibrate:
         checkpoint, steps = branch[inspect_checkpoint], settings.calibrate_steps
-        weights = submit(calibrate, store, checkpoint, exported, weights, texts.corpus, texts.test, steps)
-    return Adaptation(settings, base, classified, replaced, exported, evaluation, weights, listed.corpus, texts.corpus)
+        weights = submit(calibrate, store, checkpoint, exported, weights, corpus, texts.test, steps)
+    return Adaptation(settings, base, classified, replaced, exported, evaluation, weights, listing, corpus)
+
+
+def _quoted(future: Future) -> Future:
+    return quote(future.result())

@@ -1,7 +1,9 @@
 """The part of a flow that all bases share: list ─► download ─► count (for each shard) ─► filter."""
 
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -21,6 +23,7 @@ from tokengraft.tasks.run import Run
 
 # Each shard uses every core as it is. A few at once hide the time spent on decompressing, and on Prefect.
 _SHARDS_AT_ONCE = max(2, cores() // 2)
+_NO_WORKER_SECONDS = 30  # time for Dask to restart one
 
 
 @dataclass
@@ -73,6 +76,8 @@ def _count_shards(run: Run, shards: Future, sample: bool, dask: str | None) -> F
     with place as runner, stoppable(), working("Counting shards", len(shards.result())) as advance:
         counts = runner.map(count, {"store": unmapped(run.store), "shard": shards, "sample": unmapped(sample)})
         for shard, future in zip(shards.result(), counts, strict=True):
+            if dask:
+                _wait_on_cluster(runner.client, future, dask)
             future.result()
             if dask:
                 run.record_result(count.name, shard.name, started, future.state)
@@ -95,3 +100,21 @@ def _cluster(address: str) -> Iterator[Any]:
                 f"No Dask scheduler with a worker answers at {address}. Start them, or leave out --dask."
             ) from error
         yield runner
+
+
+def _wait_on_cluster(client: Any, future: Future, address: str) -> None:
+    """Dask would wait for ever for another worker."""
+    from distributed import KilledWorker
+
+    last_seen = time.monotonic()
+    with suppress(KilledWorker, OSError, CancelledError):
+        while time.monotonic() - last_seen < _NO_WORKER_SECONDS:
+            with suppress(TimeoutError):
+                future.wrapped_future.result(timeout=1)
+                return
+            if client.nthreads():
+                last_seen = time.monotonic()
+    raise TokengraftError(
+        f"The Dask cluster at {address} lost its workers or its scheduler, perhaps for lack of memory. "
+        "Start them and run again: the shards that were counted are cached."
+    )

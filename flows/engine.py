@@ -3,6 +3,7 @@
 Prefect is imported only inside functions, so that `warm_up` can run before it.
 """
 
+import json
 import logging
 import os
 import threading
@@ -82,11 +83,25 @@ def check_server() -> None:
         ) from error
 
 
+def require_sendable(parameters: Any) -> None:
+    from prefect.settings import get_current_settings
+    from pydantic_core import to_jsonable_python
+
+    size = len(json.dumps(to_jsonable_python(parameters), separators=(",", ":"))) + 16
+    if 0 < (limit := get_current_settings().server.api.max_parameter_size) < size:
+        raise TokengraftError(
+            f"The settings take {size // 1024:,} KB, and Prefect accepts {limit // 1024:,} KB. "
+            "In place of a long list of files, give their folder, or a glob in quotes."
+        )
+
+
 def run_flow(flow: Callable[..., R], **parameters: Any) -> R:
     """Run a flow to its end. Inside a flow of the user's own it is a subflow, on that flow's server."""
     from prefect import settings
     from prefect.context import FlowRunContext, TaskRunContext
+    from prefect.exceptions import Abort
 
+    require_sendable(parameters)
     nested = FlowRunContext.get() or TaskRunContext.get()
     configured = nested or settings.get_current_settings().api.url
     updates: dict[Any, Any] = {}
@@ -102,7 +117,10 @@ def run_flow(flow: Callable[..., R], **parameters: Any) -> R:
     with settings.temporary_settings(updates), quietly():
         if configured:
             check_server()
-        return flow(**parameters)
+        try:
+            return flow(**parameters)
+        except Abort as error:
+            raise TokengraftError("The run was cancelled.") from error
 
 
 def run_and_show(flow: Callable[..., R], settings: Any, show: Callable[[R], None]) -> None:

@@ -1,13 +1,35 @@
 """The name of a run in Prefect's UI."""
 
+import re
+from contextlib import suppress
 from pathlib import PurePosixPath
+from typing import Any
+from uuid import UUID
 
+import httpx
+from coolname.data import config as slug_words
+from prefect import get_client
 from prefect.runtime import flow_run
 
 from tokengraft.stages.adapt import short_name
 
+# What the UI's form suggests, before the user types anything.
+_SUGGESTED = re.compile(
+    "(Awesome|Ergonomic|Fantastic|Generic|Gorgeous|Handcrafted|Handmade|Incredible|Intelligent|Licensed|Practical"
+    r"|Refined|Rustic|Sleek|Small|Tasty|Unbranded)-[a-zA-Z]{1,6}"
+)
 
-def named_after_settings() -> str:
+
+def is_generated(name: str) -> bool:
+    """Prefect does not record whether a name was typed, so its own are known by their words: `brave-otter`."""
+    lists: dict[str, Any] = slug_words
+    words = {word for listed in lists.values() for word in listed.get("words", ())}
+    animals = {word for kind in lists["subj"]["lists"] for word in lists[kind]["words"]}
+    adjective, _, animal = name.partition("-")
+    return bool(_SUGGESTED.fullmatch(name)) or (adjective in words and animal in animals)
+
+
+def describe_settings() -> str:
     """Such as `gemma-2b, t5-small on thai.txt`, or for a build, `bert on thai.txt`."""
     settings = dict(flow_run.parameters["settings"])
 
@@ -20,3 +42,16 @@ def named_after_settings() -> str:
         for text in settings["training_data"]
     ]
     return f"{listed(bases)} on {listed(texts)}"
+
+
+def named_after_settings() -> str:
+    """A name that the user typed stays."""
+    name = flow_run.name or ""
+    return name if name and not is_generated(name) else describe_settings()
+
+
+def show_outcome(outcome: str) -> None:
+    """Add the outcome to the run's name, unless the user chose that."""
+    if flow_run.name == (name := describe_settings()):
+        with suppress(httpx.HTTPError):
+            get_client(sync_client=True).set_flow_run_name(UUID(flow_run.id), f"{name}: {outcome}")

@@ -3,12 +3,14 @@
 from typing import Any
 
 from prefect import flow, get_run_logger
+from prefect.states import Completed
 
 from tokengraft.flows.adapt import adapt_base, fetch_base
 from tokengraft.flows.bases import Bases, Branch
 from tokengraft.flows.corpus import Texts, list_texts, read_texts
-from tokengraft.flows.naming import named_after_settings
+from tokengraft.flows.naming import named_after_settings, show_outcome
 from tokengraft.flows.session import session, task_runner
+from tokengraft.output.history_log import Version
 from tokengraft.settings import Settings
 from tokengraft.stages.versions import digest_inputs
 from tokengraft.tasks.adapt import classify, fetch, inspect_checkpoint
@@ -35,8 +37,11 @@ def retrain(settings: Settings) -> dict[str, Any]:
             waiting = [branch for branch in bases.alive if _was_overtaken(branch)]
         bases.post_comparison([branch[settle].result() for branch in bases.alive if settle in branch.futures])
         outcome = {"bases": list(map(_outcome, bases.alive)), "failures": bases.failures, "stages": run.stages}
+        failed = [f"{name} failed" for name in bases.failures]
+        show_outcome(summary := "; ".join([*(_in_brief(branch, bases.several) for branch in bases.alive), *failed]))
         bases.raise_failures(outcome)
-        return outcome
+        # The state keeps its name, on which users' automations depend. A caller gets the data.
+        return Completed(message=summary, data=outcome)  # type: ignore[return-value]
 
 
 def _update(run: Run, settings: Settings, bases: Bases, branches: list[Branch]) -> None:
@@ -83,11 +88,21 @@ def _was_overtaken(branch: Branch) -> bool:
     return any(not branch[task].result() for task in (note_same_text, settle) if task in branch.futures)
 
 
+def _written(branch: Branch) -> Version | None:
+    if settle not in branch.futures:
+        return None
+    return branch[open_history].result().versions[branch[settle].result()["version"]["number"] - 1]
+
+
+def _in_brief(branch: Branch, named: bool) -> str:
+    version = _written(branch)
+    return f"{branch.name} " * named + (version.in_brief() if version else "unchanged")
+
+
 def _outcome(branch: Branch) -> dict[str, Any]:
-    history = branch[open_history].result()
-    latest = history.entries[-1].latest
-    number = branch[settle].result()["version"]["number"] if settle in branch.futures else None
-    message = history.versions[number - 1].describe() if number else f"Nothing changed. Version {latest} is the latest."
+    history, version = branch[open_history].result(), _written(branch)
+    latest, number = history.entries[-1].latest, version and version.number
+    message = version.describe() if version else f"Nothing changed. Version {latest} is the latest."
     get_run_logger().info("%s: %s", history.location, message)
     return {
         "base": branch.location,

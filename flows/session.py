@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, Protocol
 
 from prefect.blocks.system import Secret
+from prefect.exceptions import Abort
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from tokengraft.errors import TokengraftError
@@ -15,7 +16,7 @@ from tokengraft.storage.hub import using_token
 from tokengraft.storage.store import Store, write_whole
 from tokengraft.tasks.artifacts import progress_artifacts
 from tokengraft.tasks.caching import uncached
-from tokengraft.tasks.run import Run, caching_in
+from tokengraft.tasks.run import Run, caching_in, is_cancelled
 
 Future = Any  # Prefect hands a task the result in a future's place, which a type checker cannot follow
 _open_store = uncached(write_whole, "open store")
@@ -56,4 +57,9 @@ def session(settings: _Settings) -> Iterator[Run]:
         stoppable(),
         progress_artifacts(),
     ):
-        yield run
+        try:
+            yield run
+        except TokengraftError as error:
+            if is_cancelled():
+                raise Abort(str(error)) from error  # any other error would turn Cancelled into Failed
+            raise

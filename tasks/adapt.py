@@ -9,7 +9,7 @@ from tokengraft.tasks.caching import cached, uncached
 
 
 def _classify_key(base: adapt.Base, goal: Goal, **_: Any) -> dict[str, Any]:
-    budget = {"grow": min(1, goal.grow), "vocab_size": None, "target_languages": []}
+    budget: dict[str, Any] = {"grow": min(1, goal.grow), "vocab_size": None, "target_languages": []}
     return {"base": base.files, "goal": goal.model_copy(update=budget)}
 
 

@@ -2,7 +2,10 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Callable
+from functools import wraps
+from time import sleep
 from typing import Any, ParamSpec, TypeVar, get_type_hints
 
 from prefect import Task
@@ -13,7 +16,9 @@ from prefect.states import State
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from tokengraft.errors import NetworkError
+from tokengraft.errors import OUT_OF_MEMORY, NetworkError, TokengraftError
+from tokengraft.progress import working
+from tokengraft.settings.forms import in_users_terms
 from tokengraft.stages.libraries import library_versions
 from tokengraft.tasks.results import RESULT_TYPES, StageSerializer, StoreResults
 from tokengraft.tasks.run import current_run
@@ -21,20 +26,43 @@ from tokengraft.tasks.run import current_run
 P = ParamSpec("P")
 R = TypeVar("R")
 RETRY_DELAYS = [1.0, 3.0, 8.0]
+LONGEST_WAIT = 300  # seconds; the hub's rate limits last that long
 
 
-def _is_network_fault(_task: Any, _task_run: Any, state: State[Any]) -> bool:
-    return isinstance(state.data, NetworkError)
+def _should_retry(_task: Any, _task_run: Any, state: State[Any]) -> bool:
+    """Only a network fault may pass. Prefect's delays are fixed, so a server's Retry-After is waited out here."""
+    if not isinstance(error := state.data, NetworkError) or (error.retry_after or 0) > LONGEST_WAIT:
+        return False
+    if seconds := math.ceil(error.retry_after or 0):
+        with working("Waiting, as the server asked", seconds) as advance:
+            for _ in range(seconds):
+                sleep(1)
+                advance(1)
+    return True
+
+
+def _with_clear_errors(function: Callable[P, R]) -> Callable[P, R]:
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return function(*args, **kwargs)
+        except MemoryError as error:
+            raise TokengraftError(in_users_terms(OUT_OF_MEMORY)) from error
+        except TokengraftError as error:
+            error.args = (in_users_terms(str(error)),)
+            raise
+
+    return call
 
 
 def _task(function: Callable[P, R], name: str, label: str, **options: Any) -> Task[P, R]:
     return Task(
-        function,
+        _with_clear_errors(function),
         name=name,
         task_run_name=f"{name} {label}".strip(),
         retries=len(RETRY_DELAYS),
         retry_delay_seconds=RETRY_DELAYS,
-        retry_condition_fn=_is_network_fault,
+        retry_condition_fn=_should_retry,
         **options,
     )
 

@@ -12,7 +12,7 @@ from tokengraft.stages.build import Build
 from tokengraft.storage.store import Store
 from tokengraft.tasks.artifacts import post_report
 from tokengraft.tasks.caching import uncached
-from tokengraft.tasks.run import current_run
+from tokengraft.tasks.run import current_run, require_not_cancelled
 
 
 def announce(written: dict[str, Any], started: datetime, *, cached: bool) -> None:
@@ -26,10 +26,16 @@ def _publish(
     store: Store, name: str, output: str, result: publishing.Adaptation | Build, protected: Sequence[str] = ()
 ) -> dict[str, Any]:
     """Write the result with its report, unless the folder holds it already, and return the report."""
-    started = datetime.now(UTC)
-    written, was_there = publishing.publish(store, output, result.files(), result.report(), protected)
+    started, report = datetime.now(UTC), result.report()
+    require_not_cancelled()
+    written, was_there = publishing.publish(store, output, result.files(), report, protected)
     announce(written, started, cached=was_there)
     return written
+
+
+def _check_output(output: str, protected: Sequence[str] = ()) -> None:
+    """Refuse an output that is not ours to write, before any work."""
+    ownership.check_output(output, protected)
 
 
 def _claim_output(output: str) -> None:
@@ -43,7 +49,7 @@ def _compare(output: str, reports: list[dict[str, Any]], failures: dict[str, str
     return publish_folder(output, {}, {"kind": "comparison", "bases": reports, "failures": failures})
 
 
-check_output = uncached(ownership.check_output, "check output")
+check_output = uncached(_check_output, "check output")
 claim_output = uncached(_claim_output, "claim output")
 publish = uncached(_publish, "publish", "{name}")
 compare = uncached(_compare, "compare")

@@ -2,16 +2,18 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+import httpx
 from prefect.context import FlowRunContext
 from prefect.results import ResultStore
 from prefect.states import State
 
+from tokengraft.errors import TokengraftError
 from tokengraft.storage.store import Store
 from tokengraft.tasks.results import StoreResults, artifacts_in
 
@@ -49,3 +51,17 @@ def caching_in(store: Store) -> Iterator[Run]:
             yield current_run.get()
     finally:
         current_run.reset(token)
+
+
+def is_cancelled() -> bool:
+    """A run can be marked Cancelled before its process gets a signal, or without one."""
+    context: Any = FlowRunContext.get()
+    with suppress(httpx.HTTPError):  # a server that is away cancels nothing
+        state = context and context.flow_run and context.client.read_flow_run(context.flow_run.id).state
+        return bool(state) and (state.is_cancelled() or state.is_cancelling())
+    return False
+
+
+def require_not_cancelled() -> None:
+    if is_cancelled():
+        raise TokengraftError("The run was cancelled, so nothing was written.")

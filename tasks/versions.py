@@ -10,7 +10,7 @@ from tokengraft.stages.publish import Adaptation
 from tokengraft.storage.store import Store
 from tokengraft.tasks.caching import cached, uncached
 from tokengraft.tasks.publish import announce
-from tokengraft.tasks.run import current_run
+from tokengraft.tasks.run import current_run, require_not_cancelled
 
 
 def _add_version(
@@ -18,7 +18,9 @@ def _add_version(
 ) -> dict[str, Any] | None:
     """Write the next version, and return its report. None if another run added to the history first."""
     started, used = datetime.now(UTC), current_run.get().used.copy()
-    if written := versions.add_version(store, history, result, previous, fingerprint, content, used):
+    if written := versions.add_version(
+        store, history, result, previous, fingerprint, content, used, require_not_cancelled
+    ):
         announce(written, started, cached=False)
     return written
 

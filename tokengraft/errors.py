@@ -26,6 +26,12 @@ class BasesFailedError(TokengraftError):
     result: Any = None
 
 
+OUT_OF_MEMORY = (
+    "The machine ran out of memory. Lower --max-distinct-words or --vocab-size, give one base at a time, "
+    "or use a larger machine."
+)
+
+
 def describe_invalid(error: "ValidationError") -> str:
     """Pydantic's findings on one line, without the values, which may be secrets put in the wrong field."""
     findings = []

@@ -3,9 +3,15 @@ import socket
 
 import httpx
 import pytest
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Mount, Router
+from starlette.testclient import TestClient
 from support import ROOT
 
+from tokengraft.deployments import register
 from tokengraft.deployments.definitions import read_definitions
+from tokengraft.deployments.server import repeating_when_busy
 from tokengraft.errors import TokengraftError
 from tokengraft.storage.locations import NO_WORKING_FOLDER, absolute
 
@@ -58,6 +64,69 @@ def test_deploying_twice_changes_nothing_and_an_edit_only_its_own_table(api, cli
     assert everything() == before
 
 
+def test_what_is_made_in_the_ui_stays(api, cli, write_settings, tmp_path, monkeypatch):
+    def deploy(**changes):
+        file = write_settings(tmp_path / "settings.toml", {"retrain.edited": TABLE | {"cron": "0 3 * * *"} | changes})
+        assert cli("deploy", file).status == 0
+
+    def state(name):
+        found = api.get(f"/deployments/name/retrain/{name}").json()
+        schedules = sorted((one["schedule"]["cron"], one["active"]) for one in found["schedules"])
+        return found["parameters"]["settings"], schedules, found["tags"], found["job_variables"]["env"].get("MINE")
+
+    deploy()
+    for name in ("custom", "edited"):
+        found = api.get(f"/deployments/name/retrain/{name}").json()
+        url, env = f"/deployments/{found['id']}", found["job_variables"]["env"] | {"MINE": "1"}
+        mine = {"original": ["a"], "training_data": ["/b"], "output": "/c", "grow": 5, "vocab_size": 7}
+        edits = {"parameters": {"settings": mine}, "tags": ["mine"], "job_variables": {"env": env}}
+        api.patch(url, json=edits).raise_for_status()
+        api.post(f"{url}/schedules", json=[{"schedule": {"cron": "0 5 * * *"}}]).raise_for_status()
+        for own in found["schedules"]:
+            edits = {"schedule": {"cron": "0 4 * * *"}, "active": False}
+            api.patch(f"{url}/schedules/{own['id']}", json=edits).raise_for_status()
+    before = state("custom"), state("edited")
+    deploy()
+    monkeypatch.setattr(register, "__version__", "9.0")  # an upgrade
+    deploy()
+    assert (state("custom"), state("edited")) == before
+
+    deploy(grow=30, cron="0 6 * * *")
+    assert state("edited") == (mine | {"grow": 30}, [("0 5 * * *", True), ("0 6 * * *", False)], ["mine"], "1")
+    assert state("custom") == before[0]
+
+
+def test_a_deployment_of_the_first_release_is_taken_over(api, cli, write_settings, tmp_path):
+    register.create_pool()
+    flow = api.post("/flows/", json={"name": "adapt"}).json()["id"]
+    old = {"flow_id": flow, "name": "old", "version": "0.1.0+0", "schedules": [{"schedule": {"cron": "0 3 * * *"}}]}
+    api.post("/deployments/", json=old | {"parameters": {"settings": {"gguf": True}}}).raise_for_status()
+    assert cli("deploy", write_settings(tmp_path / "s.toml", {"adapt.old": TABLE | {"cron": "0 4 * * *"}})).status == 0
+    found = api.get("/deployments/name/adapt/old").json()
+    assert [one["schedule"]["cron"] for one in found["schedules"]] == ["0 4 * * *"]
+    assert {"gguf": True, "grow": 10}.items() <= found["parameters"]["settings"].items()
+
+
+def test_a_form_still_takes_null_for_an_optional_field(api, cli):
+    assert cli("deploy").status == 0
+    form = api.get("/deployments/name/adapt/custom").json()["id"]
+    settings = {"original": ["a"], "training_data": ["/b"], "output": "/c", "vocab_size": None, "store": None}
+    for reading, status in ({"data_format": None, "split": None}, 201), ({"data_format": "doc"}, 409):
+        parameters = {"settings": settings | {"reading": reading}}
+        assert api.post(f"/deployments/{form}/create_flow_run", json={"parameters": parameters}).status_code == status
+
+
+def test_a_request_that_finds_the_database_busy_is_repeated_with_its_body():
+    bodies = []
+
+    async def app(scope, receive, send):
+        bodies.append(await Request(scope, receive).body())
+        await Response("done", 503 if len(bodies) < 3 else 201)(scope, receive, send)
+
+    answer = TestClient(repeating_when_busy(Router([Mount("/api", app)]))).post("/api/runs", content=b"settings")
+    assert (answer.status_code, answer.text, bodies) == (201, "done", [b"settings"] * 3)
+
+
 @pytest.mark.parametrize("flow", ["adapt", "retrain", "build"])
 def test_every_field_of_a_form_is_described(flow):
     from tokengraft.deployments.definitions import FLOWS
@@ -96,6 +165,7 @@ def test_the_example_reads_the_same_as_windows_saves_it(tmp_path):
         ({"retrain.a": TABLE | {"store": "s3://key:hf_secret@bucket"}}, "AWS_"),
         ({"retrain.a": TABLE | {"cron": "0 3 * * *", "timezone": "Bangkok"}}, "timezone"),
         ({"retrain.a": TABLE | {"timezone": "UTC"}}, "cron"),
+        ({"retrain.a": TABLE | {"training_data": [f"/{n:060}" for n in range(9000)]}}, "a glob in quotes"),
         ({"retrain.a": TABLE | {"grow": 0}}, "nowhere to go"),
         ({"retrain.a": TABLE, "adapt.b": TABLE | {"output": "./out/"}}, "write over each other"),
     ],

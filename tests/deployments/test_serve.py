@@ -55,11 +55,7 @@ class Service:
         self.client = httpx.Client(base_url=f"{address}/api", auth=LOGIN, timeout=60)
 
     def call(self, method, path, body=None):
-        def unless_busy():  # SQLite
-            answer = self.client.request(method, path, json=body)
-            return answer.status_code != 503 and answer
-
-        return json.loads(wait_until(unless_busy).raise_for_status().content or "null")
+        return json.loads(self.client.request(method, path, json=body).raise_for_status().content or "null")
 
     def get(self, path):
         return self.call("GET", path)
@@ -91,7 +87,9 @@ def service(tmp_path_factory, hub, mistral, shards, write_settings):
     (folder / "corpus").mkdir()
     (folder / "corpus/a.txt").write_bytes(shards[0] + shards[1])
     table = {"original": mistral, "training_data": "./corpus", "replacement_languages": "CJK_merged", "output": "out"}
-    file = write_settings(folder / "settings.toml", {"retrain.arabic": table | {"cron": "* * * * *"}})
+    tables = {"retrain.arabic": table | {"cron": "* * * * *"}}
+    tables["adapt.weekly"] = table | {"cron": "0 3 1 1 *", "output": "weekly"}
+    file = write_settings(folder / "settings.toml", tables)
     env = {"PREFECT_HOME": str(folder / "home"), "TOKENGRAFT_STORE": str(folder / "store")}
     env |= {"HF_HOME": str(folder / "hub"), "HF_ENDPOINT": hub, "HF_TOKEN": TOKENS["team/base"], "HF_HUB_OFFLINE": "0"}
     env |= {"PREFECT_SERVER_API_AUTH_STRING": ":".join(LOGIN)}
@@ -111,18 +109,25 @@ def test_it_listens_on_loopback_alone_and_asks_for_the_password(service):
     assert "access-control-allow-origin" not in answer.headers
 
 
-def test_a_run_from_the_form_to_its_artifacts(service, browser):
-    page = browser.new_page()
-    page.set_default_timeout(60_000)
-    page.goto(service.address)
-    page.locator("input[type=password]").fill(":".join(LOGIN))
-    page.keyboard.press("Enter")
-    page.get_by_role("link", name="Deployments").first.click()
+@pytest.fixture
+def page(service, browser):
+    """The list of deployments."""
+    with browser.new_page(viewport={"width": 1280, "height": 900}) as page:
+        page.set_default_timeout(60_000)
+        page.goto(service.address)
+        page.locator("input[type=password]").fill(":".join(LOGIN))
+        page.keyboard.press("Enter")
+        page.get_by_role("link", name="Deployments").first.click()
+        yield page
+
+
+def test_a_newcomers_run_from_the_form_to_its_artifacts(service, page):
     page.get_by_role("row").filter(has_text="adapt").get_by_role("link", name="custom").click()
     page.get_by_role("button", name="Run", exact=True).click()
     page.get_by_role("menuitem", name="Custom run").click()
 
     form, submit = page.get_by_role("tabpanel", name="Form"), page.get_by_role("button", name="Submit")
+    form.get_by_role("button", name="Remove auto tag").wait_for()
     submit.click()
     form.get_by_text("'output' is a required property").wait_for()
     page.reload()
@@ -130,17 +135,14 @@ def test_a_run_from_the_form_to_its_artifacts(service, browser):
         form.get_by_role("button", name="Add item").nth(index).click()
         form.get_by_role("textbox").nth(index).fill(str(location))
     form.get_by_role("textbox", name="Output").fill(str(output := service.folder / "from the form"))
-    form.get_by_role("button", name="Select Replacement Languages").click()
-    page.get_by_role("option", name="CJK_merged").click()
+    page.keyboard.press("Enter")
+    form.get_by_role("button", name="Select Target Languages").click()
+    page.keyboard.type("Persian")
+    page.get_by_role("option", name="Arabic (Persian)").click()
     page.keyboard.press("Escape")
-    form.get_by_role("switch", name="Evaluate").click()
-
-    def submit_unless_busy():
-        with page.expect_response("**/create_flow_run") as answer:
-            submit.click()
-        return answer.value.status != 503 and answer.value
-
-    created = wait_until(submit_unless_busy)
+    with page.expect_response("**/create_flow_run") as answer:
+        submit.click()
+    created = answer.value
     assert created.ok, created.text()
     end = service.end_of(run := created.json()["id"])
     assert end["name"] == "Completed", end["message"]
@@ -167,7 +169,31 @@ def test_a_run_from_the_form_to_its_artifacts(service, browser):
         page.go_back()
     page.get_by_role("heading", name="plots-base").click()
     page.wait_for_function("document.querySelector('img[alt=artifact-image]')?.naturalWidth > 100")
-    page.close()
+
+
+def test_a_schedules_cron_is_changed_in_the_ui(service, page):
+    before = service.get("/deployments/name/adapt/weekly")
+    page.get_by_role("link", name="weekly").click()
+    page.get_by_role("complementary").get_by_role("button", name="Open menu").click()
+    page.get_by_role("menuitem", name="Edit").click()
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_role("textbox").first.fill("0 4 1 1 *")
+    dialog.get_by_role("button", name="Save").click()
+    dialog.wait_for(state="hidden")
+    after = service.get("/deployments/name/adapt/weekly")
+    [schedule] = after["schedules"]
+    assert (schedule["schedule"]["cron"], schedule["parameters"]) == ("0 4 1 1 *", {})
+    assert after["parameters"] == before["parameters"]
+
+
+def test_a_typed_name_stays_and_an_error_names_fields(service, mistral, tmp_path):
+    form = service.get("/deployments/name/adapt/custom")["id"]
+    settings = {"original": [str(mistral)], "training_data": ["/"], "replacement_languages": ["Ogham"]}
+    parameters = {"settings": settings | {"output": str(tmp_path)}}
+    run = service.post(f"/deployments/{form}/create_flow_run", name="my-test", parameters=parameters)["id"]
+    message = service.end_of(run)["message"]
+    assert 'or use "Grow"' in message and "--" not in message
+    assert service.get(f"/flow_runs/{run}")["name"] == "my-test"
 
 
 def test_a_secret_blocks_token_opens_the_hub_and_no_token_is_written_down(service):
@@ -282,6 +308,9 @@ def test_the_schedule_and_the_event_each_start_a_retraining(service, shards):
     [run] = wait_until(lambda: started("AUTOMATION"), 240, "the event's run")
     assert service.end_of(run)["name"] == "Completed"
     assert len(History(str(service.folder / "out")).versions) == 2
+    outcomes = {one["name"].partition(" on corpus: ")[2].partition(",")[0] for one in runs()} - {"unchanged"}
+    assert outcomes in ({"version 1 promoted", f"version 2 {outcome}"} for outcome in ("promoted", "worse"))
+    assert service.state(run)["message"].startswith("version 2 ")
 
 
 def test_ctrl_c_stops_the_run_the_worker_and_the_server(service, endless):

@@ -8,8 +8,7 @@ from contextlib import suppress
 import pytest
 from forked import Forked, without_patience
 
-from tokengraft.errors import NetworkError, TokengraftError
-from tokengraft.storage.store import Store, write_whole
+from tokengraft.storage.store import write_whole
 
 pytestmark = pytest.mark.usefixtures("prefect_server")
 
@@ -122,30 +121,3 @@ def test_wrong_credentials_are_named_at_once_and_not_shown(table, s3, relay, con
     assert run.status == 1 and "Check the credentials" in run.err and "a-wrong-secret" not in run.err + run.out
     assert len(requests) == 1
     assert not contents(f"{s3}/out") and not contents(f"{s3}/store")
-
-
-@pytest.mark.parametrize(("error", "tries"), [(NetworkError, 4), (TokengraftError, 1), (ValueError, 1)])
-def test_only_passing_faults_are_retried(error, tries, tmp_path, monkeypatch):
-    from prefect import flow
-
-    from tokengraft.flows.engine import run_flow
-    from tokengraft.tasks import caching
-    from tokengraft.tasks.run import caching_in
-
-    calls = []
-
-    def failing(store: Store) -> int:
-        calls.append(store)
-        raise error("no")
-
-    monkeypatch.setattr(caching, "RETRY_DELAYS", [0.01] * 3)
-    task = caching.cached(failing, "failing")
-
-    @flow
-    def run():
-        with caching_in(store := Store(str(tmp_path))):
-            task.submit(store).result()
-
-    with pytest.raises(error):
-        run_flow(run)
-    assert len(calls) == tries

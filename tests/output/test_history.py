@@ -18,7 +18,9 @@ def opened(place):
 
 def add(history, mark, fertility=2.0, ready=lambda: None):
     earlier = history.latest
-    version = history.propose(fertility, earlier and earlier.fertility, earlier and 7)
+    version = history.propose(
+        fertility, earlier and earlier.fertility, earlier and 7, worse=bool(earlier) and fertility > earlier.fertility
+    )
     draft = history.new_draft()
     files = dict.fromkeys(["tokenizer.json", f"{mark}.txt"], mark.encode())
     publish_folder(draft, files, {"version": {"number": version.number}})

@@ -46,3 +46,9 @@ def test_a_damaged_pin_stops_pruning(tmp_path, cli):
     next((tmp_path / "pins").iterdir()).write_text('{"format": 1, "output": "/models/thai", "paths": []}')
     assert "is damaged" in cli("store", "--store", tmp_path, "--prune").err
     assert store.holds(artifact)
+
+
+def test_pruning_removes_remembered_digests(tmp_path, cli, contents):
+    write_whole(f"{tmp_path}/digests/{'a' * 64}", b"b" * 64)
+    assert cli("store", "--store", tmp_path, "--prune", "--json").json["unneeded_bytes"] == 64
+    assert not contents(tmp_path)

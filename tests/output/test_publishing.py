@@ -1,15 +1,18 @@
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from tokengraft.errors import TokengraftError
 from tokengraft.output import publish
-from tokengraft.output.ownership import check_output, read_report
+from tokengraft.output.history import History
+from tokengraft.output.ownership import already_published, check_output, read_report
+from tokengraft.output.pruning import in_use
 from tokengraft.output.publish import publish_folder
 from tokengraft.storage.locations import filesystem
-from tokengraft.storage.store import write_whole
+from tokengraft.storage.store import Artifact, Store, write_whole
 
 
 def result(mark):
@@ -99,3 +102,29 @@ def test_runs_that_write_one_folder_at_once_leave_one_whole_result(output, conte
         found = contents(output)
         mark = json.loads(found.pop("report.json"))["mark"]
         assert mark in marks and found == dict.fromkeys(["tokenizer.json", "config.json"], mark.encode())
+
+
+@pytest.mark.parametrize("inside", ["cache", "deep/cache", ""])
+def test_a_store_inside_the_output_is_no_stranger_and_stays_in_place(place, inside):
+    store = Store(f"{place}/{inside}")
+    with in_use(store):
+        artifact = store.put(b"cached")
+        History(place).require_ours()
+        was = "://" in place or Path(place).stat().st_ino
+        for mark in ("old", "new"):
+            publish_folder(place, result(mark), {})
+        assert store.holds(artifact) and was == ("://" in place or Path(place).stat().st_ino)
+
+
+def test_a_rerun_after_a_kill_at_any_step_leaves_nothing_beside_the_result(tmp_path, killed_at):
+    output, digests = str(tmp_path / "out"), {name: Artifact.of(data).digest for name, data in result("new").items()}
+    for step in range(100):
+        publish_folder(output, result("old"), {})
+        with killed_at(step) as died:
+            publish_folder(output, result("new"), {})
+        if not already_published(output, digests, {}):
+            publish_folder(output, result("new"), {})
+        assert [path.name for path in tmp_path.iterdir()] == ["out"]
+        if not died:
+            break
+    assert not died and step > 5

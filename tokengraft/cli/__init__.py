@@ -1,6 +1,7 @@
 """The `tokenizer` command. Each module adds its commands, and imports the library only when one runs."""
 
 import argparse
+import atexit
 import gc
 import os
 import sys
@@ -8,7 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from tokengraft import __version__
-from tokengraft.errors import TokengraftError
+from tokengraft.errors import OUT_OF_MEMORY, TokengraftError
 
 _MODULES = ("adapt", "inspect", "count", "model", "scratch", "service")
 
@@ -29,6 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = make_parser().parse_args(argv)
     # A vocabulary is a million small objects with no cycles, which the collector would walk again and again.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # and once more on the way out, for up to a second
     # Libraries would draw bars and print advice of their own between ours.
     for name in ("HF_HUB_DISABLE_PROGRESS_BARS", "HF_DATASETS_DISABLE_PROGRESS_BARS"):
         os.environ.setdefault(name, "1")
@@ -44,6 +46,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             return args.run(args) or 0
     except (TokengraftError, ValidationError) as error:
         print(f"Error: {describe_invalid(error) if isinstance(error, ValidationError) else error}", file=sys.stderr)
+        return 1
+    except MemoryError:
+        print(f"Error: {OUT_OF_MEMORY}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

@@ -77,11 +77,12 @@ def _show(report: dict[str, Any], as_json: bool) -> None:
 
 def _pipeline(args: Namespace) -> None:
     from tokengraft.flows.engine import run_and_show, warm_up
+
+    warm_up()  # first, as the server takes longer to start than all else here
     from tokengraft.settings import Settings
 
     options = {"reading": corpus_options.reading(args), "counting": corpus_options.counting(args)}
     settings = Settings(**corpus_options.given(args, Settings.model_fields) | options)
-    warm_up()
     from tokengraft.flows.adapt import adapt
 
     run_and_show(adapt, settings, lambda outcome: _show(outcome, args.json))

@@ -17,7 +17,7 @@ from typing import Any
 from tokengraft.errors import TokengraftError
 from tokengraft.output.history_log import Entry, Version, has_entry, now, read_log, write_entry
 from tokengraft.output.installing import differing, in_order, install
-from tokengraft.output.ownership import REPORT, read_report
+from tokengraft.output.ownership import REPORT, foreign_names, read_report
 from tokengraft.storage import folders
 from tokengraft.storage.locations import absolute, accessing, filesystem, is_s3
 from tokengraft.storage.store import digest_at
@@ -29,7 +29,7 @@ class History:
     def __init__(self, location: str) -> None:
         self.location = absolute(location)
         # In this order, so that another run's first version is not mistaken for a stranger's files.
-        self._others = [name for name in folders.names(self.location) if name != "history" and name[0] != "."]
+        self._others = any(name != "history" and name[0] != "." for name in foreign_names(self.location))
         self.entries = read_log(self.location)
 
     @property
@@ -66,13 +66,22 @@ class History:
         """A place of this writer's own for the next version's files. It is named after the entry that it aims at."""
         return f"{self.location}/.drafts/{len(self.entries) + 1}-{uuid.uuid4().hex}/files"
 
-    def propose(self, fertility: float, previous_fertility: float | None, changed_ids: int | None) -> Version:
-        """The next version, which is to be the latest unless its fertility is worse."""
+    def propose(
+        self,
+        fertility: float,
+        previous_fertility: float | None,
+        changed_ids: int | None,
+        *,
+        worse: bool,
+        reason: str = "",
+    ) -> Version:
+        """The next version, which is to be the latest unless it is worse."""
         return Version(
             number=len(self.versions) + 1,
             created=now(),
             previous=self.latest and self.latest.number,
-            promoted=previous_fertility is None or fertility <= previous_fertility,
+            promoted=not worse,
+            reason=reason,
             fertility=fertility,
             previous_fertility=previous_fertility,
             changed_ids=changed_ids,

@@ -21,15 +21,27 @@ class Version(BaseModel):
     fertility: float
     previous_fertility: float | None
     changed_ids: int | None
+    reason: str = ""  # what decided against the previous version, such as "fertility 2.310 -> 2.294"
     files: dict[str, str] = {}  # name -> SHA-256
 
+    def in_brief(self) -> str:
+        """Stays true when later versions are added."""
+        return f"version {self.number} {'promoted' if self.promoted else 'worse'}" + f", {self.reason}" * bool(
+            self.reason
+        )
+
     def describe(self) -> str:
+        """For the run that has just written it."""
         if self.previous is None:
             return f"Version {self.number} is the latest, with fertility {self.fertility:.4f}."
-        scores = f"{self.fertility:.4f} against {self.previous_fertility:.4f} for version {self.previous}"
         if not self.promoted:
-            return f"Version {self.number} is worse, with fertility {scores}, which stays the latest."
-        return f"Version {self.number} is the latest, with fertility {scores}. {self.changed_ids:,} ids changed."
+            return (
+                f"Version {self.number} is worse than version {self.previous}, which stays the latest: {self.reason}."
+            )
+        return (
+            f"Version {self.number} is the latest. Against version {self.previous}: {self.reason}, "
+            f"and {self.changed_ids:,} ids changed."
+        )
 
 
 class Entry(BaseModel):

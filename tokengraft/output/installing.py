@@ -10,7 +10,7 @@ from tokengraft.errors import TokengraftError
 from tokengraft.output.ownership import OURS, REPORT, REPORT_FORMAT, Digests, encode_report, is_weights
 from tokengraft.storage.locations import accessing, filesystem, is_s3
 from tokengraft.storage.store import digest_at
-from tokengraft.vocab.source import JSON, MODEL_NAMES
+from tokengraft.vocab.names import JSON, MODEL_NAMES
 
 
 def _makes_loadable(name: str) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -10,7 +10,7 @@ from tokengraft.errors import TokengraftError
 from tokengraft.storage import folders, hub
 from tokengraft.storage.locations import absolute, accessing, filesystem, is_s3
 from tokengraft.storage.store import digest_at
-from tokengraft.vocab.source import JSON
+from tokengraft.vocab.names import JSON
 
 REPORT = "report.json"
 REPORT_FORMAT = 1
@@ -37,10 +37,41 @@ def read_report(location: str) -> dict[str, Any] | None:
     return report
 
 
+def beside(folder: Path) -> list[Path]:
+    """The draft, the replaced folder and the lock, which lie next to a local result while it is being written."""
+    return [folder.with_name(f".{folder.name}{OURS}{part}") for part in ("new", "old", "lock")]
+
+
+def _has_leftovers(target: str) -> bool:
+    """Whether a killed run left something behind, which publishing again clears away."""
+    outside = not is_s3(target) and any(path.exists() for path in beside(Path(target)))
+    return outside or any(name.startswith(OURS) for name in folders.names(target))
+
+
+def is_only_a_store(location: str) -> bool:
+    """A run may keep its store inside its output, and opens it before it looks there."""
+    if not filesystem(location)[0].isdir(filesystem(location)[1]):
+        return False
+    names = [name for name in folders.names(location) if not name.startswith(OURS)]
+    if "active" in names and {"active", "digests", "objects", "pins", "results"}.issuperset(names):
+        return True
+    return len(names) == 1 and is_only_a_store(f"{location}/{names[0]}")
+
+
+def foreign_names(target: str) -> Iterator[str]:
+    """What a folder holds, apart from our drafts, locks and stores."""
+    names = [] if is_only_a_store(target) else folders.names(target)
+    return (name for name in names if not name.startswith(OURS) and not is_only_a_store(f"{target}/{name}"))
+
+
 def already_published(location: str, digests: Digests, report: dict[str, Any]) -> dict[str, Any] | None:
     """The report in a folder that holds this very result, with every file as it was written."""
     there = read_report(location)
-    if not there or any(there.get(key) != value for key, value in json.loads(encode_report(report)).items()):
+    if (
+        not there
+        or _has_leftovers(resolved(location))
+        or any(there.get(key) != value for key, value in json.loads(encode_report(report)).items())
+    ):
         return None
     listed = there.get("files", {})
     whole = digests.items() <= listed.items() and all(digest_at(f"{location}/{n}") == d for n, d in listed.items())
@@ -65,7 +96,7 @@ def check_output(location: str, protected: Iterable[str] = ()) -> dict[str, str]
                 raise TokengraftError(f"Cannot write {location}: {existing} is not a writable folder. Choose another.")
         if fs.isfile(root):
             raise TokengraftError(f"{location} is a file. Give a folder as the output.")
-        occupied = any(not name.startswith(OURS) for name in folders.names(target))
+        occupied = any(foreign_names(target))
     report = read_report(target) if occupied else {}
     if report is None:
         raise TokengraftError(

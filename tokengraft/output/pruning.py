@@ -24,7 +24,9 @@ SILENCE_SECONDS = 120  # after which a run counts as killed
 
 # A store may share its folder with other files, so only these names are ever removed.
 # The last kind is Prefect's record of a task that failed.
-_CACHED = re.compile(r"(objects/[0-9a-f]{2}/|results/[\w -]+-)[0-9a-f]{64}(\.[0-9a-f]{32}\.tmp)?|results/[0-9a-f]{32}")
+_CACHED = re.compile(
+    r"(objects/[0-9a-f]{2}/|digests/|results/[\w -]+-)[0-9a-f]{64}(\.[0-9a-f]{32}\.tmp)?|results/[0-9a-f]{32}"
+)
 _PIN = re.compile(r"pins/[0-9a-f]{64}\.json")
 _ACTIVE = re.compile(r"active/[0-9a-f]{32}(\.[0-9a-f]{32}\.tmp)?")
 
@@ -94,7 +96,7 @@ def _read_pin(store: Store, name: str) -> tuple[str, list[str]]:
 
 def usage(store: Store, forget: Iterable[str] = ()) -> Usage:
     """Sort the store's own files into those that a version needs and the rest, leaving out the outputs in `forget`."""
-    files = _list(store, "objects") | _list(store, "results") | _list(store, "pins")
+    files = _list(store, "objects") | _list(store, "results") | _list(store, "digests") | _list(store, "pins")
     pins = {name: _read_pin(store, name) for name in files if _PIN.fullmatch(name)}
     outputs = {output for output, _ in pins.values()}
     for folder in map(absolute, forget):

@@ -17,6 +17,7 @@ from tokengraft.output.ownership import (
     REPORT,
     REPORT_FORMAT,
     Digests,
+    beside,
     check_output,
     earlier_files,
     encode_report,
@@ -46,13 +47,12 @@ def publish_folder(
             _replace_files(target, contents, digests, earlier_files(target, digests, protected))
             return report
         folder = Path(target)
-        # A mount point cannot be renamed, and a shell inside a renamed folder would be left in the old one.
         if _must_stay(folder):
             with _locked(folder / f"{OURS}lock"):
                 _replace_files(target, contents, digests, earlier_files(target, digests, protected))
             return report
         folder.parent.mkdir(parents=True, exist_ok=True)
-        draft, old, lock = (folder.with_name(f".{folder.name}{OURS}{part}") for part in ("new", "old", "lock"))
+        draft, old, lock = beside(folder)
         with _locked(lock):
             if old.exists() and not folder.exists():  # a run was killed between its two renames
                 old.rename(folder)
@@ -80,7 +80,11 @@ def _locked(lock: Path) -> Iterator[None]:
 
 
 def _must_stay(folder: Path) -> bool:
-    return folder.exists() and (folder.is_mount() or folder == Path.cwd() or not os.access(folder.parent, os.W_OK))
+    """A mount point cannot be renamed. A shell or a store inside a renamed folder would be left in the old one."""
+    if not folder.exists():
+        return False
+    in_use = folder == Path.cwd() or any(folder.rglob("active/" + "[0-9a-f]" * 32))
+    return in_use or folder.is_mount() or not os.access(folder.parent, os.W_OK)
 
 
 def _fill_draft(draft: Path, folder: Path, files: Files, earlier: set[str]) -> None:

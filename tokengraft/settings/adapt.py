@@ -2,14 +2,15 @@
 
 from typing import Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import Field, model_validator
 
 from tokengraft.errors import TokengraftError
 from tokengraft.settings.corpus import CountOptions, ReadOptions
+from tokengraft.settings.forms import Form, in_users_terms
 from tokengraft.settings.goal import Goal, Locations
 
 
-class _Places(BaseModel):
+class _Places(Form):
     original: Locations = Field(
         min_length=1, description="Base tokenizers: hub ids, model folders, .model files or s3:// URLs."
     )
@@ -47,9 +48,9 @@ class Settings(Goal, _Places):
         try:
             self.require_room()
         except TokengraftError as error:
-            raise ValueError(str(error)) from error
+            raise ValueError(in_users_terms(str(error))) from error
         if self.checkpoint and len(self.original) > 1:
-            raise ValueError("A checkpoint belongs to one base. Give one --original with --checkpoint.")
+            raise ValueError(in_users_terms("A checkpoint belongs to one base. Give one --original with --checkpoint."))
         self.evaluate = self.evaluate or bool(self.test_text)
         self.calibrate = self.calibrate or self.calibrate_steps > 0
         self.weights = self.weights or self.calibrate or self.checkpoint is not None

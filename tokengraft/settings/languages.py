@@ -35,12 +35,33 @@ AUTO = "auto"
 PLACEHOLDERS = "placeholders"
 NAMES = (*ALIASES, *SCRIPTS)
 
-# Only for suggestions: a language is not a script, and replacing one replaces all that share it.
-_WRITTEN_IN = {
-    "chinese": "CJK_merged", "cjk": "CJK_merged", "kanji": "CJK_merged", "japanese": "CJK_merged Hiragana Katakana",
-    "korean": "Hangul", "russian": "Cyrillic", "ukrainian": "Cyrillic", "hindi": "Devanagari", "amharic": "Ethiopic",
-    "persian": "Arabic", "urdu": "Arabic", "english": "Latin", "finnish": "Latin", "burmese": "Myanmar",
-}  # fmt: skip
+# Languages only lead to their script's name: replacing or learning one does so for all that share the script.
+_LANGUAGES = {
+    "Arabic": "Kurdish Pashto Persian Sindhi Urdu Uyghur",
+    "Bengali": "Assamese Bangla",
+    "CJK_merged": "Cantonese Chinese CJK Kanji Mandarin",
+    "CJK_merged Hiragana Katakana": "Japanese",
+    "Canadian_Aboriginal": "Cree Inuktitut",
+    "Cyrillic": "Belarusian Bulgarian Kazakh Kyrgyz Macedonian Russian Serbian Tajik Tatar Ukrainian",
+    "Devanagari": "Bhojpuri Hindi Maithili Marathi Nepali Sanskrit",
+    "Ethiopic": "Amharic Tigrinya",
+    "Gurmukhi": "Punjabi",
+    "Hangul": "Korean",
+    "Hebrew": "Yiddish",
+    "Latin": "Afrikaans Albanian Azerbaijani Basque Catalan Croatian Czech Danish Dutch English Estonian Filipino "
+    "Finnish French German Hausa Hungarian Icelandic Igbo Indonesian Irish Italian Latvian Lithuanian Malay Maltese "
+    "Norwegian Oromo Polish Portuguese Romanian Slovak Slovene Somali Spanish Swahili Swedish Turkish Uzbek Vietnamese "
+    "Welsh Xhosa Yoruba Zulu",
+    "Myanmar": "Burmese Shan",
+    "Ol_Chiki": "Santali",
+    "Oriya": "Odia",
+    "Thaana": "Dhivehi",
+    "Tibetan": "Dzongkha",
+    "Tifinagh": "Tamazight",
+}
+_WRITTEN_IN = {language.lower(): script for script, languages in _LANGUAGES.items() for language in languages.split()}
+# For the form's picker, which can then be searched by language.
+BY_LANGUAGE = [f"{script} ({language})" for script, languages in _LANGUAGES.items() for language in languages.split()]
 
 
 def _fold(name: str) -> str:
@@ -48,9 +69,12 @@ def _fold(name: str) -> str:
 
 
 def parse_languages(given: Iterable[str], also: Iterable[str] = ()) -> list[str]:
-    """The known spelling of each name, given in any letter case and separated by spaces or commas."""
+    """The known spelling of each name, given in any letter case and separated by spaces or commas.
+
+    A language in brackets, as the form's picker gives it, is only a label.
+    """
     known = {_fold(name): name for name in (*also, *NAMES)}
-    words = [word for text in given for word in re.split(r"[\s,]+", text) if word]
+    words = [word for text in given for word in re.split(r"[\s,]+|\(\w+\)", text) if word]
     names = []
     while words:
         # Some names are several words long, so take the longest that is known.

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -71,14 +71,23 @@ def add_version(
     fingerprint: str,
     content: str,
     used: Collection[str],
+    before_adding: Callable[[], None],
 ) -> dict[str, Any] | None:
     """Write the next version, and return its report. None if another run added to the history first."""
     report = result.report()
     assert result.evaluation.after
     changed = None if report.changed_ids is None else len(report.changed_ids)
-    version = history.propose(result.evaluation.after.fertility, previous.fertility if previous else None, changed)
-    report.version = version.model_dump(exclude={"created", "files"})
-    report.notes, report.output = [version.describe(), *report.notes], history.folder(version)
+    after = result.evaluation.after
+    worse, reason = (
+        (after.tokens > previous.tokens, f"fertility {previous.fertility:.3f} -> {after.fertility:.3f}")
+        if previous
+        else (False, "")
+    )
+    version = history.propose(
+        after.fertility, previous.fertility if previous else None, changed, worse=worse, reason=reason
+    )
+    report.version = version.model_dump(exclude={"files"})
+    report.notes, report.output = [f"{version.in_brief().capitalize()}.", *report.notes], history.folder(version)
     draft = history.new_draft()
     try:
         written, _ = publish(store, draft, result.files(), report)
@@ -87,4 +96,5 @@ def add_version(
             raise
         return None  # the other run has cleared this draft away
     pin(store, history.location, used)
+    before_adding()
     return written if history.add(version, draft, fingerprint, content) else None
