@@ -18,7 +18,7 @@ from tokengraft.progress import stoppable, working
 from tokengraft.settings import Settings
 from tokengraft.settings.corpus import ReadOptions
 from tokengraft.storage.store import Store
-from tokengraft.tasks.corpus import count, download, download_text, filter_counts, list_files
+from tokengraft.tasks.corpus import count, download, download_text, filter_counts, list_files, list_terms
 from tokengraft.tasks.run import Run
 
 # Each shard uses every core as it is. A few at once hide the time spent on decompressing, and on Prefect.
@@ -44,12 +44,11 @@ def list_text(store: Store, sources: Sequence[str], reading: ReadOptions) -> Fut
 
 
 def list_texts(store: Store, settings: Settings) -> Texts:
-    terms = [settings.add_pieces] if settings.add_pieces else []
     listed = Texts(
         corpus=list_text(store, settings.training_data, settings.reading),
         test=list_text(store, settings.test_text, settings.reading),
         keep=list_text(store, settings.keep_text, settings.reading),
-        terms=list_text(store, terms, ReadOptions(encoding=settings.reading.encoding)),
+        terms=list_terms.submit(store, settings.add_pieces, settings.reading) if settings.add_pieces else None,
     )
     listed.results()
     return listed

@@ -4,6 +4,7 @@ from tokengraft.stages import corpus
 from tokengraft.tasks.caching import cached, uncached
 
 list_files = uncached(corpus.list_files, "list")
+list_terms = uncached(corpus.list_terms, "list")
 download = cached(corpus.download, "download", key=lambda files, **_: {"files": files.fingerprint})
 download_text = cached(corpus.download_text, "download", key=lambda files, **_: {"files": files.fingerprint})
 count = cached(corpus.count, "count", "{shard.name}", key=lambda shard, **_: {"shard": shard.digest})
