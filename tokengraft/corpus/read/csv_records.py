@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from statistics import median
 
 import regex
@@ -18,6 +18,7 @@ _JUDGED_FROM = 100
 _NUMBER = re.compile(r"[\W\d]*")
 _NAME = regex.compile(r"(?:[^\W\d][\w.-]*|Unnamed: \d+)?")
 _TERM_HEADERS = ("text", "term", "terms", "word", "words", "piece", "pieces", "tokens")
+_ABOVE_TERMS = re.compile(r'(|""|sep=.|# .*)\s*')
 _NO_SEPARATOR = "\x1f"
 
 
@@ -107,14 +108,18 @@ def csv_texts(lines: Iterator[str], file: DataFile) -> Iterator[bytes]:
     name, wanted, top = file.location, file.text_column, list(islice(lines, _HEADER_WITHIN))
     names = {plain(wanted)} if wanted else {*(_TERM_HEADERS if file.terms else USUAL), *TRANSLATED}
     separators = ("\t" if file.format == "tsv" else ",") + ",;\t|"
+    if file.terms:  # a list may have no header to show where it begins
+        skipped = len(list(takewhile(_ABOVE_TERMS.fullmatch, top)))
+        top[:skipped] = ["\n"] * skipped
     index, separator = _find_header(top, separators, names)
     if index == len(top):
         if any(line.strip() for line in lines):
             raise TokengraftError(f"{name} has no header in its first {_HEADER_WITHIN} lines. Add one.")
         return
     header = _cells(top[index], separator)
-    if file.terms and len(header) == 1 and not wanted and "".join(top[index - 1 : index]).strip():
-        index = next(number for number, line in enumerate(top) if line.strip())  # those are terms, not a title
+    if file.terms and len(header) == 1 and not wanted and not (index and _ABOVE_TERMS.fullmatch(top[index - 1])):
+        # What stands above a later row that is named like a header is terms too, and no title.
+        index = next((number for number, line in enumerate(top) if not _ABOVE_TERMS.fullmatch(line)), index)
         header = _cells(top[index], separator)
     named = any(plain(cell) in names for cell in header)
     if named and len(header) == 1 and separator != "\t":
@@ -125,8 +130,9 @@ def csv_texts(lines: Iterator[str], file: DataFile) -> Iterator[bytes]:
     if len(header) == 1 and not named and (file.terms or not wanted):  # it may have no header
         cells = (row[0] for row in _rows(chain(top[index:], lines), separator, padded, 1, index, name))
         heading, *below = islice(cells, _JUDGED_FROM)
-        if len(below) > 1 and any(all(one in cell for cell in below) for one in separators if one != separator):
-            raise TokengraftError(f"{name} has no clear header. Name the column of text with --text-column.")
+        split = len(below) > 1 and any(all(one in cell for cell in below) for one in separators if one != separator)
+        if split or (below and not file.terms and all(map(_NUMBER.fullmatch, below))):
+            raise TokengraftError(f"{name} has no clear column of text. Name one with --text-column.")
         yield from map(str.encode, chain([heading] * (file.terms or not _is_heading(heading, below)), below, cells))
         return
     rows = _rows(chain(top[index + 1 :], lines), separator, padded, len(header), index + 1, name)

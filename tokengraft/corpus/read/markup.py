@@ -39,7 +39,8 @@ def refuse_markup(head: str, name: str) -> None:
 
 def conllu_texts(lines: Iterable[str], name: str) -> Iterator[bytes]:
     """Each sentence of a CoNLL-U file: its `# text` comment, or else its words with the spacing that it records."""
-    comment, words, seen, spelt = "", [], 0, 0
+    words: list[str] = []
+    comment, seen, spelt = "", 0, 0
     for number, line in enumerate(chain(lines, ["#"]), 1):
         token = _TOKEN.fullmatch(line.rstrip("\r\n"))
         # Blank lines are too often added or lost to go by.
