@@ -63,10 +63,12 @@ def _is_wide_space(keys: Ints) -> Mask:
 
 def _holds_whitespace(data: NDArray[np.uint8]) -> bool:
     """May err towards yes. Past ASCII, the whitespace is U+0085, U+00A0, U+1680, U+3000 and some of U+20xx."""
+    if data.min(initial=0xFF) <= ord(" "):
+        return True
     starts = np.flatnonzero((data == 0xC2) | (data - np.uint8(0xE1) < 3))
     first, second, third = (data[np.minimum(starts + n, len(data) - 1)].astype(np.int32) for n in range(3))
     keys = first << 16 | second << 8 | np.where(first == 0xC2, 0, third)
-    return bool((data <= ord(" ")).any() or _is_wide_space(keys).any())
+    return bool(_is_wide_space(keys).any())
 
 
 @dataclass(frozen=True)
@@ -175,7 +177,7 @@ def _fold(batches: Iterable[Batch]) -> Batch:
 
 def _follow_whitespace(data: NDArray[np.uint8], at: Ints) -> Mask:
     """Whether whitespace or a control character ends before each of these offsets, none of which is below 3."""
-    found, second = data[at - 1] <= ord(" "), data[at - 2]
+    found, second = data.take(at - 1) <= ord(" "), data.take(at - 2)
     wide = np.flatnonzero(_WIDE_SECOND_LAST.take(second))
     third, second, last = (data[at[wide] - back].astype(np.int32) for back in (3, 2, 1))
     keys = np.where(second == 0xC2, second << 16 | last << 8, third << 16 | second << 8 | last)
@@ -183,17 +185,19 @@ def _follow_whitespace(data: NDArray[np.uint8], at: Ints) -> Mask:
     return found
 
 
-def count_spaced(block: bytes) -> tuple[Batch, Batch]:
-    """Each distinct word with the whitespace before it: "\\nThe", " cat", "  sat". Also those that end a line.
+def count_spaced(block: bytes, *, runs: bool = False) -> tuple[Batch, Batch]:
+    """Each distinct word with what is before it, such as "\\nThe" and " cat", and also those of them that end a line.
 
-    The text is cut before each line feed, and each space that follows no other whitespace. That is quick, and is safe
-    for any pre-tokenizer. Other kinds of whitespace are rare, and stay inside the words.
+    The text is cut before each line feed and space. Other kinds of whitespace are rare, and stay inside the words.
+    With `runs`, a run of whitespace stays whole, as in "  sat", which is safe for any pre-tokenizer.
     """
     data = np.frombuffer(b"\n\n\n\n" + block, np.uint8)
-    cuts = np.flatnonzero((data == ord(" ")) | (data == ord("\n")))[3:]
-    breaks = data[cuts] == ord("\n")
-    kept = breaks | ~_follow_whitespace(data, cuts)
-    found = pc.dictionary_encode(strings(data, np.append(cuts[kept], len(data))))
+    cuts = np.flatnonzero(data <= ord(" "))[3:]
+    marks = data.take(cuts)
+    breaks, spaces = marks == ord("\n"), marks == ord(" ")
+    if not (kept := breaks | (spaces & ~_follow_whitespace(data, cuts) if runs else spaces)).all():
+        cuts, breaks = cuts[kept], breaks[kept]
+    found = pc.dictionary_encode(strings(data, np.append(cuts, len(data))))
     indices = as_numpy(found.indices)
-    ends, counts = np.unique(indices[np.append(breaks[kept][1:], True)], return_counts=True)
+    ends, counts = np.unique(indices.take(np.flatnonzero(breaks) - 1), return_counts=True)  # -1 is the block's last
     return Batch(found.dictionary, np.bincount(indices)), Batch(found.dictionary.take(arrow(ends)), counts)

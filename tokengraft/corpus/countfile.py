@@ -72,12 +72,12 @@ class _Lookup:
         return found.clip(0, batch.counts)  # held-out passages of a long line are subtracted as if they were lines
 
 
-def _write(path: Path, batches: Iterable[Batch], spacing: Spacing, kind: Kind = "words") -> tuple[int, int]:
+def _write(path: Path, batches: Iterable[Batch], spacing: Spacing, kind: Kind, codec: str) -> tuple[int, int]:
     """Returns the total of the counts, and the number of rows."""
     number, lookups = 2 if spacing else 1, list(map(_Lookup, spacing))
     schema = _SCHEMAS[number].with_metadata({_KIND: kind, _FORMAT: str(number)})
     total = rows = 0
-    with pa.ipc.new_file(str(path), schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
+    with pa.ipc.new_file(str(path), schema, options=pa.ipc.IpcWriteOptions(compression=codec)) as writer:
         for batch in _evenly(batches):
             more = [arrow(look_up(batch)) for look_up in lookups]
             writer.write_batch(pa.record_batch([*as_rows(batch).columns, *more], schema=schema))
@@ -109,14 +109,14 @@ def save_counts(
 ) -> tuple[int, int]:
     check_target(location)
     with scratch_file() as path:
-        written = _write(path, batches, spacing, kind)
+        written = _write(path, batches, spacing, kind, "zstd")
         write_whole(location, path)
     return written
 
 
 def store_counts(store: Store, batches: Iterable[Batch], spacing: Spacing) -> Artifact:
     with scratch_file() as path:
-        _write(path, batches, spacing)
+        _write(path, batches, spacing, "words", "lz4")  # larger, but several times quicker
         return store.put(path)
 
 

@@ -85,7 +85,7 @@ class TrainingText:
     def words_by_count(self) -> dict[int, list[str]]:
         """Each distinct word, with the whitespace before it: {2: ["The", " cat"], 1: ["  sat"]}."""
         tally, groups = Tally(), defaultdict(list)
-        for_each(lambda block: tally.add(count_spaced(block)[0]), self._blocks("Counting words"))
+        for_each(lambda block: tally.add(count_spaced(block, runs=True)[0]), self._blocks("Counting words"))
         for batch in tally:
             for word, count in batch.items():
                 groups[count].append(word)
