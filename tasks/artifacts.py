@@ -18,7 +18,8 @@ from prefect.logging import get_logger
 from prefect.runtime import flow_run
 
 from tokengraft import progress
-from tokengraft.report import plots, summary, tables
+from tokengraft.errors import BasesFailedError
+from tokengraft.report import drawing, plots, summary, tables
 from tokengraft.report.models import Report
 from tokengraft.report.tables import Table
 
@@ -47,7 +48,7 @@ def _literal(text: str) -> str:
         fence, pad = "`" * (longest + 1), " " * bool(longest)
         return f"{fence}{pad}{word}{pad}{fence}"
 
-    return re.sub(r"(?P<command>`tokenizer [a-z -]+`(?!`))|\S+", quoted, summary.legible(text))
+    return re.sub(rf"(?P<command>{summary.COMMAND})|\S+", quoted, summary.legible(text))
 
 
 def _post(kind: str, key: str, description: str, data: Any) -> UUID | None:
@@ -72,14 +73,22 @@ def post_report(report: Report) -> None:
         blocks += ["#### Checks that passed", "\n".join(f"- {_literal(check)}" for check in checks)]
     _post("markdown", f"summary {name}", f"Summary of {name}", "\n\n".join(blocks))
     _post_table(f"fertility {name}", f"Fertility of {name}", tables.fertility(report))
+    _post_table(f"parts {name}", f"Each part of the test text, for {name}", tables.parts(report))
+    _post_table(f"costs {name}", f"What other languages pay in {name}", tables.costs(report))
     _post_table(f"scripts {name}", f"Pieces by script in {name}", tables.scripts(report))
-    if drawn := list(plots.plots(report).values()):
-        image = base64.b64encode(plots.sheet(drawn).encode()).decode()
-        _post("image", f"plots {name}", f"Plots of {name}", f"data:image/svg+xml;base64,{image}")
+    # Under an artifact of the image type, the UI prints its whole address.
+    if images := list(map(_image, plots.plots(report).values())):
+        _post("markdown", f"plots {name}", f"Plots of {name}", "\n\n".join(images))
+
+
+def _image(plot: drawing.Plot) -> str:
+    return f"![{plot.title}](data:image/svg+xml;base64,{base64.b64encode(drawing.image(plot).encode()).decode()})"
 
 
 def post_comparison(reports: Sequence[Report], failures: Mapping[str, str]) -> None:
-    _post_table("comparison", "The bases side by side", summary.comparison(reports, failures))
+    """The causes of failure go in the description, which wraps. A table's cell is cut off."""
+    causes = "".join(f" {name} failed: {cause}" for name, cause in failures.items())
+    _post_table("comparison", f"The bases side by side.{causes}", summary.comparison(reports, failures))
 
 
 @dataclass(eq=False)
@@ -88,12 +97,17 @@ class _Work:
     total: float | None
     done: float = 0
 
+    @property
+    def percent(self) -> float:
+        return float(min(99, 100 * self.done // self.total)) if self.total else 0.0
+
 
 @contextmanager
 def progress_artifacts() -> Iterator[None]:
     """Show the latest piece of work in one artifact. A thread of its own posts it, so the work never waits."""
     active: list[_Work] = []
-    ended, finished = threading.Event(), threading.Event()
+    ended, last = threading.Event(), (100.0, "Finished")
+    broken: dict[BaseException, _Work] = {}  # the innermost work that each error ended
 
     @contextmanager
     def display(label: str, total: float | None) -> Iterator[progress.Advance]:
@@ -103,6 +117,9 @@ def progress_artifacts() -> Iterator[None]:
         active.append(work := _Work(label, total))
         try:
             yield advance
+        except BaseException as error:
+            broken.setdefault(error, work)
+            raise
         finally:
             active.remove(work)
 
@@ -111,11 +128,8 @@ def progress_artifacts() -> Iterator[None]:
         artifact = _post("progress", "progress", shown[1], shown[0])
         over = False
         while artifact and not over:
-            over, now = ended.wait(_UPDATE_SECONDS), shown
-            if over:
-                now = (100.0, "Finished") if finished.is_set() else (shown[0], f"Stopped: {shown[1]}")
-            for work in active[-1:] if not over else ():
-                now = (float(min(99, 100 * work.done // work.total)) if work.total else 0.0, work.label)
+            over = ended.wait(_UPDATE_SECONDS)
+            now = last if over else next(((work.percent, work.label) for work in active[-1:]), shown)
             if now != shown:
                 with _dispensable():
                     update = ArtifactUpdate(data=now[0], description=_literal(now[1]))
@@ -127,7 +141,15 @@ def progress_artifacts() -> Iterator[None]:
     try:
         with progress.showing(display):
             yield
-        finished.set()
+    except BasesFailedError as error:
+        count = str(error).splitlines()[0]
+        last = (0.0, f"Stopped: {count}") if error.result is None else (100.0, f"Finished, but {count}")
+        raise
+    except BaseException as error:
+        # Work that had ended well before the error is not to be blamed.
+        work = broken.get(error) or next(iter(active[-1:]), None)
+        last = (work.percent, f"Stopped: {work.label}") if work else (0.0, "Stopped: the run's logs say why")
+        raise
     finally:
         ended.set()
-        follower.join(10 if finished.is_set() else 2)
+        follower.join(10 if last[0] == 100 else 2)

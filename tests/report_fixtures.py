@@ -15,7 +15,19 @@ def _metrics(tokens):
 
 def _cost(language, role, after, changed, text="model-written sample"):
     figures = {"lines": 12, "lines_changed": changed, "before": 200, "after": after}
+    figures |= {"margin": 0.08} if changed else {"guaranteed": True}
     return {"language": language, "script": "Latin", "role": role, "text": text} | figures
+
+
+@pytest.fixture
+def unreadable(report):
+    """The base has one unknown token for most words, so the result spends more."""
+    evaluation = report["evaluation"]
+    evaluation["before"] = _metrics(200) | {"unknown_rate": 0.48, "unknown_character_rate": 0.96}
+    evaluation["after"] = _metrics(330) | {"unknown_rate": 0.001, "unknown_character_rate": 0.002}
+    points = [(0, 2.0, 0.96), (700, 4.0, 0.1), (1400, 3.3, 0.002)]
+    evaluation["curve"] = [dict(zip(["slots", "fertility", "unknown_character_rate"], p, strict=True)) for p in points]
+    return report
 
 
 @pytest.fixture

@@ -168,7 +168,7 @@ def test_a_newcomers_run_from_the_form_to_its_artifacts(service, page):
         page.get_by_role("tabpanel", name="Artifact", exact=True).filter(has_text=text).wait_for()
         page.go_back()
     page.get_by_role("heading", name="plots-base").click()
-    page.wait_for_function("document.querySelector('img[alt=artifact-image]')?.naturalWidth > 100")
+    page.wait_for_function("document.querySelector('[data-testid=markdown-display] img')?.naturalWidth > 100")
 
 
 def test_a_schedules_cron_is_changed_in_the_ui(service, page):

@@ -1,6 +1,7 @@
 import gzip
 import subprocess
 import sys
+from itertools import combinations, count
 
 import pytest
 from hypothesis import given
@@ -11,8 +12,9 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from tokengraft.errors import TokengraftError
 from tokengraft.measure import metrics
-from tokengraft.measure.excerpts import PART_CHARACTERS, direction, fair_part, segments
-from tokengraft.measure.metrics import measure
+from tokengraft.measure.excerpts import PART_CHARACTERS, cut_sentences, direction, fair_part, segments
+from tokengraft.measure.metrics import compare, fertility_misleads, measure, measure_all
+from tokengraft.report.tables import side_by_side
 from tokengraft.storage.locations import filesystem
 from tokengraft.vocab.load import encoder_in
 
@@ -60,7 +62,45 @@ def test_a_case_worked_by_hand(files):
         "words": 3,
         "characters": 8,
         "lines": 2,
+        "unknown_character_rate": 0.0,
     }
+
+
+def test_unknown_text_is_counted_in_characters():
+    assert measure(WORDPIECE, ["playing chess", "play"]).unknown_character_rate == 5 / 16
+    assert measure(UNIGRAM, ["aa bbb a"]).unknown_character_rate == 3 / 6
+
+
+def test_less_unknown_text_wins_and_then_fewer_tokens():
+    def tokenizer(*pieces):
+        model = models.Unigram([("<unk>", 0), *((piece, -1) for piece in pieces)], 0)
+        return as_files(model, pre_tokenizers.WhitespaceSplit())
+
+    # Reading `a` alone makes more unknown tokens, and more tokens, of less unknown text.
+    none, some, letters, word = (measure(tokenizer(*p), ["bab"]) for p in ("x", "a", "ab", ["a", "b", "bab"]))
+    assert none.unknown_rate * none.tokens < some.unknown_rate * some.tokens
+    for better, worse in combinations([word, letters, some, none], 2):
+        assert compare(worse, better).worse and not compare(better, worse).worse
+    assert compare(some, none) == (False, True, "unknown text 100.00% -> 66.67%")
+    assert compare(word, letters) == (False, False, "fertility 3.0000 -> 1.0000")
+    assert not compare(word, word).worse
+    stray = word.model_copy(update={"unknown_character_rate": 0.00005})
+    assert not compare(stray, letters).worse and not fertility_misleads(stray, letters)
+    assert fertility_misleads(letters, word.model_copy(update={"unknown_character_rate": 0.002}))
+
+
+def test_lines_are_compared_with_the_first_tokenizers():
+    other = as_files(models.Unigram([("a", -1), ("<unk>", 0), ("aa", -1)], 1), pre_tokenizers.WhitespaceSplit())
+    found = measure_all([encoder_in(one) for one in (UNIGRAM, other, UNIGRAM)], ["a a", "aa", "a", "a aaa"])
+    assert [one.lines_changed for one in found] == [None, 2, 0]
+    header, rows = side_by_side("xyz", found)
+    assert [row[header.index("Lines changed")] for row in rows] == ["", "50.0% of 4", "0% of 4"]
+
+
+def test_a_builds_sentences_come_from_the_start_of_an_endless_text():
+    lines = (f"playing number {n} of a text that never ends" for n in count())
+    found = cut_sentences(encoder_in(WORDPIECE), lines)
+    assert len(found) == 5 and {tuple(one.text for one in sample.after[:2]) for sample in found} == {("play", "ing")}
 
 
 @pytest.mark.parametrize(

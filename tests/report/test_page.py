@@ -1,12 +1,19 @@
 import json
+import shlex
 from contextlib import ExitStack
 
 import pytest
-from support import EXAMPLES, tokenizer
+from support import EXAMPLES, ROOT, tokenizer
 from tokenizers import Tokenizer, models
 
+from tokengraft.measure.excerpts import cut_sentences, direction
 from tokengraft.report import page as pages
 from tokengraft.report.models import Report
+from tokengraft.stages.publish import publish
+from tokengraft.storage.store import Store
+from tokengraft.vocab.bytelevel import ByteLevelVocabulary
+from tokengraft.vocab.load import encoder_in
+from tokengraft.vocab.tokenizer_json import spell_bytes
 
 MARKUP = "</script><img src=x onerror=document.title=1>{{7*7}}&amp;<!--"
 MARKED = f"تقع المدينة القديمة على ضفة النهر وتحيط بها البساتين من الشمال {MARKUP}"
@@ -64,9 +71,11 @@ def test_a_real_run_shows_its_figures(result, visit):
     assert page.locator("figure svg").count() == 4 and page.locator("#curve-plot circle").count() == 6
     assert ["Han", "1,459", "0"] in rows(page, "scripts")
     costs = {row[0]: row for row in rows(page, "costs")}
-    assert costs["Chinese"][1].startswith("+") and costs["English"][1:3] == ["0%", "0% of 12"]
+    assert costs["Chinese"][1].startswith("+") and costs["English"][1:3] == ["0%, guaranteed", "none, guaranteed"]
     assert page.locator("#checks li").all_inner_texts() == report["checks"]
     assert page.inner_text("#replaced output") == "1,459 of 1,459"
+    page.fill("#replaced input", " the")
+    assert rows(page, "replaced")[0] == ["272", "▁the", "(kept)"]
     page.fill("#dropped input", "U+0026")
     assert [row[:3] for row in rows(page, "dropped")] == [["&", "U+0026", "1"]]
 
@@ -88,7 +97,7 @@ def test_markup_in_every_other_field_stays_text(report, visit):
     table = f"id,old_piece,new_piece\n7,'=中,{MARKUP}\n8,,a\u202e\n"
     page = visit(render(report, {"replaced_ids.csv": table.encode()}), bypass_csp=True)
     assert rows(page, "replaced") == [["7", "=中", MARKUP], ["8", "", "a⟨202E⟩"]]
-    assert page.inner_text("body").count(MARKUP) == 9 and page.locator("img").count() == 0
+    assert page.inner_text("body").count(MARKUP) == 11 and page.locator("img").count() == 0
 
 
 def test_the_policy_stops_a_script_that_slipped_in(report, visit):
@@ -114,14 +123,13 @@ def test_arabic_runs_right_to_left_and_stays_joined_across_colours(result, visit
 
 def test_a_large_table_is_searched_whole_and_drawn_a_page_at_a_time(report, visit):
     table = "id,old_piece,new_piece\n" + "".join(f"{i},old{i},▁Word{i}x\n" for i in range(32_000))
-    page = visit(render(report | {"changed_ids": [5, 40_000]}, {"replaced_ids.csv": table.encode()}))
+    page = visit(render(report, {"replaced_ids.csv": table.encode()}))
     assert len(rows(page, "replaced")) == 200
     page.click("#replaced button")
     assert [row[0] for row in rows(page, "replaced")] == list(map(str, range(400)))
     page.fill("#replaced input", " word31999x")
     assert rows(page, "replaced") == [["31999", "old31999", "▁Word31999x"]]
     assert page.inner_text("#replaced output") == "1 of 32,000" and page.is_hidden("#replaced button")
-    assert rows(page, "changed") == [["5", "▁Word5x"], ["40000", "(no longer a new piece)"]]
 
 
 def test_it_fits_a_phone_and_follows_dark_mode(result, visit):
@@ -140,9 +148,108 @@ def test_byte_level_pieces_and_weights_without_an_evaluation(report, weights, vi
     assert page.locator("#scripts svg").count() == 1
 
 
-def test_a_build_shows_sentences_cut_by_its_own_tokenizer(report, visit):
-    files = {"tokenizer.json": Tokenizer(models.BPE({"?": 0, "T": 1}, [], unk_token="?")).to_str().encode()}
-    built = {"kind": "build", "name": "tiny", "vocabulary_size": 2, "scripts": {"after": {"Shared": 1, "Latin": 1}}}
+def as_json(model):
+    return {"tokenizer.json": Tokenizer(model).to_str().encode()}
+
+
+def test_a_search_finds_kept_pieces_and_the_parts_of_a_word_in_a_byte_level_base(report, visit):
+    raw = [
+        " कि".encode(),
+        "ताब".encode(),
+        "中".encode()[:2],
+        b" the",
+        b"50%",
+        b"\xe0%",
+        *(bytes([n]) for n in range(256)),
+    ]
+    pieces = list(map(spell_bytes, raw))
+    files = as_json(models.BPE({piece: i for i, piece in enumerate(pieces)}, []))
+    files["replaced_ids.csv"] = f"id,old_piece,new_piece\n1,x,{pieces[1]}\n".encode()
+    page = visit(render(report | {"model": {"type": "byte-level", "habits": {}}}, files))
+
+    def found(query):
+        page.fill("#replaced input", query)
+        return rows(page, "replaced")
+
+    assert found("किताब")[:2] == [["1", "x", "ताब"], ["0", "▁कि", "(kept)"]]
+    assert page.inner_text("#replaced output").endswith("that are parts of it")
+    assert found("中")[0] == ["2", r"\xe4\xb8", "(kept)"]
+    assert found("The") == found("Ġthe") == [["3", "▁the", "(kept)"]]
+    assert page.inner_text("#replaced output") == "0 of 1, and 1 kept"
+    assert page.evaluate("pieces => pieces.map(readable)", pieces) == list(map(ByteLevelVocabulary.readable, pieces))
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        ["ह", "िं", "द", "ी", " क", "्", "ष", "े", "त", "्र"],
+        ["ท", "ี", "่", "น", "ี่", "น", "้", "ำ"],
+        ["ك", "َ", "ت", "ّ", "\u200c", "ب"],
+    ],
+    ids=["Hindi", "Thai", "Arabic"],
+)
+def test_every_token_has_a_width_though_it_is_only_a_mark(report, visit, pieces):
+    after = [{"text": piece, "tokens": 1, "kind": "new"} for piece in pieces]
+    report["evaluation"]["samples"] = [{"direction": direction("".join(pieces)), "after": after}]
+    spans = visit(render(report, {})).locator("#samples dd span")
+    assert spans.all_text_contents() == pieces
+    for piece, span in zip(pieces, spans.all(), strict=True):
+        assert span.bounding_box()["width"] >= (2 if piece == "\u200c" else 4), piece
+
+
+def test_a_direction_override_in_a_sentence_turns_nothing_around(report, visit):
+    after = [{"text": piece, "tokens": 1, "kind": "piece"} for piece in ("a\u202e", "b", "c")]
+    report["evaluation"]["samples"] = [{"direction": "ltr", "after": after}]
+    places = [span.bounding_box()["x"] for span in visit(render(report, {})).locator("#samples dd span").all()]
+    assert places == sorted(places)
+
+
+def test_every_language_is_in_the_plot_and_the_table(result, visit):
+    costs = json.loads((result / "report.json").read_text())["evaluation"]["costs"]
+    page = visit((result / "report.html").read_bytes())
+    plotted = " ".join(page.locator("#costs-plot text").all_text_contents())
+    assert [row[0] for row in rows(page, "costs")] == [cost["language"] for cost in costs]
+    assert len(costs) > 25 and all(cost["language"] in plotted for cost in costs)
+
+
+def test_the_command_on_the_page_gives_the_share_of_changed_lines(result, visit, cli, monkeypatch, tmp_path):
+    page = visit((result / "report.html").read_bytes())
+    assert (
+        "`" not in page.inner_text("body") and page.inner_text("pre") in page.locator("header code").all_inner_texts()
+    )
+    monkeypatch.chdir(result.parent)
+    (text := tmp_path / "mine.txt").write_text("the cat\n中文\nthe dog\n")
+    _, *arguments, _ = shlex.split(page.inner_text("pre"))
+    assert cli(*arguments, text, "--json").json["results"][1]["lines_changed"] == 1
+
+
+def test_unknown_text_leads_the_page(unreadable, visit):
+    page = visit(render(unreadable, {}))
+    assert page.locator("header li").first.inner_text().startswith("The base cannot read 96.0%")
+    assert rows(page, "fertility")[0] == ["Unknown characters", "96.0%", "0.2%"]
+    assert {"96.0%", "10.0%", "0.2%"} <= set(page.locator("#curve-plot text").all_text_contents())
+    assert "+65" not in page.inner_text("body")
+
+
+def test_a_version_has_its_date_and_the_pieces_that_it_replaced(visit, tmp_path):
+    store, versions = Store(str(tmp_path / "store")), ROOT / "tests/data/format1/retrained/versions"
+    names = "tokenizer.json", "replaced_ids.csv"
+    old, new = (store.put_all({name: (versions / n / name).read_bytes() for name in names}) for n in "12")
+    report = Report.model_validate_json((versions / "2/report.json").read_bytes())
+    report.version["created"] = "2031-02-03T04:05:06+00:00"
+    publish(store, str(tmp_path / "out"), new, report, previous=old)
+    page = visit((tmp_path / "out/report.html").read_bytes())
+    was, now = (Tokenizer.from_file(str(versions / n / "tokenizer.json")).id_to_token for n in "12")
+    assert rows(page, "changed") == [[str(i), was(i), now(i)] for i in report.changed_ids] != []
+    assert page.inner_text("#changed h2").endswith("from version 1") and "version 2" in page.title()
+    assert "2031-02-03" in page.inner_text("header")
+
+
+def test_a_build_has_a_title_and_sentences_cut_by_its_own_tokenizer(report, visit):
+    files = as_json(models.BPE({"?": 0, "T": 1}, [], unk_token="?"))
+    built = {"kind": "build", "name": "tiny", "output": "models/mine/", "vocabulary_size": 2}
+    built |= {"samples": cut_sentences(encoder_in(files), ["The Thames"])}
     page = visit(render(built | {"evaluation": {"after": report["evaluation"]["after"]}}, files))
+    assert page.inner_text("h1 bdi") == "mine, built by the tiny recipe"
     assert rows(page, "fertility")[0] == ["Fertility", "2.500"]
-    assert page.locator("#samples dd").first.locator(".piece").all_inner_texts() == ["T", "T"]
+    assert page.locator("#samples dd .piece").all_inner_texts() == ["T", "T"]

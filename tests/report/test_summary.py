@@ -1,6 +1,7 @@
+import shlex
 from xml.etree import ElementTree
 
-from tokengraft.report import plots, summary
+from tokengraft.report import drawing, plots, summary, tables
 from tokengraft.report.models import Report
 from tokengraft.report.tables import change, percent
 
@@ -17,7 +18,8 @@ def test_the_closing_lines(report):
     assert summary_lines(report) == [
         "Learnt 1,400 Arabic pieces for base, in the ids of Han pieces. The vocabulary has 32,000 ids.",
         "Fertility on the test text: 5.000 -> 2.500 tokens a word (-50.0%).",
-        "Tokens in the replaced scripts, on model-written samples: Chinese +140.0%.",
+        "Tokens in the replaced scripts, on model-written samples: Chinese +140.0% ± 8.0% (12 lines).",
+        "For your own text, run `tokenizer evaluate --tokenizer org/base merged --test-text FILE`.",
         "The rows need new values.",
         "Report: merged/report.html",
     ]
@@ -44,15 +46,65 @@ def test_the_headline_says_where_the_pieces_went(report):
 def test_neighbours_in_the_targets_script_are_measured(report):
     report["evaluation"]["costs"] = [
         report["evaluation"]["costs"][1] | {"language": language, "lines_changed": changed}
-        for language, changed in [("German", 7), ("English", 2)]
+        for language, changed in [
+            ("German", 7),
+            ("French", 12),
+            ("Dutch", 1),
+            ("Czech", 1),
+            ("Polish", 1),
+            ("English", 0),
+        ]
     ]
-    assert summary_lines(report)[2].endswith("whose ids change: German 7 of 12, English 2 of 12.")
+    assert summary_lines(report)[2].endswith(
+        "German 7 of 12 (31–81%), French 12 of 12 (over 75%), Dutch 1 of 12 (1–36%), English 0 of 12 (under 25%), "
+        "and 2 more."
+    )
+
+
+def test_no_cost_is_a_bare_zero(report):
+    estimated = report["evaluation"]["costs"][1] | {"after": 200, "lines_changed": 0}
+    released = {key: value for key, value in estimated.items() if key != "margin"}
+    report["evaluation"]["costs"] = [estimated | {"margin": 0.0002}, released, report["evaluation"]["costs"][2]]
+    assert [row[1:4] for row in tables.costs(Report(**report)).rows] == [
+        ["0% ± 0.1%", "0 of 12 (under 25%)", "12 lines"],
+        ["none seen", "0 of 12 (under 25%)", "12 lines"],
+        ["0%, guaranteed", "none, guaranteed", "12 lines"],
+    ]
+
+
+def test_the_command_for_ones_own_text_survives_a_shell(report):
+    command = summary.own_text_command(Report(**report | {"output": "my $dir; it's"}))
+    assert shlex.split(command)[3:5] == ["org/base", "my $dir; it's"]
+
+
+def test_unknown_text_leads_and_more_tokens_are_not_shown_as_a_loss(unreadable):
+    first, second = summary_lines(unreadable)[1:3]
+    assert first == "The base cannot read 96.0% of the test text, and the result 0.2%. Unknown tokens: 48.0% -> 0.1%."
+    assert "2.000 -> 3.300" in second and "%" not in second
+    header, [row] = summary.comparison([Report(**unreadable)], {})
+    assert list(zip(header, row, strict=True))[2:4] == [
+        ("Unknown text", "96.0% -> 0.2%"),
+        ("Fertility", "2.000 -> 3.300"),
+    ]
+
+
+def test_each_part_of_the_test_text_has_a_line_that_says_if_it_gains_nothing(report):
+    before, after = (report["evaluation"][side] for side in ("before", "after"))
+    report["evaluation"]["sources"] = [
+        {"name": name, "before": before, "after": now} for name, now in [("ar.txt", after), ("am.txt", before)]
+    ]
+    assert summary_lines(report)[2:4] == [
+        "On ar.txt: fertility 5.000 -> 2.500 (-50.0%).",
+        "On am.txt: fertility 5.000 -> 5.000 (0%). It gains nothing.",
+    ]
 
 
 def test_a_version_and_its_weights_are_reported_and_a_note_only_once(report, weights):
     weights["notes"] = report["notes"]
+    report["version"] = {"number": 3, "previous": 1, "created": "2031-02-03T04:05:06+00:00"}
     assert summary_lines(report | {"evaluation": None, "changed_ids": [], "weights": weights})[1:-1] == [
-        "Ids that differ from the previous version: 0.",
+        "Version 3 was written on 2031-02-03 at 04:05 UTC.",
+        "Ids that hold another piece: 0 against version 1, and 1,400 against the base.",
         "Bits per byte: 2.800 -> 2.300 by calibration; the base has 1.900.",
         "The rows need new values.",
     ]
@@ -72,21 +124,21 @@ def test_the_comparison_has_a_row_for_every_base(report):
         [Report(**report), Report(**report | {"name": "other", "evaluation": None})], {"gated": "No access."}
     )
     assert rows == [
-        ["base", "bpe", "32,000", "1,400", "5.000", "2.500", "-50.0%", "done"],
-        ["other", "bpe", "32,000", "1,400", "", "", "", "done"],
-        ["gated", "", "", "", "", "", "", "failed: No access."],
+        ["base", "done", "5.000 -> 2.500 (-50.0%)", "1,400", "32,000", "bpe"],
+        ["other", "done", "", "1,400", "32,000", "bpe"],
+        ["gated", "failed", "", "", "", ""],
     ]
 
 
 def test_bars_are_as_long_as_their_values_and_labels_stay_text(report):
     report["evaluation"]["costs"][0]["language"] = "</text><script>&"
     drawn = plots.plots(Report(**report))
-    fertility, costs = (ElementTree.fromstring(plots.svg(drawn[name])) for name in ("fertility", "costs"))
+    fertility, costs = (ElementTree.fromstring(drawing.svg(drawn[name])) for name in ("fertility", "costs"))
     before, after = (float(bar.get("width")) for bar in fertility.findall("{*}rect"))
     assert before == 2 * after
-    loss, gain, _ = ({key: float(bar.get(key)) for key in ("x", "width")} for bar in costs.findall("{*}rect"))
+    loss, gain = ({key: float(bar.get(key)) for key in ("x", "width")} for bar in costs.findall("{*}rect"))
     assert abs(gain["x"] + gain["width"] - loss["x"]) < 0.2 and round(loss["width"] / gain["width"], 1) == 2.8
-    assert "</text><script>&" in ElementTree.fromstring(plots.sheet(list(drawn.values()))).itertext()
+    assert "</text><script>&" in ElementTree.fromstring(drawing.image(drawn["costs"])).itertext()
 
 
 def test_a_run_says_what_came_from_the_cache(report):

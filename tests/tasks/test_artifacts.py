@@ -1,5 +1,6 @@
 import base64
 import json
+import re
 from types import SimpleNamespace
 
 import httpx
@@ -9,6 +10,7 @@ from prefect import flow
 from prefect.runtime import flow_run
 from support import wait_until
 
+from tokengraft.errors import BasesFailedError
 from tokengraft.progress import working
 from tokengraft.report import plots
 from tokengraft.report.models import Report
@@ -42,13 +44,16 @@ def test_a_run_leaves_its_summary_tables_and_plots(report, posted, tmp_path):
     assert [(stage["name"], stage["cached"]) for stage in stages] == [("publish", False)]
     found = posted(run_id)
     assert "5.000 -> 2.500" in found["summary-base"]["data"] and "final/report.html" in found["summary-base"]["data"]
-    fertility, scripts, comparison = (
-        json.loads(found[key]["data"]) for key in ("fertility-base", "scripts-base", "comparison")
+    fertility, scripts, costs, comparison = (
+        json.loads(found[key]["data"]) for key in ("fertility-base", "scripts-base", "costs-base", "comparison")
     )
     assert fertility[0] == {"Measure": "Fertility", "Before": "5.000", "After": "2.500"}
     assert scripts[0] == {"Script": "Han", "Before": "1,400", "After": "0"}
-    assert [(row["Base"], row["Result"]) for row in comparison] == [("base", "done"), ("`<unk>`", "failed: Damaged.")]
-    image = base64.b64decode(found["plots-base"]["data"].removeprefix("data:image/svg+xml;base64,")).decode()
+    assert [(row["Base"], row["Result"]) for row in comparison] == [("base", "done"), ("`<unk>`", "failed")]
+    assert found["comparison"]["description"].endswith("`<unk>` failed: Damaged.")
+    assert [row["Language"] for row in costs] == ["Chinese", "Arabic", "Latin"]
+    assert found["plots-base"]["type"] == "markdown"
+    image = "".join(base64.b64decode(one).decode() for one in re.findall(r"base64,(.*)\)", found["plots-base"]["data"]))
     page = (tmp_path / "draft/report.html").read_text()
     assert len(drawn := plots.plots(Report(**report))) == 4
     assert all(plot.marks in image and plot.marks in page for plot in drawn.values())
@@ -73,8 +78,23 @@ def test_text_stays_text_in_markdown(text):
     assert "".join(token.content for token in inline.children) == text
 
 
-@pytest.mark.parametrize(("fails", "last"), [(False, (100, "Finished")), (True, (25, "Stopped: Counting"))])
-def test_progress_follows_the_work_in_one_artifact(posted, monkeypatch, fails, last):
+def _bases_failed(count, result):
+    error = BasesFailedError(f"{count} of 3 bases failed.\n  gated: No access.")
+    error.result = result
+    return error
+
+
+@pytest.mark.parametrize(
+    ("during", "after", "last"),
+    [
+        (None, None, (100, "Finished")),
+        (ValueError(), None, (25, "Stopped: Counting")),
+        (None, ValueError(), (0, "Stopped: the run's logs say why")),
+        (None, _bases_failed(1, {}), (100, "Finished, but 1 of 3 bases failed.")),
+        (None, _bases_failed(3, None), (0, "Stopped: 3 of 3 bases failed.")),
+    ],
+)
+def test_progress_follows_the_work_in_one_artifact(posted, monkeypatch, during, after, last):
     monkeypatch.setattr(artifacts, "_UPDATE_SECONDS", 0.05)
     run_ids = []
 
@@ -84,11 +104,14 @@ def test_progress_follows_the_work_in_one_artifact(posted, monkeypatch, fails, l
     @flow
     def counting():
         run_ids.append(flow_run.id)
-        with artifacts.progress_artifacts(), working("Counting", 8) as advance:
-            advance(2)
-            wait_until(lambda: shown() == [(25, "Counting")], 30, "the progress artifact")
-            if fails:
-                raise ValueError
+        with artifacts.progress_artifacts():
+            with working("Counting", 8) as advance:
+                advance(2)
+                wait_until(lambda: shown() == [(25, "Counting")], 30, "the progress artifact")
+                if during:
+                    raise during
+            if after:
+                raise after
 
-    assert counting(return_state=True).is_failed() == fails
+    assert counting(return_state=True).is_failed() == bool(during or after)
     assert shown() == [last]

@@ -1,15 +1,16 @@
 """A graft before and after: on the test text, at smaller budgets, and on everyone else's text."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tokengraft.graft.promises import changed_ids
 from tokengraft.learn.learnt import Learnt, base_for
 from tokengraft.measure.costs import Costs
 from tokengraft.measure.excerpts import direction, fair_part, segments, sentences
-from tokengraft.measure.metrics import Tally, batches
+from tokengraft.measure.metrics import batches, fertility_misleads, measure_all
 from tokengraft.measure.models import CurvePoint, Evaluation, Metrics, Sample
+from tokengraft.measure.parts import Parts
 from tokengraft.progress import working
-from tokengraft.vocab.samples import sample_lines
+from tokengraft.vocab.samples import prose_lines, sample_lines
 from tokengraft.vocab.scripts import matcher
 from tokengraft.vocab.vocabulary import Vocabulary
 
@@ -26,19 +27,31 @@ def _curve(
     after: Metrics,
 ) -> list[CurvePoint]:
     """Fertility with the first so many pieces. The part tells what share of the whole text's gain each budget has."""
+    budgets = sorted({n for divisor in _BUDGETS if (n := slots // divisor) >= max(1, learnt.metadata.required)})
+    # Pieces come best first, and the few that are evicted for them do not show in the target's text.
+    small = base_for(base, learnt.metadata).sufficient_for(part)
+
+    def smaller() -> Iterator[tuple[int, Vocabulary]]:
+        with working("Trying smaller budgets", len(budgets)) as advance:
+            for budget in budgets:
+                yield budget, small.extended(learnt.pieces[:budget])
+                advance(1)
+
+    if fertility_misleads(after, before):
+        # Tokens first rise and then fall as the text becomes readable, so there is no gain to take shares of.
+        found = {0: before, **{n: measure_all([one], part)[0] for n, one in smaller()}, slots: after}
+        return [
+            CurvePoint(slots=n, fertility=one.fertility, unknown_character_rate=one.unknown_share)
+            for n, one in found.items()
+        ]
 
     def tokens(vocabulary: Vocabulary) -> int:
         return sum(map(len, vocabulary.encode(part)))
 
-    budgets = sorted({n for divisor in _BUDGETS if (n := slots // divisor) >= max(1, learnt.metadata.required)})
     most, fewest, fertility = tokens(base), tokens(adapted), {0: before.fertility}
-    # Pieces come best first, and the few that are evicted for them do not show in the target's text.
-    small = base_for(base, learnt.metadata).sufficient_for(part)
-    with working("Trying smaller budgets", len(budgets)) as advance:
-        for budget in budgets if most != fewest else ():
-            share = (most - tokens(small.extended(learnt.pieces[:budget]))) / (most - fewest)
-            fertility[budget] = before.fertility - share * (before.fertility - after.fertility)
-            advance(1)
+    for budget, vocabulary in smaller() if most != fewest else ():
+        share = (most - tokens(vocabulary)) / (most - fewest)
+        fertility[budget] = before.fertility - share * (before.fertility - after.fertility)
     return [CurvePoint(slots=n, fertility=value) for n, value in (fertility | {slots: after.fertility}).items()]
 
 
@@ -49,27 +62,30 @@ def evaluate_graft(
     *,
     grow: int = 0,
     test: Iterable[str] = (),
+    tests: Sequence[Iterable[str]] = (),
     keep: Iterable[str] = (),
 ) -> Evaluation:
     """Each text is read once. With no test text, `before` and `after` are None, and the samples are built-in ones."""
     fresh, costs = set(changed_ids(base, adapted)), Costs(base, adapted, learnt.metadata)
-    encoders = base, adapted
-    old, new = map(Tally, encoders)
+    parts = Parts(base, adapted, learnt.metadata.targets)
     part: list[str] = []
-    for batch in batches(test):
-        costs.add_test(batch, old.add(batch), new.add(batch))
-        part = fair_part(part + batch)
+    for source, lines in enumerate(tests or [test]):
+        for batch in batches(lines):
+            for group in parts.add(source, batch):
+                costs.add_test(*group)
+            part = fair_part(part + batch)
     for batch in batches(keep):
         costs.add_keep(batch)
     costs.add_samples(sorted(i for i in fresh if i < len(base.pieces)))
 
     before, after, curve = None, None, []
     if part:
-        before, after = old.metrics(), new.metrics()
+        before, after = (whole := parts.whole()).before, whole.after
         curve = _curve(base, adapted, learnt, len(fresh), part, before, after)
-    shown = part or [line for lines in zip(*sample_lines().values(), strict=True) for line in lines]
+    shown = part or [line for texts in (sample_lines(), prose_lines()) for lines in texts.values() for line in lines]
     samples = [
-        Sample(direction=direction(line), before=segments(encoders[0], line), after=segments(encoders[1], line, fresh))
+        Sample(direction=direction(line), before=segments(base, line), after=segments(adapted, line, fresh))
         for line in sentences(filter(matcher(own=learnt.metadata.targets).search, shown))
     ]
-    return Evaluation(before=before, after=after, curve=curve, costs=costs.rows(), samples=samples)
+    found = {"sources": parts.sources(), "scripts": parts.scripts(), "curve": curve, "costs": costs.rows()}
+    return Evaluation(before=before, after=after, samples=samples, **found)

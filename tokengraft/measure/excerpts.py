@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable
 from itertools import accumulate
 from typing import Literal
 
-from tokengraft.measure.models import Segment
+from tokengraft.measure.models import Sample, Segment
 from tokengraft.vocab.encoders import Encoder
 
 PART_CHARACTERS = 100_000
@@ -68,3 +68,13 @@ def segments(encoder: Encoder, line: str, new: Container[int] = ()) -> list[Segm
         return "bytes" if any(map(encoder.is_byte, ids)) else "new" if any(i in new for i in ids) else "piece"
 
     return [Segment(text=line[ends[n] : ends[n + 1]], tokens=len(ids), kind=kind(ids)) for n, ids in enumerate(groups)]
+
+
+def cut_sentences(encoder: Encoder, lines: Iterable[str]) -> list[Sample]:
+    """A few lines from the start of a text, as one tokenizer cuts them."""
+    start, size = [], 0
+    for line in filter(str.strip, lines):
+        start.append(line)
+        if (size := size + len(line)) > 2 * PART_CHARACTERS:
+            break
+    return [Sample(direction=direction(line), after=segments(encoder, line)) for line in sentences(fair_part(start))]

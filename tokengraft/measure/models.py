@@ -16,21 +16,37 @@ class Record(BaseModel):
 
 
 class Metrics(Record):
-    """Special tokens are not added, and the rates are shares of the tokens."""
+    """Special tokens are not added."""
 
     fertility: float  # tokens per whitespace-separated word
     characters_per_token: float
-    unknown_rate: float
+    unknown_rate: float  # a share of the tokens, as is the next
     byte_fallback_rate: float
     tokens: int
     words: int
     characters: int
     lines: int
+    unknown_character_rate: float | None = None  # the share of the characters, spaces aside, in unknown tokens
+    lines_changed: int | None = None  # those with other ids than in the first of several tokenizers
+
+    @property
+    def unknown_share(self) -> float:
+        """How much of the text is lost. Earlier releases counted only tokens."""
+        return self.unknown_rate if self.unknown_character_rate is None else self.unknown_character_rate
+
+
+class Part(Record):
+    """The figures for one test source, or for the test text's lines in one script."""
+
+    name: str = ""
+    before: Metrics
+    after: Metrics
 
 
 class CurvePoint(Record):
     slots: int
     fertility: float
+    unknown_character_rate: float | None = None  # only where the base cannot read the text
 
 
 class Cost(Record):
@@ -44,6 +60,8 @@ class Cost(Record):
     lines_changed: int
     before: int
     after: int
+    guaranteed: bool = False  # a promise keeps the ids of such text, so the figures are no estimate
+    margin: float | None = None  # half the 95% interval of after / before
 
 
 class Segment(Record):
@@ -65,6 +83,8 @@ class Evaluation(Record):
 
     before: Metrics | None = None
     after: Metrics | None = None
+    sources: list[Part] = []  # where there are several
+    scripts: list[Part] = []  # where there are several targets
     curve: list[CurvePoint] = []
     costs: list[Cost] = []
     samples: list[Sample] = []

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from tokengraft.corpus.count.filtering import Dropped
-from tokengraft.measure.models import Evaluation, Record
+from tokengraft.measure.models import Evaluation, Record, Sample
 
 
 class Model(Record):
@@ -83,8 +83,10 @@ class Report(Record):
     learnt: Analysis | None = None
     corpus: Corpus | None = None
     evaluation: Evaluation | None = None
+    samples: list[Sample] = []  # of a build's training text
     weights: Weights | None = None
     changed_ids: list[int] | None = None  # since the previous version of a retraining
+    previous_pieces: list[str] = []  # what that version has in each of them
     version: dict[str, Any] | None = None
     settings: dict[str, Any] = {}
     recipe: dict[str, Any] | None = None

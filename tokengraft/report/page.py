@@ -5,86 +5,100 @@ import csv
 import hashlib
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from importlib import resources
 
+import regex
 from jinja2 import Environment, StrictUndefined, Template
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from tokengraft.export.folder import TABLE
-from tokengraft.measure.costs import scripts_of, writing_of
-from tokengraft.measure.excerpts import SENTENCES, direction, segments
-from tokengraft.measure.models import Sample
-from tokengraft.report import plots, summary, tables
+from tokengraft.measure.models import Segment
+from tokengraft.report import drawing, plots, summary, tables
 from tokengraft.report.models import Report
 from tokengraft.report.tables import Table, evaluation_of
+from tokengraft.vocab.bytelevel import ByteLevelVocabulary
 from tokengraft.vocab.kinds import KINDS
-from tokengraft.vocab.load import encoder_in
-from tokengraft.vocab.samples import sample_lines
-from tokengraft.vocab.scripts import SHARED
+from tokengraft.vocab.load import load
+from tokengraft.vocab.names import JSON
 
 
 def _asset(name: str) -> str:
     return resources.files("tokengraft.report").joinpath(name).read_text(encoding="utf-8")
 
 
+def _with_commands(line: str) -> Markup:
+    parts = re.split(f"({summary.COMMAND})", summary.legible(line))
+    code = Markup("<code>{}</code>")
+    return Markup().join(code.format(part[1:-1]) if n % 2 else escape(part) for n, part in enumerate(parts))
+
+
+def _with_classes(segments: Sequence[Segment]) -> Iterator[tuple[Segment, str]]:
+    """A mark has no width of its own and letters fuse around it, so such lines have their tokens set apart."""
+    has_marks = any(regex.search(r"[\p{M}\p{Cf}]", one.text) for one in segments)
+    for one in segments:
+        mark = bool(regex.match(r"\p{M}", one.text))
+        apart = has_marks and not regex.search(r"[\p{Joining_Type=D}\p{Joining_Type=R}]", one.text)
+        yield one, one.kind + " mark" * mark + " apart" * apart
+
+
 @cache
 def _template() -> Template:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
-    environment.filters["legible"] = summary.legible
+    environment.filters.update(legible=summary.legible, with_commands=_with_commands, with_classes=_with_classes)
     style, script = _asset("page.css"), _asset("page.js")
     # Were anything ever to slip past the escaping, the browser would still run and fetch nothing but these two.
     hashes = (base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in (style, script))
     policy = "default-src 'none'; base-uri 'none'; form-action 'none'; style-src 'sha256-{}'; script-src 'sha256-{}'"
     fixed = {"style": Markup(style), "script": Markup(script), "policy": policy.format(*hashes)}
-    return environment.from_string(_asset("page.html"), fixed | {"svg": plots.svg})
+    return environment.from_string(_asset("page.html"), fixed | {"svg": drawing.svg})
+
+
+def _readable(report: Report, piece: str) -> str:
+    return KINDS[report.model.type].readable(piece) if report.model else piece
 
 
 def _replaced(report: Report, content: bytes) -> Table:
     def shown(cell: str) -> str:
-        piece = re.sub(r"^'(?=\s*[-=+@])", "", cell)  # the table's guard against spreadsheet formulas
-        return KINDS[report.model.type].readable(piece) if report.model else piece
+        return _readable(report, re.sub(r"^'(?=\s*[-=+@])", "", cell))  # the table's guard against spreadsheet formulas
 
     records = csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline=""))
     rows = [[record["id"], shown(record["old_piece"]), shown(record["new_piece"])] for record in records]
-    return Table(["Id", "Old piece", "New piece"], rows)
+    return Table(["Id", "In the base", "Now"], rows)
 
 
-def _version_changes(report: Report, replaced: Table) -> Table:
-    pieces = {i: new for i, _, new in replaced.rows}
-    rows = [[str(i), pieces.get(str(i), "(no longer a new piece)")] for i in report.changed_ids or []]
-    return Table(["Id", "Piece now"], rows)
-
-
-def _built_samples(report: Report, files: Mapping[str, bytes]) -> list[Sample]:
-    """Built-in sentences in the main script of a tokenizer that was trained from scratch."""
-    main = next((script for script in tables.script_counts(report) if script != SHARED), None)
-    fitting = (lines for lines in sample_lines().values() if main in scripts_of(writing_of("".join(lines))))
-    encoder, lines = encoder_in(files), next(fitting, [])[:SENTENCES]
-    return [Sample(direction=direction(line), after=segments(encoder, line)) for line in lines]
+def _version_changes(report: Report, pieces: Mapping[int, str]) -> Table:
+    ids = report.changed_ids or []
+    earlier = [_readable(report, piece) for piece in report.previous_pieces] or ["(not recorded)"] * len(ids)
+    rows = [[str(i), old, _readable(report, pieces.get(i, ""))] for i, old in zip(ids, earlier, strict=True)]
+    return Table(["Id", f"In {summary.previous_version(report)}", "Now"], rows)
 
 
 def render(report: Report, files: Mapping[str, bytes]) -> bytes:
-    """Of the result's `files`, an adapted one's page needs its table of ids, and a built one's its tokenizer."""
-    built = report.kind == "build"
+    """Of the result's `files`, an adapted one's page needs its table of ids and its tokenizer.json."""
     replaced = _replaced(report, files.get(TABLE, b""))
+    pieces = load({JSON: files[JSON]}).pieces if replaced.rows and JSON in files else {}
+    # The page's script spells a byte-level vocabulary out only when it is searched, which saves every run the time.
+    vocabulary = {
+        "pieces": list(map(pieces.get, range(max(pieces, default=-1) + 1))),
+        "bytes": bool(report.model and report.model.type == ByteLevelVocabulary.kind),
+    }
     searchable = {
         "replaced": replaced,
-        "changed": _version_changes(report, replaced),
+        "changed": _version_changes(report, pieces),
         "dropped": tables.dropped(report),
     }
     page = _template().render(
         report=report,
         evaluation=evaluation_of(report),
-        headline=summary.headline(report),
-        findings=summary.findings(report),
-        notes=summary.notes(report),
+        summary=summary,
         plots=plots.plots(report),
         tables=tables,
-        samples=_built_samples(report, files) if built else evaluation_of(report).samples,
+        samples=report.samples or evaluation_of(report).samples,
         searchable=searchable,
+        vocabulary=vocabulary,
     )
     # A path that is not UTF-8 reaches Python as lone surrogates.
     return page.encode(errors="backslashreplace")

@@ -1,15 +1,22 @@
 """The few lines that a run ends with, and the table that compares several bases."""
 
+import shlex
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import PurePosixPath
 
 import regex
 
 from tokengraft.measure.costs import EVICTED, SAMPLE
+from tokengraft.measure.metrics import compare
+from tokengraft.measure.models import Cost
+from tokengraft.report import tables
 from tokengraft.report.models import Report
-from tokengraft.report.tables import Table, change, evaluation_of
+from tokengraft.report.tables import Table, evaluation_of, fertility_change, leads_with_unknown, percent, unknown_change
 from tokengraft.settings.languages import PLACEHOLDERS
 
 PAGE = "report.html"
+COMMAND = r"`tokenizer [^`]+`(?!`)"  # as notes quote one. Other backticks are users' text
 _NAMED = 3
 
 
@@ -33,6 +40,22 @@ def _freed(report: Report) -> list[str]:
     return ["placeholder" if script == PLACEHOLDERS else script for script in sorted(freed, key=lambda s: -losses[s])]
 
 
+def title(report: Report) -> str:
+    if report.kind == "build":
+        return f"{PurePosixPath(report.output or '').name or 'A tokenizer'}, built by the {report.name} recipe"
+    return f"{report.name}, version {report.version['number']}" if report.version else report.name
+
+
+def previous_version(report: Report) -> str:
+    number = (report.version or {}).get("previous")
+    return f"version {number}" if number else "the previous version"
+
+
+def own_text_command(report: Report) -> str:
+    folders = shlex.join([report.base or "BASE", report.output or "RESULT"])
+    return f"tokenizer evaluate --tokenizer {folders} --test-text FILE"
+
+
 def headline(report: Report) -> str:
     size = f"{report.vocabulary_size:,}"
     if report.kind == "build":
@@ -49,36 +72,69 @@ def headline(report: Report) -> str:
 
 def _fertility(report: Report) -> list[str]:
     evaluation = evaluation_of(report)
-    before, after, text = evaluation.before, evaluation.after, evaluation.text
+    before, after, text = evaluation.before, evaluation.after, evaluation.text or "test text"
     if not after:
         return []
-    figures = f"{after.fertility:.3f} tokens a word"
-    if before:
-        figures = f"{before.fertility:.3f} -> {figures} ({change(before.tokens, after.tokens)})"
-    return [f"Fertility on the {text or 'test text'}: {figures}."]
+    figures = fertility_change(before, after, " tokens a word") if before else f"{after.fertility:.3f} tokens a word"
+    fertility = f"Fertility on the {text}: {figures}."
+    if not leads_with_unknown(evaluation):
+        return [fertility]
+    if not before:
+        return [f"It cannot read {percent(after.unknown_share)} of the {text}.", fertility]
+    return [
+        f"The base cannot read {percent(before.unknown_share)} of the {text}, and the result "
+        f"{percent(after.unknown_share)}. Unknown tokens: {percent(before.unknown_rate)} -> "
+        f"{percent(after.unknown_rate)}.",
+        f"{fertility} The two do not compare, since one unknown token can stand for a whole word.",
+    ]
+
+
+def _parts(report: Report) -> list[str]:
+    lines = []
+    for name, part in tables.named_parts(report).items():
+        unknown = f"unknown text {unknown_change(part.before, part.after)}, " * leads_with_unknown(part)
+        nothing = "" if compare(part.before, part.after).worse else " It gains nothing."
+        lines.append(f"On {name}: {unknown}fertility {fertility_change(part.before, part.after)}.{nothing}")
+    return lines
+
+
+def _foremost(costs: Sequence[Cost], figures: Sequence[str]) -> str:
+    """The first few, and English wherever it stands."""
+    named = [f"{cost.language} {figure}" for cost, figure in zip(costs, figures, strict=True)]
+    shown = [one for n, one in enumerate(named) if n < _NAMED or costs[n].language == "English"]
+    return ", ".join(named if len(named) <= len(shown) + 1 else [*shown, f"and {len(named) - len(shown)} more"])
 
 
 def _costs(report: Report) -> list[str]:
-    costs = evaluation_of(report).costs
+    costs = [cost for cost in evaluation_of(report).costs if not cost.guaranteed]
     lines = []
     # The user's own lines of a replaced script may be a handful, or be the keep text, which cannot lose anything.
     for source, name in (SAMPLE, "model-written samples"), (EVICTED, "the evicted pieces alone"):
         if lost := [cost for cost in costs if cost.role == "replaced" and cost.text == source]:
-            changes = [f"{cost.language} {change(cost.before, cost.after)}" for cost in lost]
-            lines.append(f"Tokens in the replaced scripts, on {name}: {_some(changes)}.")
+            figures = [f"{tables.tokens_changed(cost)} ({tables.size(cost)})" for cost in lost]
+            lines.append(f"Tokens in the replaced scripts, on {name}: {_foremost(lost, figures)}.")
     neighbours = [cost for cost in costs if cost.role == "target" and cost.text == SAMPLE]
-    neighbours.sort(key=lambda cost: -cost.lines_changed)
-    if len(neighbours) > 1 and neighbours[0].lines_changed:
-        changes = [f"{cost.language} {cost.lines_changed} of {cost.lines}" for cost in neighbours]
-        lines.append(f"Model-written lines in the same script whose ids change: {', '.join(changes)}.")
+    if len(neighbours) > 1:
+        neighbours.sort(key=lambda cost: -cost.lines)
+        figures = list(map(tables.lines_changed, neighbours))
+        lines.append(f"Model-written lines in the same script whose ids change: {_foremost(neighbours, figures)}.")
+    return lines + [f"For your own text, run `{own_text_command(report)}`."] * bool(lines)
+
+
+def _version(report: Report) -> list[str]:
+    lines = []
+    if report.version and (created := report.version.get("created")):
+        time = datetime.fromisoformat(created).astimezone(UTC)
+        lines.append(f"Version {report.version['number']} was written on {time:%Y-%m-%d at %H:%M} UTC.")
+    if (changed := report.changed_ids) is not None:
+        counts = f"{len(changed):,} against {previous_version(report)}, and {report.pieces.new:,} against the base"
+        lines.append(f"Ids that hold another piece: {counts}.")
     return lines
 
 
 def findings(report: Report) -> list[str]:
     """What the run measured, a sentence for each."""
-    lines = _fertility(report) + _costs(report)
-    if (changed := report.changed_ids) is not None:
-        lines.append(f"Ids that differ from the previous version: {len(changed):,}.")
+    lines = _fertility(report) + _parts(report) + _costs(report) + _version(report)
     if report.weights and (bits := report.weights.bits_per_byte):
         figures = "{before:.3f} -> {after:.3f} by calibration; the base has {base:.3f}".format_map(bits)
         lines.append(f"Bits per byte: {figures}.")
@@ -104,15 +160,16 @@ def summary_lines(report: Report) -> list[str]:
 
 
 def comparison(reports: Sequence[Report], failures: Mapping[str, str]) -> Table:
-    """A row for each base, those that failed included."""
-    header = ["Base", "Type", "Ids", "New pieces", "Fertility before", "Fertility after", "Tokens", "Result"]
+    """A row for each base, those that failed included. Narrow windows cut off the last columns."""
     rows = []
     for report in reports:
         assert report.model
-        before, after, measured = evaluation_of(report).before, evaluation_of(report).after, [""] * 3
-        if before and after:
-            measured = [f"{before.fertility:.3f}", f"{after.fertility:.3f}", change(before.tokens, after.tokens)]
-        sizes = [f"{report.vocabulary_size:,}", f"{report.pieces.new:,}"]
-        rows.append([report.name, report.model.type, *sizes, *measured, "done"])
-    rows += [[name, *[""] * (len(header) - 2), f"failed: {cause}"] for name, cause in failures.items()]
-    return Table(header, [list(map(legible, row)) for row in rows])
+        row = {"Base": report.name, "Result": "done"}
+        if (before := evaluation_of(report).before) and (after := evaluation_of(report).after):
+            row |= {"Unknown text": unknown_change(before, after), "Fertility": fertility_change(before, after)}
+        sizes = {"New pieces": f"{report.pieces.new:,}", "Ids": f"{report.vocabulary_size:,}"}
+        rows.append(row | sizes | {"Type": report.model.type})
+    rows += [{"Base": name, "Result": "failed"} for name in failures]
+    unknown = any(leads_with_unknown(evaluation_of(report)) for report in reports)
+    header = ["Base", "Result", *["Unknown text"] * unknown, "Fertility", "New pieces", "Ids", "Type"]
+    return Table(header, [[legible(row.get(column, "")) for column in header] for row in rows])

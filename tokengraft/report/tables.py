@@ -1,8 +1,12 @@
 """The report's figures as tables of text, which the page, the terminal and Prefect all show."""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
-from tokengraft.measure.models import Evaluation, Metrics
+from tokengraft.measure.costs import EVICTED, share_interval
+from tokengraft.measure.metrics import fertility_misleads
+from tokengraft.measure.models import Cost, Evaluation, Metrics, Part
 from tokengraft.report.models import Report
 
 T = TypeVar("T")
@@ -16,6 +20,11 @@ class Table(NamedTuple):
 
 def evaluation_of(report: Report) -> Evaluation:
     return report.evaluation or Evaluation()
+
+
+def leads_with_unknown(evaluation: Evaluation | Part) -> bool:
+    before, after = evaluation.before, evaluation.after
+    return after is not None and fertility_misleads(after, before or after)
 
 
 def percent(share: float) -> str:
@@ -33,6 +42,26 @@ def metric_cells(metrics: Metrics) -> list[str]:
     return [f"{metrics.fertility:.3f}", f"{metrics.characters_per_token:.2f}", *rates, f"{metrics.tokens:,}"]
 
 
+def side_by_side(names: Sequence[str], measured: Sequence[Metrics]) -> Table:
+    """Tokenizers on one text, each against the first."""
+    rows = [[name, *metric_cells(one)] for name, one in zip(names, measured, strict=True)]
+    for row, one in zip(rows[1:], measured[1:], strict=True):
+        row[-1] += f" ({change(measured[0].tokens, one.tokens)})"
+        row.append(f"{percent((one.lines_changed or 0) / one.lines)} of {one.lines:,}")
+    several = len(rows) > 1
+    return Table(["Tokenizer", *METRICS, *["Lines changed"] * several], [rows[0] + [""] * several, *rows[1:]])
+
+
+def unknown_change(before: Metrics, after: Metrics) -> str:
+    return f"{percent(before.unknown_share)} -> {percent(after.unknown_share)}"
+
+
+def fertility_change(before: Metrics, after: Metrics, unit: str = "") -> str:
+    """Where text is unknown, a percentage would call the gain a loss."""
+    figures = f"{before.fertility:.3f} -> {after.fertility:.3f}{unit}"
+    return figures if fertility_misleads(after, before) else f"{figures} ({change(before.tokens, after.tokens)})"
+
+
 def _sides(before: T | None, after: T | None) -> dict[str, T]:
     """By column title. A build has no before."""
     return {} if not after else {"Before": before, "After": after} if before else {"This tokenizer": after}
@@ -40,8 +69,31 @@ def _sides(before: T | None, after: T | None) -> dict[str, T]:
 
 def fertility(report: Report) -> Table:
     sides = _sides(evaluation_of(report).before, evaluation_of(report).after)
-    rows = zip(METRICS, *map(metric_cells, sides.values()), strict=True)
-    return Table(["Measure", *sides], [list(row) for row in rows] if sides else [])
+    rows = [list(row) for row in zip(METRICS, *map(metric_cells, sides.values()), strict=True)]
+    if any(side.unknown_character_rate for side in sides.values()):
+        unknown = ["Unknown characters", *(percent(side.unknown_share) for side in sides.values())]
+        rows.insert(0 if leads_with_unknown(evaluation_of(report)) else 2, unknown)
+    return Table(["Measure", *sides], rows if sides else [])
+
+
+def named_parts(report: Report) -> dict[str, Part]:
+    evaluation = evaluation_of(report)
+    return {part.name: part for part in evaluation.sources} | {f"{p.name} lines": p for p in evaluation.scripts}
+
+
+def parts(report: Report) -> Table:
+    found = named_parts(report)
+    unknown = any(map(leads_with_unknown, found.values()))
+    rows = [
+        [
+            name,
+            f"{part.after.words:,}",
+            *[unknown_change(part.before, part.after)] * unknown,
+            fertility_change(part.before, part.after),
+        ]
+        for name, part in found.items()
+    ]
+    return Table(["Part of the text", "Words", *["Unknown text"] * unknown, "Fertility"], rows)
 
 
 def script_counts(report: Report) -> dict[str, list[int]]:
@@ -58,24 +110,41 @@ def scripts(report: Report) -> Table:
 
 def curve(report: Report) -> Table:
     points = evaluation_of(report).curve
+    if any(point.unknown_character_rate for point in points):
+        rows = [[f"{p.slots:,}", percent(p.unknown_character_rate or 0), f"{p.fertility:.3f}"] for p in points]
+        return Table(["Slots", "Unknown text", "Fertility"], rows)
     rows = [[f"{p.slots:,}", f"{p.fertility:.3f}", change(points[0].fertility, p.fertility)] for p in points]
     return Table(["Slots", "Fertility", "Tokens"], rows)
 
 
+def size(cost: Cost) -> str:
+    return f"{cost.lines:,} {'piece' if cost.text == EVICTED else 'line'}{'s' * (cost.lines != 1)}"
+
+
+def tokens_changed(cost: Cost) -> str:
+    """Never a bare 0%: it is either guaranteed or an estimate."""
+    if cost.guaranteed:
+        return "0%, guaranteed"
+    if cost.margin is not None:
+        return f"{change(cost.before, cost.after)} ± {max(cost.margin, 0.001):.1%}"
+    return change(cost.before, cost.after) if cost.before != cost.after else "none seen"
+
+
+def lines_changed(cost: Cost) -> str:
+    if cost.guaranteed or cost.text == EVICTED:
+        return "none, guaranteed" * cost.guaranteed
+    least, most = share_interval(cost.lines_changed, cost.lines)
+    low, high = math.floor(100 * least), math.ceil(100 * most)
+    bounds = f"under {high}" if not least else f"over {low}" if most == 1 else f"{low}–{high}"
+    return f"{cost.lines_changed:,} of {cost.lines:,} ({bounds}%)"
+
+
 def costs(report: Report) -> Table:
     rows = [
-        [
-            cost.language,
-            change(cost.before, cost.after),
-            f"{percent(cost.lines_changed / cost.lines)} of {cost.lines:,}",
-            f"{cost.before:,}",
-            f"{cost.after:,}",
-            cost.role,
-            cost.text,
-        ]
+        [cost.language, tokens_changed(cost), lines_changed(cost), size(cost), cost.text]
         for cost in evaluation_of(report).costs
     ]
-    return Table(["Language", "Tokens", "Lines changed", "Before", "After", "Script is", "Measured on"], rows)
+    return Table(["Language", "Tokens", "Lines changed", "Size", "Measured on"], rows)
 
 
 def bits(report: Report) -> Table:

@@ -21,7 +21,8 @@ from tokengraft.stages.corpus import CorpusRef, FileList
 from tokengraft.stages.libraries import library_versions
 from tokengraft.stages.weights import ROWS_NOTE, ModelFiles
 from tokengraft.storage.store import Store
-from tokengraft.vocab.source import JSON, model_name
+from tokengraft.vocab.load import load
+from tokengraft.vocab.names import JSON
 
 
 @dataclass
@@ -49,7 +50,8 @@ class Adaptation:
             digests["corpus"] = self.corpus.words.digest
             summary = self.corpus.summary
             corpus = Corpus(**dict(summary) | {"notes": summary.notes + self.listing.notes})
-        given = isinstance(self.settings, Settings) and self.settings.test_text
+        given = self.settings.test_text if isinstance(self.settings, Settings) else []
+        sources = [part.model_copy(update={"name": given[n]}) for n, part in enumerate(self.evaluation.sources)]
         text = "test text" if given else "held-out text" if self.evaluation.after else None
         rows = [] if self.weights else [ROWS_NOTE.format(replacement.pieces["new"])]
         return Report(
@@ -66,7 +68,7 @@ class Adaptation:
             scripts=Scripts(before=self.classified.scripts, after=exported.scripts),
             learnt=exported.learnt,
             corpus=corpus,
-            evaluation=self.evaluation.model_copy(update={"text": text}),
+            evaluation=self.evaluation.model_copy(update={"text": text, "sources": sources}),
             weights=self.weights.summary if self.weights else None,
             changed_ids=exported.changed_ids,
             settings=self.settings.model_dump(mode="json"),
@@ -76,15 +78,26 @@ class Adaptation:
 
 
 def publish(
-    store: Store, output: str, files: Files, report: Report, protected: Sequence[str] = ()
+    store: Store,
+    output: str,
+    files: Files,
+    report: Report,
+    protected: Sequence[str] = (),
+    previous: Files | None = None,
 ) -> tuple[dict[str, Any], bool]:
-    """Returns the report as written, and whether the folder held this very result already."""
+    """Returns the report as written, and whether the folder held this very result already.
+
+    `previous` is the tokenizer of the version that the report's changed ids are against.
+    """
     report = report.model_copy(update={"output": report.output or output})
+    if previous and report.changed_ids:
+        pieces = load({JSON: store.read(previous[JSON])}).pieces
+        report.previous_pieces = [pieces.get(i, "") for i in report.changed_ids]
     document = report.model_dump(mode="json")
     if there := already_published(output, {name: file.digest for name, file in files.items()}, document):
         return there, True
     with ExitStack() as stack:
         paths = {name: stack.enter_context(store.local(file)) for name, file in files.items()}
-        shown = {name: paths[name].read_bytes() for name in (TABLE, JSON, model_name(list(paths))) if name in paths}
+        shown = {name: paths[name].read_bytes() for name in (TABLE, JSON) if name in paths}
         contents: dict[str, bytes | Path] = {**paths, PAGE: render(report, shown)}
         return publish_folder(output, contents, document, protected), False

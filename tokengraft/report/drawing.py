@@ -1,0 +1,98 @@
+"""Plots as SVG. They hold no style sheet, and their ink is the surrounding text's colour."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from markupsafe import Markup
+
+WIDTH = 400
+BEFORE, AFTER, LOSS = "#98a2b3", "#2f81f7", "#e8710a"
+LETTER = 6.6  # about the width of one, at the plots' font size
+
+
+class Plot(NamedTuple):
+    title: str
+    height: int
+    marks: Markup
+    width: int = WIDTH
+
+
+class Bar(NamedTuple):
+    value: float
+    text: str
+    colour: str
+
+
+def tag(name: str, content: str = "", **attributes: str | float) -> Markup:
+    pairs = ((key.replace("_", "-"), round(v, 1) if isinstance(v, float) else v) for key, v in attributes.items())
+    written = Markup().join(Markup(' {}="{}"').format(*pair) for pair in pairs)
+    return Markup("<{0}{1}>{2}</{0}>").format(name, written, content)
+
+
+def text(content: str, x: float, y: float, anchor: str = "start") -> Markup:
+    return tag("text", content, x=x, y=y, text_anchor=anchor)
+
+
+def rule(x1: float, y1: float, x2: float, y2: float) -> Markup:
+    return tag("line", x1=x1, y1=y1, x2=x2, y2=y2, stroke="currentColor", opacity=0.3)
+
+
+def bars(
+    title: str, groups: Sequence[tuple[str, Sequence[Bar]]], thickness: int = 14, gap: int = 8, width: int = WIDTH
+) -> Plot:
+    """Horizontal bars from zero, one group to a label."""
+    values = [0, *(bar.value for _, group in groups for bar in group)]
+    left = min(width / 2, 16 + LETTER * max(len(label) for label, _ in groups))
+    right = 16 + LETTER * max(len(bar.text) for _, group in groups for bar in group)
+    scale = (width - left - right) / (max(values) - min(values) or 1)
+    zero, marks, y = left - min(values) * scale, [], 4
+    for label, group in groups:
+        marks.append(text(label, left - 8, y + len(group) * thickness / 2 + 4, "end"))
+        for value, figure, colour in group:
+            x, length = zero + min(value, 0) * scale, abs(value) * scale
+            marks.append(tag("rect", x=x, y=y, width=length, height=thickness - 1, fill=colour))
+            marks.append(text(figure, x + length + 5, y + thickness / 2 + 4))
+            y += thickness
+        y += gap
+    return Plot(title, y, Markup().join([*marks, rule(zero, 0, zero, y - gap + 4)]), width)
+
+
+def curve(title: str, axis: str, points: Sequence[tuple[int, float, str]]) -> Plot:
+    """Points at even steps, each with its place on the axis, its value and its label. The first is the base's."""
+    left, top, bottom = 28, 22, 150
+    step, tallest = (WIDTH - 2 * left) / (len(points) - 1), max(value for _, value, _ in points)
+    placed = [(left + n * step, bottom - (bottom - top) * value / tallest) for n, (_, value, _) in enumerate(points)]
+    line = " ".join(f"{x:.1f},{y:.1f}" for x, y in placed)
+    marks = [
+        rule(0, bottom, WIDTH, bottom),
+        tag("polyline", points=line, fill="none", stroke=AFTER, stroke_width=2),
+        text(axis, WIDTH / 2, bottom + 36, "middle"),
+    ]
+    for n, ((count, _, label), (x, y)) in enumerate(zip(points, placed, strict=True)):
+        marks.append(tag("circle", cx=x, cy=y, r=4, fill=AFTER if n else BEFORE))
+        marks.append(text(label, x + 6, y - 9, "middle") + text(f"{count:,}", x, bottom + 17, "middle"))
+    return Plot(title, bottom + 42, Markup().join(marks))
+
+
+def svg(plot: Plot) -> Markup:
+    return tag(
+        "svg",
+        plot.marks,
+        xmlns="http://www.w3.org/2000/svg",
+        viewBox=f"0 0 {plot.width} {plot.height}",
+        width=plot.width,
+        role="img",
+        aria_label=plot.title,
+        fill="currentColor",
+        font_family="sans-serif",
+        font_size=12,
+    )
+
+
+def image(plot: Plot) -> str:
+    """Titled and on white, so that it can stand alone."""
+    margin = 16
+    title = tag("text", plot.title, y=-12, font_size=14, font_weight="bold")
+    placed = tag("g", title + plot.marks, transform=f"translate({margin} {3 * margin})")
+    paper = tag("rect", width="100%", height="100%", fill="white")
+    return str(svg(Plot(plot.title, plot.height + 4 * margin, paper + placed, plot.width + 2 * margin)))
