@@ -13,13 +13,16 @@ from tokengraft.export.bare import with_tokenizer_json
 from tokengraft.storage.locations import absolute, accessing, filesystem
 from tokengraft.storage.store import write_whole
 from tokengraft.vocab.configs import declared_tokens, named_tokens
-from tokengraft.vocab.names import JSON, MODEL_NAMES, SETTINGS, TOKENIZER_CONFIG, is_model_config
+from tokengraft.vocab.names import JSON, MODEL_CONFIGS, MODEL_NAMES, SETTINGS, TEKKEN, TOKENIZER_CONFIG, is_model_config
 from tokengraft.vocab.source import fetch_tokenizer
 from tokengraft.vocab.tokenizer_json import backend, read_json
 
 
 def loadable_files(location: str) -> dict[str, bytes]:
-    return with_tokenizer_json(fetch_tokenizer(location))
+    files = fetch_tokenizer(location)
+    return with_tokenizer_json(
+        {name: files[name] for name in files if name in MODEL_CONFIGS or not is_model_config(name)}
+    )
 
 
 def configured_backend(files: Mapping[str, bytes]) -> tokenizers.Tokenizer:
@@ -56,7 +59,7 @@ class Tokenizer:
 
     @classmethod
     def load(cls, location: str | os.PathLike[str]) -> Self:
-        """Load from a hub id, a folder, a `.model` or `.json` file, or an `s3://` URL."""
+        """Load from a hub id, a folder, a `.model`, `.json` or tiktoken rank file, or an `s3://` URL."""
         return cls(loadable_files(os.fspath(location)))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -64,7 +67,7 @@ class Tokenizer:
         target = absolute(os.fspath(folder))
         fs, root = filesystem(target)
         with accessing(target, "write"):
-            names = sorted({JSON, *MODEL_NAMES, *SETTINGS, *self._files})
+            names = sorted({JSON, TEKKEN, *MODEL_NAMES, *SETTINGS, *self._files})
             present = [name for name in names if fs.exists(f"{root}/{name}")]
             for name in present:
                 if not is_model_config(name) and fs.cat_file(f"{root}/{name}") != self._files.get(name):

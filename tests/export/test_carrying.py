@@ -43,9 +43,11 @@ def small(mistral, tmp_path_factory):
 
 def test_every_small_file_is_carried_and_the_rest_is_named(base, tmp_path):
     kept = {"LICENSE": b"terms", "1_Pooling/config.json": b"{}", "docs/a/b.md": b"b", "2_Dense/model.safetensors": b"d"}
+    kept["encoder.py"] = b"pass"
     kept["modules.json"] = b'[{"path": ""}, {"path": "2_Dense"}]'
     dropped = {".env": b"secret", "big.dat": bytes(17 * 2**20), "dict.txt": b"a 1", "pytorch_model.bin": b"rows"}
     dropped |= {"onnx/tokenizer.json": (base / "tokenizer.json").read_bytes(), "vocab.json": b'{"a": 0}'}
+    dropped |= {"unigram.json": dropped["onnx/tokenizer.json"], "adapter_config.json": b"{}"}
     put(base, kept | dropped | {"original/params.json": b'{"vocab_size": 6022}', "model.safetensors": b"rows"})
     folder = adapt(base, ARABIC, tmp_path / "ar", "--grow", 50)
     assert {name: (folder / name).read_bytes() for name in kept} == kept

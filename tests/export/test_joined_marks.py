@@ -1,6 +1,7 @@
 """transformers restores a class's own split pattern in silence, so each way to load a result is pinned here."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -78,7 +79,11 @@ def test_verify_notices_the_old_pattern_before_and_after_saving(cli, alibaba, jo
     (folder / "config.json").write_text('{"model_type": "qwen2"}')
     with editing(folder / "tokenizer_config.json") as config:
         del config["auto_map"]
-    assert "loads a Qwen2Tokenizer, which gives other ids than tokenizer.json on plain" in cli("verify", folder).err
+    found = cli("verify", folder)
+    assert "loads a Qwen2Tokenizer, which gives other ids than tokenizer.json on plain" in found.err
+    with editing(shutil.copytree(folder, tmp_path / "mended") / "tokenizer_config.json") as config:
+        config |= json.loads(re.search("Add ({.*}) to", found.out)[1])
+    assert cli("verify", tmp_path / "mended").status == 0
     AutoTokenizer.from_pretrained(folder).save_pretrained(folder)
     assert "the split pattern always cuts at a mark" in cli("verify", folder).err
     (folder / "replaced_ids.csv").unlink()

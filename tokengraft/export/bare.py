@@ -34,7 +34,7 @@ _GENERIC_TYPES = ("internlm2", "internlm3", "mistral", "mixtral", "phi3")
 def check_bare(files: Files) -> None:
     if not load(files).model_file or not (name := family(files)) or name.lower().startswith(_PLAIN):
         return
-    remedy = "Its class writes none, so the model cannot be adapted; the .model file can be, alone in an empty folder"
+    remedy = "No way is known to write one, so only the .model can be adapted, alone in an empty folder"
     if name.lower().replace("-", "").replace("_", "").startswith(_CONVERTIBLE):
         remedy = "Add one to a copy of the folder: AutoTokenizer.from_pretrained(DIR).save_pretrained(DIR)"
     raise TokengraftError(

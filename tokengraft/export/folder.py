@@ -88,7 +88,7 @@ def export(files: Files, base: Vocabulary, adapted: Vocabulary, *, gguf: bool = 
             written[JSON] = json.dumps(document, ensure_ascii=False).encode()
         copies, left_out = rewritten(files, written, document)
         written |= copies
-        checks += [f"{name} gives the ids of tokenizer.json" for name in tokens.ranked]
+        checks += [f"{name} has the pieces of tokenizer.json, and merges in the same order" for name in tokens.ranked]
 
         if tokens.goes_by_model:
             _check_parity(files, written, [adapted.text(adapted.pieces[i]) for i in changed])

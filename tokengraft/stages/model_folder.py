@@ -12,10 +12,9 @@ from tokengraft.report.page import render
 from tokengraft.report.summary import PAGE
 from tokengraft.stages.weights import ROWS_NOTE
 from tokengraft.storage.locations import absolute
-from tokengraft.vocab.names import is_weights
 from tokengraft.vocab.source import fetch_tokenizer, folder_of
 from tokengraft.weights import check_checkpoint
-from tokengraft.weights.checkpoint import Checkpoint
+from tokengraft.weights.checkpoint import INDEX, Checkpoint
 from tokengraft.weights.initialize import initialized
 
 
@@ -58,7 +57,7 @@ def write_model(
     check_checkpoint(checkpoint, calibrate=text is not None)
     # Earlier weights may be in other shards than the new ones, and must not stay beside them.
     ours = [name for name in report.get("files", {}) if name in folder.sizes and name not in files]
-    files |= {name: folder.read(name) for name in ours if not is_weights(name)}
+    files |= {name: folder.read(name) for name in ours if not name.endswith((".safetensors", INDEX))}
 
     source = Checkpoint(checkpoint)
     with ExitStack() as stack:

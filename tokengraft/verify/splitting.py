@@ -1,5 +1,6 @@
 """Whether text is still cut as it should be. transformers rebuilds some tokenizers its own way, and says nothing."""
 
+import json
 import tempfile
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import regex
 
+from tokengraft.export.configs import GENERIC_CLASS, OWN_FILE_MAP
 from tokengraft.verify.subject import Finding, Subject
 from tokengraft.vocab.names import JSON, TOKENIZER_CONFIG
 from tokengraft.vocab.probing import cuts, marked_words, probes, splitter, whole_words
@@ -76,7 +78,7 @@ def auto_tokenizer(subject: Subject, lines: Sequence[str]) -> Iterator[Finding]:
             logging.set_verbosity(verbosity)
     differing = [text for text, ours, other in zip(texts, tokens.encode(texts), theirs, strict=True) if ours != other]
     cause = f"AutoTokenizer loads a {type(loaded).__name__}, which gives other ids than {JSON}"
-    remedy = f"Put back the {TOKENIZER_CONFIG} that came with {JSON}, or name PreTrainedTokenizerFast as its class"
+    remedy = f"Add {json.dumps({'tokenizer_class': GENERIC_CLASS, 'auto_map': OWN_FILE_MAP})} to {TOKENIZER_CONFIG}"
     grave = set(plain)
     yield Finding(f"{cause} on plain text", remedy, [text for text in differing if text in grave])
     yield Finding(

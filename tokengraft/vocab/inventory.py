@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from tokengraft.vocab.formats import is_vocabulary_name
-from tokengraft.vocab.names import CONFIG, ID_MAP, JSON, TABLE, is_main_weights, is_weights
+from tokengraft.vocab.names import ADAPTER, CONFIG, ID_MAP, JSON, TABLE, is_main_weights, is_weights
 
 if TYPE_CHECKING:
     from tokengraft.vocab.source import ModelFolder
@@ -17,9 +17,13 @@ _MOST_IN_A_FOLDER = 200  # more than that is data, not a part of a model
 _MODULES = "modules.json"
 _OURS = ("report.json", "report.html", TABLE, ID_MAP)
 # Copies of the vocabulary in formats that nothing here can write.
-_STALE = re.compile(
-    r"tokenizer\.json.*|tokenizer[._-]?[\d.]+\.json|.*\.(vocab|bpe|spm)|(dict|vocab|merges|encoder)\b.*"
-)
+_STALE = re.compile(r".*\.(vocab|bpe|spm)|(dict|vocab|merges)\b.*\.(txt|json|ya?ml)|encoder\.json")
+_LARGEST_VOCABULARY = 128 * 2**20
+
+
+def _is_tokenizer(name: str, content: bytes) -> bool:
+    """Whether this is a tokenizer.json under another name."""
+    return ".json" in name and b'"pre_tokenizer"' in content and b'"vocab"' in content
 
 
 class Inventory:
@@ -47,7 +51,8 @@ class Inventory:
     @property
     def vocabulary(self) -> list[str]:
         """The files whose names are those of a format. A module's are about another vocabulary."""
-        return [name for name in self._eligible if is_vocabulary_name(name) and not self._in_module(name)]
+        named = (name for name in self._eligible if is_vocabulary_name(name) and not self._in_module(name))
+        return [name for name in named if (self._sizes[name] or 0) <= _LARGEST_VOCABULARY]
 
     def _in_module(self, name: str) -> bool:
         return name.split("/")[0] in self._modules
@@ -56,20 +61,18 @@ class Inventory:
     def module_weights(self) -> list[str]:
         return [name for name in self._eligible if self._in_module(name) and is_weights(name)]
 
-    @property
-    def others(self) -> list[str]:
-        """The files that hold neither the vocabulary nor rows for it, as far as they are known to be small."""
-
-        def is_stale(name: str) -> bool:
-            return is_vocabulary_name(name) or is_weights(name) or bool(_STALE.fullmatch(name.rpartition("/")[2]))
-
-        small = (name for name in self._eligible if (self._sizes[name] or 0) <= SMALL and name not in _OURS)
-        return [name for name in small if self._in_module(name) or not is_stale(name)]
+    def _may_be_carried(self, name: str) -> bool:
+        is_stale = is_vocabulary_name(name) or is_weights(name) or _STALE.fullmatch(name.rpartition("/")[2])
+        is_small = (self._sizes[name] or 0) <= SMALL  # a mirror of the hub may give no sizes
+        return is_small and name not in (JSON, ADAPTER, *_OURS) and (self._in_module(name) or not is_stale)
 
     def small_files(self) -> tuple[dict[str, bytes], list[str]]:
-        """The other files, and the names of those left out. The model's own weights and a report of ours go unsaid."""
-        read = ((name, self._folder.read(name)) for name in self.others)
-        carried = {name: content for name, content in read if len(content) <= SMALL}
+        """The files that hold neither the vocabulary nor rows for it, and the names of those that are left out.
+
+        The model's own weights and a report of ours go unsaid.
+        """
+        read = ((name, self._folder.read(name)) for name in filter(self._may_be_carried, self._eligible))
+        carried = {name: data for name, data in read if len(data) <= SMALL and not _is_tokenizer(name, data)}
         known = {
             JSON,
             *carried,

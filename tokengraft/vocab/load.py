@@ -105,7 +105,14 @@ class Tokens:
     @cached_property
     def model(self) -> SentencePieceVocabulary | None:
         """The SentencePiece model. Unlike a base to adapt, it may be a word or character model."""
-        return SentencePieceVocabulary(parse_model(self.files[self.model_file])[0]) if self.model_file else None
+        if not self.model_file:
+            return None
+        if isinstance(parsed := vars(self).get("vocabulary"), SentencePieceVocabulary):
+            return parsed
+        proto, processor = parse_model(self.files[self.model_file])
+        model = SentencePieceVocabulary(proto)
+        model.processor = processor
+        return model
 
     @cached_property
     def declared(self) -> list[Declared]:

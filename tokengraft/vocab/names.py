@@ -18,6 +18,7 @@ ADDED_TOKENS = "added_tokens.json"
 TEMPLATE = "chat_template.jinja"
 TEMPLATES = "additional_chat_templates"
 SETTINGS = (TOKENIZER_CONFIG, SPECIAL_TOKENS, ADDED_TOKENS, TEMPLATE, "chat_template.json")
+ADAPTER = "adapter_config.json"  # transformers takes a folder that has it for an adapter
 TABLE = "replaced_ids.csv"
 ID_MAP = "id_map.csv"
 LEFT_OUT = ".left-out"  # among a base's fetched files, a JSON list of those that were not fetched
@@ -50,7 +51,7 @@ def is_setting(name: str) -> bool:
 
 
 def is_model_config(name: str) -> bool:
-    return "config" in name and name.endswith(".json") and "/" not in name and name not in SETTINGS
+    return "config" in name and name.endswith(".json") and "/" not in name and name not in (*SETTINGS, ADAPTER)
 
 
 def is_weights(name: str) -> bool:

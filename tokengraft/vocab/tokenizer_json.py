@@ -1,5 +1,6 @@
 """Reading and editing the `tokenizer.json` of the tokenizers library."""
 
+import codecs
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -17,16 +18,19 @@ KEPT = 3  # parsed files: a base, its adapted vocabulary and the result's folder
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
 _SPELLING = {byte: byte for byte in _PRINTABLE} | {byte: 256 + i for i, byte in enumerate(_OTHERS)}
-_BYTES = {letter: byte for byte, letter in _SPELLING.items()}
-_LETTERS = frozenset(map(chr, _BYTES))
+_TABLE = "".join(chr(_SPELLING[byte]) for byte in range(256))
+_BYTES = codecs.charmap_build(_TABLE)
 
 
 def piece_bytes(piece: str) -> bytes:
-    return piece.translate(_BYTES).encode("latin-1") if _LETTERS.issuperset(piece) else piece.encode()
+    try:
+        return codecs.charmap_encode(piece, "strict", _BYTES)[0]
+    except UnicodeEncodeError:  # an added token is plain text
+        return piece.encode()
 
 
 def spell_bytes(raw: bytes) -> str:
-    return raw.decode("latin-1").translate(_SPELLING)
+    return codecs.charmap_decode(raw, "strict", _TABLE)[0]
 
 
 def read_json(files: Mapping[str, bytes], name: str) -> Document:
@@ -88,9 +92,8 @@ def unknown_id(document: Document) -> int | None:
 
 
 def merge_pairs(model: Document) -> Iterator[Pair]:
-    for merge in model["merges"]:
-        left, right = merge.split(" ") if isinstance(merge, str) else merge
-        yield left, right
+    merges = model["merges"]
+    return map(tuple, (merge.split(" ") for merge in merges) if merges and isinstance(merges[0], str) else merges)
 
 
 def merges_by_id(vocab: Mapping[str, int]) -> list[Pair]:

@@ -17,7 +17,7 @@ from tokengraft.storage.store import digest_file
 from tokengraft.vocab.formats import main_file
 from tokengraft.vocab.inventory import Inventory
 from tokengraft.vocab.load import load
-from tokengraft.vocab.names import CONFIG, JSON, is_setting, is_weights
+from tokengraft.vocab.names import ADAPTER, CONFIG, JSON, is_setting, is_weights
 from tokengraft.vocab.source import ModelFolder, fetch_tokenizer, folder_of
 from tokengraft.vocab.tokenizer_json import read_json
 from tokengraft.weights.safetensors import Tensor, raw_rows, read_tensors
@@ -86,7 +86,7 @@ class Checkpoint:
         self.shards = shard_names(self.folder)
         if not self.shards:
             remedy = "Give a model's folder with --checkpoint"
-            if "adapter_config.json" in names:
+            if ADAPTER in names:
                 remedy = "It holds an adapter: merge that into its model first"
             elif self.other_copies:
                 remedy = f"{self.other_copies[0]} is never loaded: convert it with transformers' save_pretrained"
@@ -113,10 +113,10 @@ class Checkpoint:
     def inventory(self) -> Inventory:
         return Inventory(self.folder)
 
-    @property
+    @cached_property
     def companions(self) -> list[str]:
         """The model's files other than its shards and its tokenizer's. Its own code is copied, and never run."""
-        small = [name for name in self.inventory.others if name != JSON and not is_setting(name)]
+        small = [name for name in self.inventory.small_files()[0] if name != JSON and not is_setting(name)]
         return sorted({*small, *self.inventory.module_weights, *([] if self.shards == [SINGLE] else [INDEX])})
 
     @cached_property

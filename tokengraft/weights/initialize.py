@@ -15,9 +15,9 @@ from tokengraft.errors import TokengraftError
 from tokengraft.export.copies import weights_note
 from tokengraft.progress import working
 from tokengraft.storage.locations import accessing
-from tokengraft.vocab.configs import numbers, vocab_size
+from tokengraft.vocab.configs import numbered_ids, numbers, vocab_size
 from tokengraft.vocab.load import Tokens, load
-from tokengraft.vocab.names import CONFIG
+from tokengraft.vocab.names import CONFIG, is_model_config
 from tokengraft.vocab.templates import chat_templates
 from tokengraft.vocab.tokenizer_json import Document, read_json
 from tokengraft.weights.changes import UNKNOWN, Change, compare
@@ -84,13 +84,13 @@ def with_rows(paths: Mapping[str, Path], edits: Mapping[Tensor, Rows], folder: P
 
 def _protect_named_ids(checkpoint: Checkpoint, new: Tokens, change: Change) -> None:
     """Fine-tuning often appends a pad token, at the very id that a larger --grow would take."""
-    for part, key in numbers(checkpoint.config):
-        i = part[key]
-        if key.endswith("token_id") and i in change.parts and i in checkpoint.tokens.added:
-            raise TokengraftError(
-                f"The checkpoint's {key} is {i}, {checkpoint.tokens.pieces[i]!r}, and the tokenizer has "
-                f"{new.pieces.get(i)!r} there. Adapt the checkpoint's own tokenizer: give the checkpoint as --original."
-            )
+    for name in filter(is_model_config, checkpoint.files):
+        for key, value in read_json(checkpoint.files, name).items():
+            for i in set(numbered_ids({key: value})) & change.parts.keys() & checkpoint.tokens.added:
+                raise TokengraftError(
+                    f"The checkpoint's {key} is {i}, {checkpoint.tokens.pieces[i]!r}, and the tokenizer has "
+                    f"{new.pieces.get(i)!r} there. Adapt the checkpoint's own tokenizer: give it as --original."
+                )
 
 
 def _new_rows(checkpoint: Checkpoint, paths: Mapping[str, Path], change: Change) -> dict[Tensor, Rows]:

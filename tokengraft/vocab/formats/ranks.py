@@ -1,6 +1,7 @@
 """What tiktoken's rank files and tekken.json share: pieces are raw bytes, and a piece's id is also its merge rank."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from itertools import repeat
 
 from tokengraft.errors import TokengraftError
 from tokengraft.vocab.configs import added_token, declared_tokens, post_processor
@@ -15,13 +16,11 @@ def ordinary_ids(document: Document) -> dict[str, int]:
     return {piece: vocab[piece] for piece in sorted(vocab, key=vocab.__getitem__) if piece not in added}
 
 
-def _late_merges(document: Document) -> Iterator[str]:
-    """The pieces whose merge comes after that of a piece with a higher id."""
-    vocab, highest = document["model"]["vocab"], -1
-    for left, right in merge_pairs(document["model"]):
-        if (i := vocab.get(left + right, -1)) < highest:
-            yield left + right
-        highest = max(highest, i)
+def _late_merges(document: Document) -> list[str]:
+    """The pieces whose merge comes right after that of a piece with a higher id."""
+    made = list(map("".join, merge_pairs(document["model"])))
+    ids = list(map(document["model"]["vocab"].get, made, repeat(-1)))
+    return [] if ids == sorted(ids) else [made[n] for n in range(1, len(ids)) if ids[n] < ids[n - 1]]
 
 
 class RankedFormat(Format):
@@ -34,7 +33,7 @@ class RankedFormat(Format):
     def differences(self, content: bytes, document: Document) -> list[str]:
         if "merges" not in document["model"]:
             return [f"{JSON} is not BPE"]
-        return list(misplaced(self.ids(content), document)) or list(dict.fromkeys(_late_merges(document)))
+        return list(misplaced(self.ids(content), document)) or _late_merges(document)
 
     def converted(self, files: Files, name: str, pattern: str, special: Mapping[int, str]) -> Document:
         """The tokenizer.json that gives tiktoken's ids. Tokens that the configs declare take the place of `special`."""

@@ -1,9 +1,11 @@
 """tiktoken's rank files: on each line a piece in base64, and its id. They hold no split pattern or special tokens."""
 
-import base64
+import binascii
+import codecs
 import hashlib
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -49,24 +51,33 @@ _PUBLISHED = {
 
 @lru_cache(2)
 def _ids(content: bytes) -> dict[str, int]:
-    ids, seen = {}, set()
+    content = content.removeprefix(codecs.BOM_UTF8)
+    fields = content.split()
+    with suppress(ValueError):
+        pieces = (spell_bytes(binascii.a2b_base64(field, strict_mode=True)) for field in fields[::2])
+        by_rank = dict(zip(map(int, fields[1::2]), pieces, strict=True))
+        ids = {by_rank[rank]: rank for rank in sorted(by_rank) if rank >= 0}
+        if 2 * len(ids) == len(fields):
+            return ids
+    raise TokengraftError(f"The tiktoken rank file is damaged: {_first_fault(content)}. Fetch it again.")
+
+
+def _first_fault(content: bytes) -> str:
+    seen: set[bytes | int] = set()
     for number, line in enumerate(content.splitlines(), 1):
-        if not line.removeprefix(b"\xef\xbb\xbf").strip():
-            continue
-        if not (entry := _LINE.fullmatch(line)) or len(entry[1]) % 4:
-            cause = "is not a piece in base64 and a rank"
-        elif (piece := spell_bytes(base64.b64decode(entry[1]))) in ids or (rank := int(entry[2])) in seen:
-            cause = "repeats a piece or a rank"
-        else:
-            ids[piece] = rank
-            seen.add(rank)
-            continue
-        raise TokengraftError(f"The tiktoken rank file is damaged: line {number:,} {cause}. Fetch it again.")
-    return dict(sorted(ids.items(), key=lambda entry: entry[1]))
+        if entry := _LINE.fullmatch(line):
+            if seen & (own := {entry[1], int(entry[2])}):
+                return f"line {number:,} repeats a piece or a rank"
+            seen |= own
+        elif line.strip():
+            return f"line {number:,} is not a piece in base64 and a rank"
+    return "a piece is not valid base64"
 
 
 def _dumps(ids: dict[str, int]) -> bytes:
-    return b"".join(b"%s %d\n" % (base64.b64encode(piece_bytes(piece)), i) for piece, i in ids.items())
+    return b"".join(
+        b"%s %d\n" % (binascii.b2a_base64(piece_bytes(piece), newline=False), i) for piece, i in ids.items()
+    )
 
 
 @lru_cache(2)
