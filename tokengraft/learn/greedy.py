@@ -5,7 +5,7 @@ trainers cannot be told that a pair is forbidden, so this one is ours. It is qui
 nearly equal pairs that share no token in one step.
 
 Small counts are noisy, and most ids go to them. So a pair of common tokens gets a small prior, as it is the likelier to
-occur in new text. Weights are those of `Runs.smoothed`.
+occur in new text.
 """
 
 from collections.abc import Callable

@@ -15,7 +15,7 @@ from tokengraft.learn.runs import Runs, cut_runs, phrase_runs, words_for, words_
 from tokengraft.learn.terms import put_terms_first, term_pieces
 from tokengraft.progress import working
 from tokengraft.settings import Goal
-from tokengraft.vocab.scripts import matcher
+from tokengraft.vocab.scripts import UNSPACED, matcher
 from tokengraft.vocab.slots import Slots, no_slots_error
 from tokengraft.vocab.splitting import count_parts
 from tokengraft.vocab.vocabulary import Scored, Vocabulary
@@ -90,8 +90,9 @@ def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = ()
         if not (size := room(needed)):
             raise no_slots_error(base, replaced)
         advance(0)
-        # A split pattern cuts words into parts that repeat, so more of them cost little.
-        limit = (_CHARACTERS_PER_SLOT * size + 200_000) * (5 if base.split_patterns else 1)
+        # A split pattern cuts words into parts that repeat, and in unspaced text nearly every word is rare.
+        sampled = 5 if base.split_patterns else 3 if UNSPACED.intersection(targets) else 1
+        limit = (_CHARACTERS_PER_SLOT * size + 200_000) * sampled
         runs = cut_runs(words_for(base, corpus, limit), rules)
         alphabet = {*runs.characters, *"".join(required), *(corpus.characters if goal.phrases else ())}
         subset, learner = base.restricted(alphabet, rules.target), LEARNERS[base.algorithm]

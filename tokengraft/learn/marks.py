@@ -8,6 +8,7 @@ import numpy as np
 from tokengraft.corpus.count.prepare import Corpus
 from tokengraft.errors import TokengraftError
 from tokengraft.learn.runs import spaced_words
+from tokengraft.vocab.patterns import marks_of
 from tokengraft.vocab.scripts import matcher
 from tokengraft.vocab.vocabulary import Scored, Vocabulary
 
@@ -45,7 +46,9 @@ def floor_of(
     base: Vocabulary, pieces: list[Scored], corpus: Corpus, targets: Sequence[str]
 ) -> tuple[float | None, list[str]]:
     """The pre-tokens a word, with a note, if cuts at marks are what keeps the pieces from doing better."""
-    if not (scripts := base.cutting_at_marks(targets)):
+    scripts = base.cutting_at_marks(targets)
+    marks = {mark for script in scripts for mark in "".join(marks_of(script))}
+    if sum(corpus.characters.get(mark, 0) for mark in marks) < corpus.summary.words * (1 - _WORTH_JOINING):
         return None, []
     words = spaced_words(corpus, _SAMPLE)
     texts = base.normalize(words.texts)

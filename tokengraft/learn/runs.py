@@ -17,6 +17,7 @@ from tokengraft.vocab.vocabulary import Ids, Vocabulary
 
 # Training needs about a hundred of bytes for each character that it is given.
 MAX_CHARACTERS = 12_000_000
+WEIGHT = 8  # of one occurrence of a run, so that a prior can be less than one and yet a whole number
 
 
 @dataclass
@@ -37,10 +38,6 @@ class Runs:
         totals = np.bincount(codes, np.repeat(self.counts, lengths))
         seen = np.flatnonzero(totals)
         return {chr(code): int(totals[code]) for code in seen[np.argsort(-totals[seen], kind="stable")]}
-
-    def smoothed(self) -> "Runs":
-        """Counts in eighths, with a half added: what occurs in many words is the likelier to occur in new text."""
-        return Runs(self.texts, 8 * self.counts + 4)
 
     def usage(self, vocabulary: Vocabulary) -> Ids:
         """How often the vocabulary uses each of its ids on these runs."""
@@ -74,7 +71,9 @@ def _counts(words: pa.Table) -> Ids:
     return as_numpy(words["count"].combine_chunks())
 
 
-def _with_every_character(runs: Runs, corpus: Corpus) -> Runs:
+def _with_every_character(runs: Runs, corpus: Corpus, rows: int) -> Runs:
+    if len(runs.texts) == rows:
+        return runs
     lost = {char: count for char, count in corpus.characters.items() if char not in runs.characters}
     return Runs([*runs.texts, *lost], np.append(runs.counts, np.fromiter(lost.values(), np.int64)))
 
@@ -86,7 +85,9 @@ def _thinned_counts(words: pa.Table, column: str, limit: int) -> Ids:
 
 def spaced_words(corpus: Corpus, limit: int = MAX_CHARACTERS) -> Runs:
     """About `limit` characters of the corpus's distinct words, with every character of the corpus among them."""
-    return _with_every_character(_spaced(corpus.words, _thinned_counts(corpus.words, "word", limit)), corpus)
+    return _with_every_character(
+        _spaced(corpus.words, _thinned_counts(corpus.words, "word", limit)), corpus, len(corpus.words)
+    )
 
 
 def words_for(base: Vocabulary, corpus: Corpus, limit: int) -> Runs:
@@ -95,7 +96,9 @@ def words_for(base: Vocabulary, corpus: Corpus, limit: int) -> Runs:
         return spaced_words(corpus, limit)
     words = corpus.as_written()
     counts = _thinned_counts(words, "text", limit)
-    return _with_every_character(Runs(words["text"].filter(arrow(counts > 0)).to_pylist(), counts[counts > 0]), corpus)
+    return _with_every_character(
+        Runs(words["text"].filter(arrow(counts > 0)).to_pylist(), counts[counts > 0]), corpus, len(words)
+    )
 
 
 def words_with(corpus: Corpus, characters: regex.Pattern[str]) -> Runs:
@@ -108,7 +111,7 @@ def words_with(corpus: Corpus, characters: regex.Pattern[str]) -> Runs:
 
 
 def cut_runs(words: Runs, rules: Rules) -> Runs:
-    """The runs of the words that hold a character of a target script, spelled as pieces."""
+    """The runs of the words that hold a character of a target script, spelled as pieces and weighted."""
     base = rules.base
     texts = base.normalize(words.texts)
     wanted = list(map(bool, map(rules.target.search, texts)))
@@ -118,7 +121,7 @@ def cut_runs(words: Runs, rules: Rules) -> Runs:
     for run in [run for run in runs if run.endswith(line_break) and run != line_break]:
         runs[run[:-1]] = runs.get(run[:-1], 0) + runs[run] - runs[run] // 4
         runs[run] //= 4
-    return Runs.of(runs).smoothed()
+    return Runs.of({run: count * WEIGHT for run, count in runs.items()})
 
 
 def phrase_runs(lines: Sequence[str], rules: Rules) -> Runs:

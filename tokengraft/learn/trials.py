@@ -19,6 +19,7 @@ from tokengraft.vocab.vocabulary import Ids
 Change = Mapping[str, float | None]  # new scores, or None to drop a piece
 PROHIBITIVE = 2**40  # the count of a piece's own text, so that no change pays which leaves a piece dead
 _MAX_BATCHES = 64
+_PIECES_LOADED = 400_000  # by all the batches of one attempt, since each loads the whole model
 _FIRST_LETTER = 0x10000  # no character from here on means anything to SentencePiece
 
 
@@ -120,13 +121,14 @@ class Trials:
 
     def attempt(self, changes: Iterable[Change], keeps: Callable[[Change, int], bool]) -> None:
         """Show `keeps` each change with the tokens that it adds. Changes that overlap too many others are skipped."""
-        batches: list[list[tuple[Change, Ids]]] = [[] for _ in range(_MAX_BATCHES)]
+        most = min(_MAX_BATCHES, max(8, _PIECES_LOADED // len(self._model.pieces)))
+        batches: list[list[tuple[Change, Ids]]] = [[] for _ in range(most)]
         taken = np.zeros(len(self.words), np.uint64)  # a bit for each batch that has the word
         for change in changes:
             lists = [self.containing[piece] for piece in change]
             affected = lists[0] if len(lists) == 1 else np.unique(np.concatenate(lists))
             busy = int(np.bitwise_or.reduce(taken[affected]))
-            if (free := (~busy & (busy + 1)).bit_length() - 1) < _MAX_BATCHES:
+            if (free := (~busy & (busy + 1)).bit_length() - 1) < most:
                 taken[affected] |= np.uint64(1 << free)
                 batches[free].append((change, affected))
         for batch in filter(None, batches):

@@ -62,7 +62,8 @@ class ByteLevelVocabulary(Vocabulary):
 
     @cached_property
     def scores(self) -> list[float]:
-        ranks = {left + right: -score for (left, right), score in reversed(self._merge_scores.items())}
+        merged = list(map("".join, merge_pairs(self.document["model"])))
+        ranks = dict(zip(reversed(merged), reversed(range(len(merged))), strict=True))  # of each piece's first merge
         return [-float(ranks[piece]) if piece in ranks else 0.0 for piece in self.pieces]
 
     @cached_property

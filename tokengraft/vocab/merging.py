@@ -67,6 +67,7 @@ def with_ingredients(pieces: Iterable[str], ingredients: dict[str, tuple[str, ..
     return iter(ordered)
 
 
-def splits(piece: str, exists: Callable[[str], bool]) -> Iterator[tuple[str, str]]:
+def splits(piece: str, exists: Callable[[str], bool]) -> list[tuple[str, str]]:
     """Every way to make a piece from two, longest left half first, which is what SentencePiece meets first."""
-    return ((piece[:i], piece[i:]) for i in range(len(piece) - 1, 0, -1) if exists(piece[:i]) and exists(piece[i:]))
+    cuts = range(len(piece) - 1, 0, -1)
+    return [(left, right) for i in cuts if exists(left := piece[:i]) and exists(right := piece[i:])]
