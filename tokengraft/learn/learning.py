@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from types import ModuleType
 
+import numpy as np
+
 from tokengraft.corpus.count.prepare import Corpus
 from tokengraft.errors import TokengraftError
 from tokengraft.learn import bpe, unigram
@@ -11,7 +13,7 @@ from tokengraft.learn.learnt import Learnt, Metadata
 from tokengraft.learn.marks import floor_of, joined_base
 from tokengraft.learn.reading import joiner_notes, unbuildable_note, unknown_shares
 from tokengraft.learn.rules import Rules
-from tokengraft.learn.runs import Runs, cut_runs, phrase_runs, words_for, words_with
+from tokengraft.learn.runs import WEIGHT, Runs, cut_runs, phrase_runs, words_for, words_with
 from tokengraft.learn.terms import put_terms_first, term_pieces
 from tokengraft.progress import working
 from tokengraft.settings import Goal
@@ -25,6 +27,7 @@ PHRASE_SHARE = 0.3
 # In the target's own script, a piece used less than once in so many characters is one that the corpus can spare.
 _SPARED_BELOW = 1_000_000
 _CHARACTERS_PER_SLOT = 400  # of distinct words; more of the rare ones changes little but the time
+_DAMPING = 0.9
 _SPARE = 0.05  # where ids are ranks, some pieces fit no id, and these take their place
 
 
@@ -59,6 +62,17 @@ def _replaced_usage(vocabulary: Vocabulary, replaced: Sequence[str], corpus: Cor
     return {i: count for i, count in enumerate(runs.usage(vocabulary).tolist()) if count and holds(vocabulary.texts[i])}
 
 
+def _runs_to_learn(base: Vocabulary, corpus: Corpus, rules: Rules, targets: Sequence[str], slots: int) -> Runs:
+    limit = _CHARACTERS_PER_SLOT * slots + 200_000
+    if base.split_patterns:  # it cuts words into parts that repeat, so more of them cost little
+        return cut_runs(words_for(base, corpus, 5 * limit), rules)
+    if UNSPACED.isdisjoint(targets):
+        return cut_runs(words_for(base, corpus, limit), rules)
+    # Without spaces a run is a whole phrase. Nearly all are rare, and one that repeats is mostly boilerplate.
+    runs = cut_runs(words_for(base, corpus, 3 * limit), rules)
+    return Runs(runs.texts, np.rint(WEIGHT * (runs.counts / WEIGHT) ** _DAMPING).astype(np.int64))
+
+
 def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = (), terms: Sequence[str] = ()) -> Learnt:
     with working("Learning pieces") as advance:
         targets = target_scripts(corpus.characters, goal.target_languages)
@@ -90,10 +104,7 @@ def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = ()
         if not (size := room(needed)):
             raise no_slots_error(base, replaced)
         advance(0)
-        # A split pattern cuts words into parts that repeat, and in unspaced text nearly every word is rare.
-        sampled = 5 if base.split_patterns else 3 if UNSPACED.intersection(targets) else 1
-        limit = (_CHARACTERS_PER_SLOT * size + 200_000) * sampled
-        runs = cut_runs(words_for(base, corpus, limit), rules)
+        runs = _runs_to_learn(base, corpus, rules, targets, size)
         alphabet = {*runs.characters, *"".join(required), *(corpus.characters if goal.phrases else ())}
         subset, learner = base.restricted(alphabet, rules.target), LEARNERS[base.algorithm]
         if unbuildable := unbuildable_note(base, corpus, targets):

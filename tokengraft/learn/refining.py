@@ -9,7 +9,7 @@ import numpy as np
 from tokengraft.learn.trials import PROHIBITIVE, Change, Trials
 from tokengraft.progress import working
 
-_REORDERING_ROUNDS = 2
+_LONG_WORD = 8  # tokens, on average. In longer words more merges conflict, and a second round of reordering pays
 _PRUNING_ROUNDS = 4
 _WORK_PER_ROUND = 3.5  # a round may encode the text this many times over
 _RANK_STEP = 0.125  # exact in float32 at any rank that a vocabulary can have
@@ -105,10 +105,11 @@ def _prune(trials: Trials, slots: int, priors: Mapping[str, int]) -> None:
 def refine(words: Mapping[str, int], pieces: Mapping[str, int], slots: int) -> dict[str, float]:
     """Scores for about `slots` of the pieces, given in merge order with their priors, and spelled in base tokens."""
     trials = Trials(words, {piece: -float(rank) for rank, piece in enumerate(pieces, 1)})
+    rounds = 2 if sum(map(len, words)) > _LONG_WORD * len(words) else 1
     with working("Refining the merges") as advance:
-        for round_ in range(_REORDERING_ROUNDS):
+        for round_ in range(2 * rounds):
             # In a good order more pieces have a second way to be built, which makes the first one's steps spare.
-            if round_ == _REORDERING_ROUNDS // 2:
+            if round_ == rounds:
                 _prune(trials, slots, pieces)
             _reorder(trials)
             advance(0)

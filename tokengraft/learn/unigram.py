@@ -18,7 +18,7 @@ from tokengraft.vocab.merging import splits, with_ingredients
 from tokengraft.vocab.vocabulary import Scored, Vocabulary
 
 _SURPLUS = (1.6, 1.25)  # the pool's size in slots, each time that it is topped up
-_PRUNE_TO = 0.85
+_PRUNE_TO = 0.93
 DISPLACES = True  # a new piece can take over from pieces of the base
 _MARGIN = 0.05
 _JITTER = 0.25
