@@ -28,6 +28,7 @@ from tokengraft.tasks.adapt import (
     replace,
     train,
 )
+from tokengraft.tasks.corpus import measure_sources
 from tokengraft.tasks.publish import check_output, claim_output, compare, publish
 
 
@@ -82,12 +83,13 @@ def adapt_base(
     base, classified, listing, corpus = map(_quoted, (branch[fetch], branch[classify], listed.corpus, texts.corpus))
     replaced = submit(replace, store, base, learnt, goal, texts.keep, previous)
     exported = submit(export, store, base, replaced, settings.gguf, previous)
-    evaluation = submit(evaluate, store, base, learnt, exported, goal.grow, corpus, texts.test, texts.keep)
+    evaluation = submit(evaluate, store, base, learnt, exported, corpus, texts.tests, texts.keep)
+    gains = submit(measure_sources, store, base, replaced, texts.sources) if texts.sources else None
     weights = submit(initialize, store, branch[inspect_checkpoint], exported) if settings.weights else None
     if settings.calibrate:
         checkpoint, steps = branch[inspect_checkpoint], settings.calibrate_steps
         weights = submit(calibrate, store, checkpoint, exported, weights, corpus, texts.test, steps)
-    return Adaptation(settings, base, classified, replaced, exported, evaluation, weights, listing, corpus)
+    return Adaptation(settings, base, classified, replaced, exported, evaluation, weights, listing, corpus, gains)
 
 
 def _quoted(future: Future) -> Future:

@@ -17,8 +17,9 @@ from tokengraft.flows.session import Future, last_result
 from tokengraft.progress import stoppable, working
 from tokengraft.settings import Settings
 from tokengraft.settings.corpus import ReadOptions
+from tokengraft.stages.sources import Source, by_source
 from tokengraft.storage.store import Store
-from tokengraft.tasks.corpus import count, download, download_text, filter_counts, list_files, list_terms
+from tokengraft.tasks.corpus import count, download, download_text, filter_counts, list_files, list_terms, split_text
 from tokengraft.tasks.run import Run
 
 # Each shard uses every core as it is. A few at once hide the time spent on decompressing, and on Prefect.
@@ -34,9 +35,14 @@ class Texts:
     test: Future
     keep: Future
     terms: Future
+    # Views of the texts above, source by source.
+    tests: Future = ()
+    sources: Sequence[Source] = ()
 
     def results(self) -> dict[str, Any]:
-        return {name: future and future.result() for name, future in vars(self).items()}
+        return {
+            name: future and future.result() for name, future in vars(self).items() if name not in ("tests", "sources")
+        }
 
 
 def list_text(store: Store, sources: Sequence[str], reading: ReadOptions) -> Future:
@@ -63,9 +69,12 @@ def read_texts(run: Run, settings: Settings, listed: Texts, *, evaluate: bool) -
     last_result(test, keep, terms, shards)
     sample = settings.phrases or settings.calibrate
     counts = _count_shards(run, shards, sample, settings.dask)
-    corpus = filter_counts.submit(run.store, listed.corpus, counts, settings.counting, evaluate and not test, sample)
+    hold_out, weights = evaluate and not test, [shard.weight for shard in shards.result()]
+    corpus = filter_counts.submit(run.store, listed.corpus, counts, settings.counting, hold_out, sample, weights)
     corpus.result()
-    return Texts(corpus, test, keep, terms)
+    tests = split_text.submit(run.store, listed.test) if len(settings.test_text) > 1 else [test] if test else []
+    sources = by_source(listed.corpus.result(), shards.result(), [one.result() for one in counts])
+    return Texts(corpus, test, keep, terms, tests=tests, sources=sources)
 
 
 def _count_shards(run: Run, shards: Future, sample: bool, dask: str | None) -> Future:

@@ -1,17 +1,25 @@
 """The corpus's tasks."""
 
-from tokengraft.stages import corpus
+from tokengraft.stages import corpus, sources
 from tokengraft.tasks.caching import cached, uncached
 
 list_files = uncached(corpus.list_files, "list")
 list_terms = uncached(corpus.list_terms, "list")
-download = cached(corpus.download, "download", key=lambda files, **_: {"files": files.fingerprint})
+download = cached(corpus.download, "download", key=lambda files, **_: {"files": files.files})
+split_text = cached(corpus.split_text, "split")
 download_text = cached(corpus.download_text, "download", key=lambda files, **_: {"files": files.fingerprint})
 count = cached(corpus.count, "count", "{shard.name}", key=lambda shard, **_: {"shard": shard.digest})
 filter_counts = cached(
     corpus.filter_counts,
     "filter",
     # The listing only names files in error messages, and the order of shards changes nothing.
-    key=lambda counts, **_: {"files": None, "counts": sorted(map(str, counts))},
+    key=lambda counts, weights, **_: {
+        "files": None,
+        "weights": None,
+        "counts": sorted(map(str, zip(counts, weights, strict=True))),
+    },
+)
+measure_sources = cached(
+    sources.measure_sources, "measure sources", "{base.name}", key=lambda base, **_: {"base": base.tokenizer}
 )
 hold_out_lines = cached(corpus.hold_out_lines, "hold out")

@@ -39,11 +39,22 @@ class Analysis(Record):
     languages: list[Language]
 
 
+class SourceGain(Record):
+    """One of several training sources. `before` and `after` are tokens a word, on a sample of its own words."""
+
+    name: str
+    weight: float
+    words: int
+    before: float
+    after: float
+
+
 class Corpus(Record):
     words: int | None = None  # a build counts only characters
     distinct_words: int | None = None
     dropped_characters: int
     dropped: list[Dropped]
+    sources: list[SourceGain] = []
     notes: list[str] = []
 
 

@@ -2,13 +2,14 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from tokengraft.settings import MAX_PIECES, Locations
 from tokengraft.settings.corpus import ReadOptions
+from tokengraft.settings.forms import Form
 
 
-class BuildSettings(BaseModel):
+class BuildSettings(Form):
     """Train a tokenizer from scratch."""
 
     model_config = ConfigDict(extra="forbid")

@@ -139,18 +139,15 @@ def evaluate(
     base: Base,
     learnt: Artifact,
     exported: Exported,
-    grow: int,
     corpus: CorpusRef | None,
-    test: Artifact | None,
+    tests: list[Artifact | None],
     keep: Artifact | None,
 ) -> Evaluation:
-    """Measure the test text, or else the corpus's held-out lines, and what other languages pay."""
+    """Measure each test text, or else the corpus's held-out lines, and what other languages pay."""
     before = vocabulary_in(store, base.tokenizer)
     after = vocabulary_in(store, {before.file_name: exported.files[before.file_name]})
-    lines = stored_lines(store, test or (corpus.held_out if corpus else None))
-    return evaluate_graft(
-        before, after, load_learnt(store, learnt), grow=grow, test=lines, keep=stored_lines(store, keep)
-    )
+    texts = [stored_lines(store, text) for text in tests or [corpus.held_out if corpus else None]]
+    return evaluate_graft(before, after, load_learnt(store, learnt), tests=texts, keep=stored_lines(store, keep))
 
 
 def evaluate_files(store: Store, files: Files, text: Artifact) -> Metrics:

@@ -7,7 +7,8 @@ from pathlib import PurePosixPath
 from pydantic import BaseModel
 
 from tokengraft.corpus.count.filtering import MAX_LISTED, filter_characters
-from tokengraft.measure.models import Evaluation, Metrics
+from tokengraft.measure.excerpts import cut_sentences
+from tokengraft.measure.models import Evaluation, Metrics, Sample
 from tokengraft.report.models import Corpus, Report, Scripts
 from tokengraft.scratch.recipe import Recipe
 from tokengraft.scratch.settings import BuildSettings
@@ -17,6 +18,7 @@ from tokengraft.stages.adapt import Files, evaluate_files
 from tokengraft.stages.libraries import library_versions
 from tokengraft.stages.text import stored_lines
 from tokengraft.storage.store import Artifact, Store
+from tokengraft.vocab.load import encoder_in
 
 
 class Filtered(BaseModel):
@@ -29,6 +31,7 @@ class Built(BaseModel):
     vocabulary_size: int
     scripts: dict[str, int]
     notes: list[str]
+    samples: list[Sample]
 
 
 def filter_text(store: Store, text: Artifact, held_out: Artifact | None, least: int) -> Filtered:
@@ -47,7 +50,8 @@ def train_by_recipe(
     lines = list(stored_lines(store, held_out))
     with store.local(text) as path:
         trained = train(recipe, path, lines, json.loads(store.read(filtered.characters)) if filtered else None)
-    return Built(**vars(trained) | {"files": store.put_all(trained.files)})
+    samples = cut_sentences(encoder_in(trained.files), stored_lines(store, text))
+    return Built(**vars(trained) | {"files": store.put_all(trained.files)}, samples=samples)
 
 
 def evaluate_built(store: Store, built: Built, text: Artifact) -> Metrics:
@@ -82,5 +86,6 @@ class Build:
             vocabulary_size=self.built.vocabulary_size,
             scripts=Scripts(after=self.built.scripts),
             notes=self.built.notes,
+            samples=self.built.samples,
             evaluation=Evaluation(after=self.metrics, text=text) if self.metrics else None,
         )

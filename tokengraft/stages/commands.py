@@ -7,14 +7,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokengraft.errors import TokengraftError
-from tokengraft.learn.learnt import dump_learnt, read_learnt
+from tokengraft.learn.learnt import base_for, dump_learnt, read_learnt
 from tokengraft.learn.standalone import DEFAULT_SIZE, is_standalone, train_standalone
 from tokengraft.output.ownership import check_output
 from tokengraft.settings import Goal
 from tokengraft.settings.corpus import CountOptions, ReadOptions
 from tokengraft.stages import adapt
-from tokengraft.stages.corpus import download_text, list_files, list_terms, load_corpus, read_corpus
+from tokengraft.stages.corpus import (
+    count_shards,
+    download_text,
+    filter_counts,
+    list_files,
+    list_terms,
+    load_corpus,
+)
 from tokengraft.stages.publish import Adaptation, publish
+from tokengraft.stages.sources import by_source, gains_of
 from tokengraft.storage.locations import absolute, accessing, filesystem
 from tokengraft.storage.store import Artifact, Store, write_whole
 from tokengraft.vocab.load import load_vocabulary
@@ -87,7 +95,8 @@ def train(
         keep = _text(store, keep_text, reading)
         terms = download_text(store, list_terms(store, add_pieces, reading)) if add_pieces else None
         listing = list_files(store, sources, reading, [path] if path else [])
-        corpus = read_corpus(store, listing, counting, sample=goal.phrases)
+        shards, counts = count_shards(store, listing, goal.phrases)
+        corpus = filter_counts(store, listing, counts, counting, False, goal.phrases, [one.weight for one in shards])
         notes = corpus.summary.notes + listing.notes
         if base:
             if not (goal.replacement_languages or goal.grow or goal.vocab_size):
@@ -97,6 +106,10 @@ def train(
             wanted, helps = learnt.metadata.wanted, learnt.metadata.floor is None
             count = min(len(learnt.pieces), wanted)  # any others are spare
             notes += learnt.metadata.notes
+            if several := by_source(listing, shards, counts):
+                before = adapt.vocabulary_in(store, base.tokenizer)
+                after = base_for(before, learnt.metadata).extended(learnt.pieces[:count])
+                notes += gains_of(store, several, before, after, learnt.metadata.targets).notes
         else:
             wanted, helps = goal.vocab_size or DEFAULT_SIZE, True
             content = train_standalone(load_corpus(store, corpus), wanted, model_type)
@@ -137,6 +150,6 @@ def merge(
         learnt = adapt.adopt(store, base, new, goal.goal(), keep)
         replaced = adapt.replace(store, base, learnt, goal.goal(), keep, None)
         exported = adapt.export(store, base, replaced, gguf, None)
-        evaluation = adapt.evaluate(store, base, learnt, exported, goal.grow, None, None, keep)
+        evaluation = adapt.evaluate(store, base, learnt, exported, None, [], keep)
         result = Adaptation(goal, base, classified, replaced, exported, evaluation)
         return publish(store, output, result.files(), result.report(), [original])[0]

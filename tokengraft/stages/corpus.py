@@ -4,8 +4,11 @@ What they take and return is small. Anything that grows with the corpus is an ar
 """
 
 import json
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
 
 from pydantic import BaseModel
 
@@ -14,10 +17,12 @@ from tokengraft.corpus.count.counting import WORDS, Counting, add_each, spacing_
 from tokengraft.corpus.count.excerpt import Excerpt
 from tokengraft.corpus.count.filtering import filter_words
 from tokengraft.corpus.count.prepare import CorpusRef, load_corpus
+from tokengraft.corpus.count.tally import Tally
+from tokengraft.corpus.count.weighting import weighted
 from tokengraft.corpus.countfile import is_saved_counts, read_counts, store_counts
 from tokengraft.corpus.read import streams
 from tokengraft.corpus.read.files import load_files, read_each, save_files
-from tokengraft.corpus.read.readers import filled_blocks, no_text
+from tokengraft.corpus.read.readers import NoTextError, filled_blocks, no_text
 from tokengraft.corpus.read.shards import Shard, make_shards
 from tokengraft.corpus.read.sources import Listing, listing, term_listing
 from tokengraft.corpus.read.tables import needs_running_text
@@ -26,21 +31,7 @@ from tokengraft.settings.corpus import CountOptions, ReadOptions
 from tokengraft.storage.locations import scratch_file
 from tokengraft.storage.store import Artifact, Store
 
-__all__ = [
-    "CorpusRef",
-    "FileList",
-    "Shard",
-    "ShardCounts",
-    "count",
-    "download",
-    "download_text",
-    "filter_counts",
-    "hold_out_lines",
-    "list_files",
-    "list_terms",
-    "load_corpus",
-    "read_corpus",
-]
+__all__ = ["CorpusRef", "Shard", "load_corpus"]  # beside what is defined here
 
 
 class FileList(BaseModel):
@@ -52,7 +43,7 @@ class FileList(BaseModel):
 
 class ShardCounts(BaseModel):
     words: Artifact
-    empty: bool
+    total: int
     excerpt: Artifact | None  # None for saved counts, which have no lines
 
 
@@ -86,6 +77,17 @@ def download_text(store: Store, files: FileList) -> Artifact:
         return store.put(path)
 
 
+def split_text(store: Store, files: FileList) -> list[Artifact | None]:
+    """`download_text` for each source by itself. None stands for one that has no text of its own."""
+    found = load_files(store, files.files)
+    texts: list[Artifact | None] = [None] * len(files.sources)
+    for source in sorted({file.source for file in found}):
+        with suppress(NoTextError):
+            own = save_files(store, [file for file in found if file.source == source])
+            texts[source] = download_text(store, files.model_copy(update={"files": own}))
+    return texts
+
+
 def count(store: Store, shard: Shard, sample: bool) -> ShardCounts:
     """Count the words of one shard."""
     # The lines that may be held out are always kept, so that turning evaluation on counts nothing again.
@@ -93,7 +95,7 @@ def count(store: Store, shard: Shard, sample: bool) -> ShardCounts:
     counting.count(load_files(store, shard.files))
     lines = None if counting.has_saved_counts else store.put(json.dumps(excerpt.counted(), ensure_ascii=False).encode())
     words = store_counts(store, counting.words, counting.spacing)
-    return ShardCounts(words=words, empty=not any(counting.words), excerpt=lines)
+    return ShardCounts(words=words, total=sum(int(batch.counts.sum()) for batch in counting.words), excerpt=lines)
 
 
 def _negated(lines: dict[str, int]) -> Iterator[list[Batch]]:
@@ -105,31 +107,57 @@ def _negated(lines: dict[str, int]) -> Iterator[list[Batch]]:
         yield [Batch(batch.words, batch.counts * -times) for batch in counted]
 
 
-def _excerpt(store: Store, files: FileList, counts: list[ShardCounts], sample: bool) -> Excerpt:
-    excerpt = Excerpt(sample=sample)
+def stored_counts(store: Store, counts: Iterable[ShardCounts]) -> Iterator[list[Batch]]:
     for one in counts:
-        if not one.excerpt:
-            saved = read_each(load_files(store, files.files), lambda file, stream: [file] * is_saved_counts(stream))
-            raise needs_running_text(next(saved).location)
-        excerpt.add_counted(json.loads(store.read(one.excerpt)).items())
-    return excerpt
+        with store.local(one.words) as path, path.open("rb") as file:
+            yield from read_counts(file, str(path))
+
+
+def _lines(store: Store, files: FileList, counts: ShardCounts) -> dict[str, int]:
+    if not counts.excerpt:
+        saved = read_each(load_files(store, files.files), lambda file, stream: [file] * is_saved_counts(stream))
+        raise needs_running_text(next(saved).location)
+    return json.loads(store.read(counts.excerpt))
 
 
 def filter_counts(
-    store: Store, files: FileList, counts: list[ShardCounts], options: CountOptions, hold_out: bool, sample: bool
+    store: Store,
+    files: FileList,
+    counts: list[ShardCounts],
+    options: CountOptions,
+    hold_out: bool,
+    sample: bool,
+    weights: Sequence[float] = (),
 ) -> CorpusRef:
-    """Merge the shards' counts, hold lines out, and drop the characters that are not to be learnt."""
-    if all(one.empty for one in counts):
+    """Merge the shards' counts by their weights, hold lines out, and drop the characters that are not to be learnt."""
+    if not any(one.total for one in counts):
         raise no_text(files.sources)
-    excerpt = _excerpt(store, files, counts if hold_out or sample else [], sample)
+    groups, excerpt = defaultdict(list), Excerpt(sample=sample)
+    for one, weight in zip(counts, weights or [1] * len(counts), strict=True):
+        groups[weight].append(one)
+        if hold_out or sample:
+            excerpt.add_counted((line, n * math.ceil(weight)) for line, n in _lines(store, files, one).items())
     held_out, sampled = excerpt.divide(hold_out=hold_out, sample=sample)
-    taken_back, spacing = list(_negated(held_out)), spacing_tallies()
+
+    def taken_back(group: list[ShardCounts]) -> list[list[Batch]]:
+        if len(groups) == 1 and 1 in groups:
+            return list(_negated(held_out))
+        own: Counter[str] = Counter()
+        for one in group if held_out else ():
+            own.update({line: n for line, n in _lines(store, files, one).items() if line in held_out})
+        return list(_negated(own))
+
+    plain, spacing, weighed = groups.get(1, []), spacing_tallies(), {}
+    negative = taken_back(plain)
+    for weight in groups.keys() - {1}:
+        weighed[weight] = [Tally(share=1 / len(groups)), *spacing_tallies()]
+        for batches in chain(stored_counts(store, groups[weight]), taken_back(groups[weight])):
+            add_each(weighed[weight], batches)
 
     def stored() -> Iterator[list[Batch]]:
-        for one in counts:
-            with store.local(one.words) as path, path.open("rb") as file:
-                yield from read_counts(file, str(path))
-        yield from taken_back
+        yield from chain(stored_counts(store, plain), negative)
+        for weight, tallies in weighed.items():
+            yield from weighted(tallies, weight)
 
     def noting_spacing() -> Iterator[Batch]:
         for batch, *more in stored():
@@ -146,12 +174,17 @@ def filter_counts(
     )
 
 
+def count_shards(store: Store, files: FileList, sample: bool) -> tuple[list[Shard], list[ShardCounts]]:
+    shards = download(store, files)
+    return shards, [count(store, shard, sample) for shard in shards]
+
+
 def read_corpus(
     store: Store, files: FileList, options: CountOptions, *, hold_out: bool = False, sample: bool = False
 ) -> CorpusRef:
-    """Download, count and filter, one after another, for a command that runs no flow."""
-    counts = [count(store, shard, sample) for shard in download(store, files)]
-    return filter_counts(store, files, counts, options, hold_out, sample)
+    """Download, count and filter, one after another, with no flow."""
+    shards, counts = count_shards(store, files, sample)
+    return filter_counts(store, files, counts, options, hold_out, sample, [shard.weight for shard in shards])
 
 
 def hold_out_lines(store: Store, text: Artifact) -> Artifact:

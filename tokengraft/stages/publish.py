@@ -19,6 +19,7 @@ from tokengraft.settings import Goal, Settings
 from tokengraft.stages.adapt import Base, Classified, Exported, Files, Replaced
 from tokengraft.stages.corpus import CorpusRef, FileList
 from tokengraft.stages.libraries import library_versions
+from tokengraft.stages.sources import Gains
 from tokengraft.stages.weights import ROWS_NOTE, ModelFiles
 from tokengraft.storage.store import Store
 from tokengraft.vocab.load import load
@@ -38,6 +39,7 @@ class Adaptation:
     weights: ModelFiles | None = None
     listing: FileList | None = None
     corpus: CorpusRef | None = None
+    gains: Gains | None = None
 
     def files(self) -> Files:
         return self.exported.files | (self.weights.files if self.weights else {})
@@ -50,8 +52,10 @@ class Adaptation:
             digests["corpus"] = self.corpus.words.digest
             summary = self.corpus.summary
             corpus = Corpus(**dict(summary) | {"notes": summary.notes + self.listing.notes})
+            if self.gains:
+                corpus.sources = self.gains.sources
         given = self.settings.test_text if isinstance(self.settings, Settings) else []
-        sources = [part.model_copy(update={"name": given[n]}) for n, part in enumerate(self.evaluation.sources)]
+        sources = [part.model_copy(update={"name": given[int(part.name) - 1]}) for part in self.evaluation.sources]
         text = "test text" if given else "held-out text" if self.evaluation.after else None
         rows = [] if self.weights else [ROWS_NOTE.format(replacement.pieces["new"])]
         return Report(
@@ -64,7 +68,7 @@ class Adaptation:
             target_languages=replacement.target_languages,
             pieces=Pieces(**replacement.pieces),
             checks=replacement.checks + exported.checks,
-            notes=replacement.notes + exported.notes + rows,
+            notes=replacement.notes + (self.gains.notes if self.gains else []) + exported.notes + rows,
             scripts=Scripts(before=self.classified.scripts, after=exported.scripts),
             learnt=exported.learnt,
             corpus=corpus,

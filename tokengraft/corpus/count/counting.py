@@ -1,7 +1,8 @@
 """Counting the words of files, be they text or saved counts."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import BinaryIO
 
 import pyarrow.compute as pc
@@ -10,6 +11,7 @@ from tokengraft.corpus.batch import Batch, as_mask
 from tokengraft.corpus.count.excerpt import Excerpt
 from tokengraft.corpus.count.pretokenizer import PreTokenizer
 from tokengraft.corpus.count.tally import Tally
+from tokengraft.corpus.count.weighting import weighted
 from tokengraft.corpus.countfile import FOLLOWS_CUT, SPACING, is_saved_counts, marked, read_counts
 from tokengraft.corpus.read.files import DataFile, read_each
 from tokengraft.corpus.read.readers import gathered, read_blocks
@@ -54,6 +56,15 @@ class Counting:
             self.excerpt.add_text(block)
 
     def count(self, files: Sequence[DataFile]) -> None:
+        for weight, group in groupby(sorted(files, key=lambda file: file.weight), lambda file: file.weight):
+            if weight == 1:
+                self._count(list(group))
+            else:
+                (apart := replace(self))._count(list(group))
+                for batches in weighted([apart.words, *apart.spacing], weight):
+                    add_each([self.words, *self.spacing], batches)
+
+    def _count(self, files: Sequence[DataFile]) -> None:
         def blocks(file: DataFile, stream: BinaryIO) -> Iterator[bytes]:
             if not is_saved_counts(stream):
                 yield from read_blocks(file, stream, advance)

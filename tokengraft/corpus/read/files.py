@@ -44,6 +44,8 @@ class DataFile(NamedTuple):
     loader: dict[str, Any] | None = None  # the arguments of `load_dataset`, where only it can read the file
     span: Sequence[int] | None = None  # the lines that begin in this range of bytes
     terms: bool = False  # a table that lists terms, whose first row is not lightly taken for a header
+    weight: float = 1
+    source: int = 0  # its place among the sources, if they are few enough to be told apart
 
     @property
     def name(self) -> str:

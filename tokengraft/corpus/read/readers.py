@@ -27,8 +27,12 @@ from tokengraft.settings.corpus import ReadOptions
 _SHORTEST_ARCHIVE = 10
 
 
-def no_text(sources: Sequence[str]) -> TokengraftError:
-    return TokengraftError(f"There is no text in {', '.join(sources)}: it is empty or blank. Check the path.")
+class NoTextError(TokengraftError):
+    pass
+
+
+def no_text(sources: Sequence[str]) -> NoTextError:
+    return NoTextError(f"There is no text in {', '.join(sources[:10])}: it is empty or blank. Check the path.")
 
 
 def head_of(stream: BinaryIO) -> bytes:
@@ -141,8 +145,13 @@ def _without_blank_lines(block: bytes) -> bytes:
 
 
 def filled_blocks(files: Sequence[DataFile], sources: Sequence[str], advance: Advance) -> Iterator[bytes]:
-    """The lines that are not blank. It is an error if there are none."""
-    blocks = gathered(read_each(files, lambda file, stream: read_blocks(file, stream, advance)))
+    """The lines that are not blank. It is an error if there are none. A weight repeats a file."""
+    if odd := next((file for file in files if file.weight % 1), None):
+        raise TokengraftError(
+            f"{odd.location} is read as running text here, so its weight must be whole. Raise the others' instead."
+        )
+    repeated = (file for file in files for _ in range(int(file.weight)))
+    blocks = gathered(read_each(repeated, lambda file, stream: read_blocks(file, stream, advance)))
     filled = filter(None, map(_without_blank_lines, blocks))
     if not (first := next(filled, None)):
         raise no_text(sources)

@@ -6,6 +6,7 @@ A shard is named by its content, so that its counts are found again after a file
 import hashlib
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
@@ -33,6 +34,8 @@ class Shard(BaseModel):
     name: str
     digest: str  # of all that decides its text, and not of where it lies
     files: Artifact
+    source: int = 0
+    weight: float = 1  # applied after counting, so that a new weight counts nothing again
 
 
 def _stretches(file: DataFile) -> list[DataFile]:
@@ -81,6 +84,13 @@ def _packs(files: list[Named], bits: int = 0) -> Iterator[list[Named]]:
             yield from _packs(list(half), bits + 1)
 
 
+def _grouped(files: list[Named]) -> list[list[Named]]:
+    small = sorted((one for one in files if one[1].is_small), key=lambda one: one[0])
+    if len(small) <= _LEAST_PACKS:
+        return [[one] for one in files]
+    return [*([one] for one in files if not one[1].is_small), *_packs(small)]
+
+
 def make_shards(store: Store, files: Sequence[DataFile]) -> list[Shard]:
     def identify(file: DataFile) -> Named:
         identity = (
@@ -88,22 +98,17 @@ def make_shards(store: Store, files: Sequence[DataFile]) -> list[Shard]:
         )
         return int.from_bytes(hashlib.sha256(identity.encode()).digest()), file
 
-    def shard(pack: list[Named]) -> Shard:
+    def shard(pack: list[Named], source: int, weight: float) -> Shard:
         name = min(file.name for _, file in pack) + f" and {len(pack) - 1:,} more" * (len(pack) > 1)
         digest = hashlib.sha256(b"".join(digest.to_bytes(32) for digest, _ in pack)).hexdigest()
-        return Shard(
-            name=name, digest=digest, files=save_files(store, sorted((f for _, f in pack), key=lambda f: f[0]))
-        )
+        files = sorted((file._replace(weight=1) for _, file in pack), key=lambda file: file.location)
+        return Shard(name=name, digest=digest, files=save_files(store, files), source=source, weight=weight)
 
     parts = [part for file in files for part in _stretches(file)]
-    named = []
+    named = defaultdict(list)
     with working("Looking at the corpus", sum(file.size for file in files)) as advance:
         for small, group in groupby(parts, lambda part: part.is_small):
             for one in in_parallel(identify, group, 1 if small else None):  # for small files, threads only cost time
-                named.append(one)
+                named[one[1].source, one[1].weight].append(one)
                 advance(one[1].length)
-    packed = sorted((one for one in named if one[1].is_small), key=lambda one: one[0])
-    if len(packed) <= _LEAST_PACKS:
-        return [shard([one]) for one in named]
-    alone = [[one] for one in named if not one[1].is_small]
-    return list(map(shard, [*alone, *_packs(packed)]))
+    return [shard(pack, *group) for group, members in named.items() for pack in _grouped(members)]

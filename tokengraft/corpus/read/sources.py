@@ -12,7 +12,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from tokengraft.corpus.read.columns import texts_of
 from tokengraft.corpus.read.datasets import choose, hub_files
@@ -26,6 +26,8 @@ from tokengraft.storage.store import Store
 
 _SUFFIXES = (".txt", *FORMATS, *COMPRESSED)
 _DEFAULTS = ReadOptions()
+LEAST_WEIGHT, MAX_WEIGHT = 0.001, 1_000_000
+MAX_SOURCES = 50  # more, as from a shell's glob, are taken as one, so that their files can share shards
 
 
 class Listing(NamedTuple):
@@ -38,9 +40,8 @@ class Listing(NamedTuple):
         identity = []
         for file in self.files:
             how = {"format": file.format, "encoding": file.encoding, "text_column": file.text_column}
-            identity.append(
-                [*file[:3], how | {"digest": "", "span": None} | (file.loader or {}), *["terms"] * file.terms]
-            )
+            later = {"loader": file.loader, "terms": file.terms, "weight": file.weight != 1 and file.weight}
+            identity.append([*file[:3], how | {"digest": "", "span": None} | {k: v for k, v in later.items() if v}])
         return hashlib.sha256(json.dumps(identity).encode()).hexdigest()
 
 
@@ -62,13 +63,25 @@ def resolve(source: str) -> str:
     return (location if _on_hub(location) else absolute(location)) + own
 
 
-def _with_own(options: ReadOptions, own: str) -> ReadOptions:
+def _given(own: str) -> dict[str, str]:
     pairs = [pair.partition("=") for pair in own[1:].split("&") if pair]
-    given = {key.replace("-", "_"): value for key, _, value in pairs}
-    if not given.keys() <= ReadOptions.model_fields.keys():
-        raise TokengraftError(f"{own} names an unknown option. A source takes {', '.join(ReadOptions.model_fields)}.")
+    return {key.replace("-", "_"): value for key, _, value in pairs}
+
+
+def with_weight(source: str, weight: float) -> str:
+    location, own = _apart(source)
+    return f"{location}#" + "&".join(f"{key}={value}" for key, value in (_given(own) | {"weight": weight}).items())
+
+
+class _OwnOptions(ReadOptions):
+    weight: float = Field(1, ge=LEAST_WEIGHT, le=MAX_WEIGHT)
+
+
+def _with_own(options: ReadOptions, own: str) -> _OwnOptions:
+    if not _given(own).keys() <= _OwnOptions.model_fields.keys():
+        raise TokengraftError(f"{own} names an unknown option. A source takes {', '.join(_OwnOptions.model_fields)}.")
     try:
-        return ReadOptions(**options.model_dump() | given)
+        return _OwnOptions(**options.model_dump() | _given(own))
     except ValidationError as error:
         raise TokengraftError(f"{own}: {describe_invalid(error)}") from error
 
@@ -77,11 +90,11 @@ def listing(sources: Sequence[str], options: ReadOptions, outputs: Collection[st
     """`outputs` are files that the run will write, and that a folder may hold from the last run."""
     if not sources:
         raise TokengraftError("No source of text was given. Give a file, a folder or a dataset id.")
-    found: dict[tuple[str, str, str | None], tuple[int, DataFile]] = {}
-    left_out, notes, real = set(), [], cache(real_folder)
-    for source in sources:
+    found: dict[tuple[str, str, str | None], tuple[tuple[bool, bool, int], DataFile]] = {}
+    left_out, notes, real, with_own = set(), [], cache(real_folder), cache(_with_own)
+    for number, source in enumerate(sources):
         location, own = _apart(resolve(source))
-        reading = _with_own(options, own) if own else options
+        reading = with_own(options, own)
         if _on_hub(location):
             files = hub_files(location, reading)
         else:
@@ -93,16 +106,19 @@ def listing(sources: Sequence[str], options: ReadOptions, outputs: Collection[st
         for one in files:
             url, column = one.location, reading.text_column
             form = reading.data_format or format_of(url)
-            file = DataFile(url, one.size, one.stamp, form, reading.encoding, column, one.loader)
+            place = number if len(sources) <= MAX_SOURCES else 0
+            file = DataFile(*one[:3], form, reading.encoding, column, one.loader, weight=reading.weight, source=place)
             # A hub cache links files with the same content to one blob, so only folders are resolved.
             folder, _, name = url.rpartition("/")
             key = real(folder), name, None if form == "text" or (form in PLAIN and ".txt" in name) else column
             # A file is read once for each column, with the options that were given most particularly for it.
-            rank = 2 * bool(own) + (url == location)
+            rank = bool(own), url == location, len(location) * bool(own)
             if key not in found or rank > found[key][0]:
                 found[key] = rank, file
-    singled_out = {key[:2] for key, (rank, _) in found.items() if rank == 3}
-    files = [file for key, (rank, file) in found.items() if rank % 2 or key[:2] not in singled_out]
+            elif rank == found[key][0] and file[3:-1] != found[key][1][3:-1]:
+                raise TokengraftError(f"{url} is given twice, with different options. Give it once.")
+    singled_out = {key[:2] for key, (rank, _) in found.items() if rank[0] and rank[1]}
+    files = [file for key, (rank, file) in found.items() if rank[1] or key[:2] not in singled_out]
     if skipped := sorted(left_out.difference(file.location for file in files)):
         named = ", ".join(skipped[:3]) + f" and {len(skipped) - 3} more" * (len(skipped) > 3)
         notes.insert(0, f"Not read as part of the corpus: {named}.")
