@@ -60,7 +60,6 @@ def evaluate_graft(
     adapted: Vocabulary,
     learnt: Learnt,
     *,
-    grow: int = 0,
     test: Iterable[str] = (),
     tests: Sequence[Iterable[str]] = (),
     keep: Iterable[str] = (),

@@ -70,7 +70,7 @@ def gains_of(
         lines = [" " + " ".join(words[start : start + 100]) for start in range(0, len(words), 100)]
         old, new = (vocabulary.encode(lines) for vocabulary in (before, after))
         tokens = [sum(map(len, ids)) / len(words) for ids in (old, new)]
-        unknown = [sum(ids.count(one.unknown_id) for ids in found) for one, found in ((before, old), (after, new))]
+        unknown = [sum(i == before.unknown_id for ids in found for i in ids) for found in (old, new)]
         gains.sources.append(
             SourceGain(name=source.name, weight=source.weight, words=total, before=tokens[0], after=tokens[1])
         )
