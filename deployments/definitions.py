@@ -17,12 +17,13 @@ from tokengraft.flows.adapt import adapt
 from tokengraft.flows.build import build
 from tokengraft.flows.engine import require_sendable
 from tokengraft.flows.retrain import retrain
+from tokengraft.flows.trim import trim
 from tokengraft.scratch import BUILT_IN
 from tokengraft.storage.locations import absolute, accessing
 
 WORK_POOL = "tokengraft"
 FORM = "custom"
-FLOWS: dict[str, Flow[..., Any]] = {"adapt": adapt, "retrain": retrain, "build": build}
+FLOWS: dict[str, Flow[..., Any]] = {"adapt": adapt, "retrain": retrain, "build": build, "trim": trim}
 
 _PATHS = ("output", "store", "add_pieces")
 _PATHS_OR_IDS = ("original", "training_data", "test_text", "keep_text", "checkpoint")
@@ -52,7 +53,7 @@ def read_definitions(file: str) -> list[Definition]:
         document = tomllib.loads(content.decode("utf-8-sig"))
     except ValueError as error:
         raise TokengraftError(f"{file} is not TOML in UTF-8: {error}.") from error
-    shape = "Settings belong in tables named [retrain.NAME], [adapt.NAME] or [build.NAME]."
+    shape = "Settings belong in tables named [retrain.NAME], [adapt.NAME], [build.NAME] or [trim.NAME]."
     definitions = []
     for flow, tables in document.items():
         if flow not in FLOWS or not isinstance(tables, dict):

@@ -8,7 +8,7 @@ from prefect import Flow
 from tokengraft.settings.languages import BY_LANGUAGE
 
 # Only the form starts from these. A run that leaves a field out gets the default of the CLI and Python.
-_FORM_DEFAULTS = {"replacement_languages": ["auto"], "evaluate": True}
+_FORM_DEFAULTS = {"replacement_languages": ["auto"], "keep_languages": ["Latin"], "evaluate": True}
 
 
 def parameter_schema(flow: Flow[..., Any], *, blank: bool) -> dict[str, Any]:

@@ -30,12 +30,18 @@ def is_generated(name: str) -> bool:
 
 
 def describe_settings() -> str:
-    """Such as `gemma-2b, t5-small on thai.txt`, or for a build, `bert on thai.txt`."""
+    """Such as `gemma-2b, t5-small on thai.txt`, `bert on thai.txt` or `xlm-roberta-base for Latin`."""
     settings = dict(flow_run.parameters["settings"])
 
     def listed(names: list[str]) -> str:
         return ", ".join(names[:2]) + (f" and {len(names) - 2} more" if len(names) > 2 else "")
 
+    if "training_data" not in settings:
+        kept = [
+            *settings.get("keep_languages", []),
+            *(PurePosixPath(text).name for text in settings.get("keep_text", [])),
+        ]
+        return f"{short_name(settings['original'])} for {listed(kept)}"
     bases = [short_name(base) for base in settings.get("original") or [settings["recipe"]]]
     texts = [
         next((part for part in reversed(PurePosixPath(text).parts) if "*" not in part), text)

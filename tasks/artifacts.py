@@ -19,7 +19,7 @@ from prefect.runtime import flow_run
 
 from tokengraft import progress
 from tokengraft.errors import BasesFailedError
-from tokengraft.report import drawing, plots, summary, tables
+from tokengraft.report import drawing, plots, summary, tables, trim
 from tokengraft.report.models import Report
 from tokengraft.report.tables import Table
 
@@ -75,6 +75,8 @@ def post_report(report: Report) -> None:
     _post_table(f"fertility {name}", f"Fertility of {name}", tables.fertility(report))
     _post_table(f"parts {name}", f"Each part of the test text, for {name}", tables.parts(report))
     _post_table(f"costs {name}", f"What other languages pay in {name}", tables.costs(report))
+    if report.trim:
+        _post_table(f"sizes {name}", f"Tokens against size in {name}", trim.sizes(report.trim))
     _post_table(f"scripts {name}", f"Pieces by script in {name}", tables.scripts(report))
     # Under an artifact of the image type, the UI prints its whole address.
     if images := list(map(_image, plots.plots(report).values())):

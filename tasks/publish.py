@@ -9,6 +9,7 @@ from tokengraft.output.publish import publish_folder
 from tokengraft.report.models import Report
 from tokengraft.stages import publish as publishing
 from tokengraft.stages.build import Build
+from tokengraft.stages.trim import Trim
 from tokengraft.storage.store import Store
 from tokengraft.tasks.artifacts import post_report
 from tokengraft.tasks.caching import uncached
@@ -23,7 +24,7 @@ def announce(written: dict[str, Any], started: datetime, *, cached: bool) -> Non
 
 
 def _publish(
-    store: Store, name: str, output: str, result: publishing.Adaptation | Build, protected: Sequence[str] = ()
+    store: Store, name: str, output: str, result: publishing.Adaptation | Build | Trim, protected: Sequence[str] = ()
 ) -> dict[str, Any]:
     """Write the result with its report, unless the folder holds it already, and return the report."""
     started, report = datetime.now(UTC), result.report()

@@ -37,7 +37,7 @@ def test_deploying_twice_changes_nothing_and_an_edit_only_its_own_table(api, cli
         return api.get("/deployments/name/retrain/nightly").json()
 
     timing = {"cron": "0 3 * * *", "timezone": "Asia/Bangkok"}
-    names = ["adapt/custom", "retrain/custom", "build/custom", "retrain/nightly", "adapt/by-hand"]
+    names = ["adapt/custom", "retrain/custom", "build/custom", "trim/custom", "retrain/nightly", "adapt/by-hand"]
     assert deploy(**timing) == dict.fromkeys(names, "created")
     [schedule] = deployed()["schedules"]
     assert timing.items() <= schedule["schedule"].items()
@@ -127,13 +127,13 @@ def test_a_request_that_finds_the_database_busy_is_repeated_with_its_body():
     assert (answer.status_code, answer.text, bodies) == (201, "done", [b"settings"] * 3)
 
 
-@pytest.mark.parametrize("flow", ["adapt", "retrain", "build"])
+@pytest.mark.parametrize("flow", ["adapt", "retrain", "build", "trim"])
 def test_every_field_of_a_form_is_described(flow):
     from tokengraft.deployments.definitions import FLOWS
 
     models = FLOWS[flow].parameters.definitions.values()
     fields = {name: field for model in models for name, field in model["properties"].items()}
-    assert {"training_data", "text_column"} <= fields.keys()
+    assert {"keep_text" if flow == "trim" else "training_data", "text_column"} <= fields.keys()
     assert [name for name, field in fields.items() if not field.get("description")] == []
     assert [name for name in fields if "token" in name] == ["hf_token_block"]
 

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from tokengraft.corpus.count.filtering import Dropped
 from tokengraft.measure.models import Evaluation, Record, Sample
+from tokengraft.report.trim_models import Trimming
 
 
 class Model(Record):
@@ -80,7 +81,7 @@ class StageRun(Record):
 class Report(Record):
     """Each kind of run gives the fields that apply to it."""
 
-    kind: Literal["adapt", "build", "weights"]
+    kind: Literal["adapt", "build", "weights", "trim"]
     name: str = ""
     base: str | None = None
     model: Model | None = None
@@ -96,6 +97,7 @@ class Report(Record):
     evaluation: Evaluation | None = None
     samples: list[Sample] = []  # of a build's training text
     weights: Weights | None = None
+    trim: Trimming | None = None
     changed_ids: list[int] | None = None  # since the previous version of a retraining
     previous_pieces: list[str] = []  # what that version has in each of them
     version: dict[str, Any] | None = None

@@ -10,12 +10,12 @@ from functools import cache
 from importlib import resources
 
 import regex
-from jinja2 import Environment, StrictUndefined, Template
+from jinja2 import Environment, FunctionLoader, StrictUndefined, Template
 from markupsafe import Markup, escape
 
 from tokengraft.export.folder import TABLE
 from tokengraft.measure.models import Segment
-from tokengraft.report import drawing, plots, summary, tables
+from tokengraft.report import drawing, plots, summary, tables, trim
 from tokengraft.report.models import Report
 from tokengraft.report.tables import Table, evaluation_of
 from tokengraft.vocab.bytelevel import ByteLevelVocabulary
@@ -46,6 +46,7 @@ def _with_classes(segments: Sequence[Segment]) -> Iterator[tuple[Segment, str]]:
 @cache
 def _template() -> Template:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment.loader = FunctionLoader(_asset)
     environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
     environment.filters.update(legible=summary.legible, with_commands=_with_commands, with_classes=_with_classes)
     style, script = _asset("page.css"), _asset("page.js")
@@ -96,6 +97,7 @@ def render(report: Report, files: Mapping[str, bytes]) -> bytes:
         summary=summary,
         plots=plots.plots(report),
         tables=tables,
+        trim=trim,
         samples=report.samples or evaluation_of(report).samples,
         searchable=searchable,
         vocabulary=vocabulary,

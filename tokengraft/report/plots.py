@@ -7,6 +7,7 @@ from markupsafe import Markup
 
 from tokengraft.measure.costs import EVICTED, SAMPLE
 from tokengraft.measure.models import Metrics
+from tokengraft.report import trim
 from tokengraft.report.drawing import AFTER, BEFORE, LETTER, LOSS, Bar, Plot, bars, curve, text
 from tokengraft.report.models import Report
 from tokengraft.report.tables import evaluation_of, leads_with_unknown, percent, script_counts, size, tokens_changed
@@ -69,5 +70,5 @@ def _costs(report: Report) -> Plot | None:
 
 def plots(report: Report) -> dict[str, Plot]:
     """Those that the run has figures for."""
-    drawers = {"fertility": _fertility, "curve": _curve, "scripts": _scripts, "costs": _costs}
+    drawers = {"fertility": _fertility, "curve": _curve, "sizes": trim.plot, "scripts": _scripts, "costs": _costs}
     return {name: plot for name, draw in drawers.items() if (plot := draw(report))}

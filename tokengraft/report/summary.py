@@ -10,7 +10,7 @@ import regex
 from tokengraft.measure.costs import EVICTED, SAMPLE
 from tokengraft.measure.metrics import compare
 from tokengraft.measure.models import Cost
-from tokengraft.report import tables
+from tokengraft.report import tables, trim
 from tokengraft.report.models import Report
 from tokengraft.report.tables import Table, evaluation_of, fertility_change, leads_with_unknown, percent, unknown_change
 from tokengraft.settings.languages import PLACEHOLDERS
@@ -57,6 +57,8 @@ def own_text_command(report: Report) -> str:
 
 
 def headline(report: Report) -> str:
+    if report.trim:
+        return trim.headline(report.name, report.vocabulary_size, report.trim)
     size = f"{report.vocabulary_size:,}"
     if report.kind == "build":
         return f"Built a tokenizer of {size} pieces."
@@ -134,6 +136,8 @@ def _version(report: Report) -> list[str]:
 
 def findings(report: Report) -> list[str]:
     """What the run measured, a sentence for each."""
+    if report.trim:
+        return trim.findings(report.trim)
     lines = _fertility(report) + _parts(report) + _costs(report) + _version(report)
     if report.weights and (bits := report.weights.bits_per_byte):
         figures = "{before:.3f} -> {after:.3f} by calibration; the base has {base:.3f}".format_map(bits)

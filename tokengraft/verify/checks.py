@@ -12,6 +12,7 @@ from tokengraft.settings import Goal
 from tokengraft.verify import agreement, completeness, pieces, splitting
 from tokengraft.verify.promises import promises, same_ids, stale_rows
 from tokengraft.verify.subject import Finding, Subject
+from tokengraft.verify.trim import is_trimmed, sliced_rows, trimming_promises
 from tokengraft.vocab.names import JSON, TABLE
 from tokengraft.vocab.tokenizer_json import model_type
 from tokengraft.weights.checkpoint import shard_names
@@ -91,12 +92,17 @@ def verify(location: str, original: str | None = None, goal: Goal | None = None,
         "chat template": lambda one: completeness.chat_template(one, base),
     }
     # A lost .model is a fault already, and a kind that cannot be adapted can only be compared.
-    if base and (subject.tokens.model or (not base.tokens.model and model_type(subject.document) == "BPE")):
+    trimmed = base and is_trimmed(subject, base)
+    if base and trimmed:
+        relative["trimming's promises"] = lambda one: trimming_promises(one, base, lines)
+    elif base and (subject.tokens.model or (not base.tokens.model and model_type(subject.document) == "BPE")):
         relative["promises"] = lambda one: promises(one, base, goal or Goal(), lines)
     elif base and not base.tokens.model:
         relative["ids"] = lambda one: same_ids(one, base)
-    if base and base.names and subject.names and shard_names(subject.folder) and shard_names(base.folder):
-        relative["new rows"] = lambda one: stale_rows(one, base)
+    weighty = base and all(side.names and shard_names(side.folder) for side in (subject, base))
+    if base and weighty:
+        name, rows = ("sliced rows", sliced_rows) if trimmed else ("new rows", stale_rows)
+        relative[name] = lambda one: rows(one, base)
 
     findings = []
     with working("Checking", len(own) + len(relative)) as advance:

@@ -85,7 +85,7 @@ class Checkpoint:
         self.location, names = self.folder.location, self.folder.names
         self.shards = shard_names(self.folder)
         if not self.shards:
-            remedy = "Give a model's folder with --checkpoint"
+            remedy = "Give a model's folder"
             if ADAPTER in names:
                 remedy = "It holds an adapter: merge that into its model first"
             elif self.other_copies:

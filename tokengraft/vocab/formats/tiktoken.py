@@ -130,7 +130,7 @@ class TiktokenRanks(RankedFormat):
         return _dumps(ordinary_ids(document))
 
     def caveats(self, name: str, before: bytes, after: bytes) -> Iterator[str]:
-        if len(_ids(before)) != len(_ids(after)):
+        if len(_ids(before)) < len(_ids(after)):
             yield (
                 f"{name} has more ranks than before, and the special tokens keep their ids among them. Give tiktoken "
                 "those ids from tokenizer.json. Code that numbers them after the last rank, as Meta's does, cannot "

@@ -1,0 +1,34 @@
+"""Trimming through its stages, with no flow."""
+
+import pytest
+
+from tokengraft.settings.corpus import ReadOptions
+from tokengraft.settings.trim import TrimSettings
+from tokengraft.stages import trim as stages
+from tokengraft.stages.adapt import fetch
+from tokengraft.stages.corpus import download_text, list_files
+from tokengraft.stages.publish import publish
+from tokengraft.stages.weights import inspect_checkpoint
+from tokengraft.storage.store import Store
+
+
+@pytest.fixture(scope="session")
+def trim(tmp_path_factory):
+    """Returns the trimmed folder."""
+
+    def run(original, *scripts, text=(), size=None, weights=False):
+        root = tmp_path_factory.mktemp("trim")
+        store, usage = Store(str(root / "store")), None
+        base = fetch(store, str(original))
+        if text:
+            (root / "keep.txt").write_text("\n".join(text), "utf-8")
+            kept = download_text(store, list_files(store, [str(root / "keep.txt")], ReadOptions()))
+            usage = stages.count_pieces(store, base, kept, None)
+        trimmed = stages.trim(store, base, list(scripts), usage, size)
+        files = stages.slice_weights(store, inspect_checkpoint(str(original), "", False), trimmed) if weights else None
+        settings = TrimSettings(original=str(original), output=str(root / "out"), keep_languages="Latin")
+        result = stages.Trim(settings, base, trimmed, None, None, files)
+        publish(store, settings.output, result.files(), result.report())
+        return root / "out"
+
+    return run

@@ -1,0 +1,245 @@
+"""The stages of trimming: survey, count ─► trim ─► evaluate and slice, and the trimming's report."""
+
+from dataclasses import dataclass
+from itertools import chain, islice
+
+from pydantic import BaseModel, TypeAdapter
+
+from tokengraft.corpus.count.excerpt import passages
+from tokengraft.errors import BrokenPromiseError, NetworkError, TokengraftError
+from tokengraft.measure.metrics import batches
+from tokengraft.progress import working
+from tokengraft.report.models import Report, Scripts
+from tokengraft.report.trim_models import Bytes, TrimCost, Trimming
+from tokengraft.settings.languages import language_name
+from tokengraft.settings.trim import TrimSettings
+from tokengraft.stages.adapt import Base, Files
+from tokengraft.stages.corpus import hold_out_lines
+from tokengraft.stages.libraries import library_versions
+from tokengraft.stages.text import stored_lines
+from tokengraft.stages.weights import CheckpointRef
+from tokengraft.storage.store import Artifact, Store
+from tokengraft.trim.choosing import Chooser
+from tokengraft.trim.folder import trimmed_files
+from tokengraft.trim.id_map import read_id_map
+from tokengraft.trim.measuring import Yardstick
+from tokengraft.trim.original import Original
+from tokengraft.trim.promises import Promises
+from tokengraft.trim.scripts import KeptScripts
+from tokengraft.trim.usage import Usage, count_usage
+from tokengraft.vocab.formats import is_vocabulary_name
+from tokengraft.vocab.names import ID_MAP, JSON
+from tokengraft.vocab.samples import prose_lines
+from tokengraft.vocab.scripts import count_by_script, scripts_in
+from tokengraft.weights.checkpoint import Checkpoint, list_tensors
+from tokengraft.weights.trim import rows_of, sliced
+
+_USAGE = TypeAdapter(Usage)
+_MEASURED_BATCHES = 4  # about two million characters, since each size encodes them again
+
+
+class Trimmed(BaseModel):
+    files: Files
+    base_size: int
+    size: int
+    rows: int
+    least_size: int
+    scripts: list[str]
+    whole_scripts: list[str]
+    by_script: Scripts
+    tokenizer_bytes: Bytes
+    checks: list[str]
+    notes: list[str]
+
+
+class Weighed(BaseModel):
+    size: Bytes
+    tables: list[str]
+
+
+def _original(store: Store, base: Base) -> Original:
+    return Original(store.read_all(base.files))
+
+
+def _usage(store: Store, usage: Artifact | None) -> Usage:
+    return _USAGE.validate_json(store.read(usage)) if usage else Usage()
+
+
+def _kept(store: Store, trimmed: Trimmed) -> list[int]:
+    return read_id_map(store.read(trimmed.files[ID_MAP]))
+
+
+def survey(store: Store, base: Base, size: int | None) -> int:
+    """Refuse a base or a size that cannot be trimmed, before any text is read. Returns the base's size."""
+    original = _original(store, base)
+    original.check()
+    if size and size >= original.tokens.size:
+        raise TokengraftError(
+            f"The base has only {original.tokens.size:,} ids, so --vocab-size {size} drops none. Give a smaller one."
+        )
+    return original.tokens.size
+
+
+def count_pieces(store: Store, base: Base, text: Artifact, held_out: Artifact | None) -> Artifact:
+    """Encode the keep text with the base."""
+    usage = count_usage(_original(store, base), stored_lines(store, text), list(stored_lines(store, held_out)))
+    return store.put(_USAGE.dump_json(usage))
+
+
+def hold_out_if_possible(store: Store, text: Artifact) -> Artifact | None:
+    """A keep text of one line is still worth keeping."""
+    parts = (part for line in stored_lines(store, text) for part in passages(line.encode()))
+    first = next(parts)
+    return hold_out_lines(store, text) if any(part != first for part in parts) else None
+
+
+def _checks(scripts: list[str], whole: list[str], has_text: bool) -> list[str]:
+    return [
+        *["The keep text splits into the same pieces"] * has_text,
+        *[f"Any text in {', '.join(whole)} splits into the same pieces"] * bool(whole),
+        *[f"Nothing in {', '.join(scripts)} became unreadable"] * bool(scripts),
+        "Every special and added token is kept, and every id given by number follows its token",
+    ]
+
+
+def _vocabulary_bytes(files: Files) -> int:
+    return sum(file.size for name, file in files.items() if name == JSON or is_vocabulary_name(name))
+
+
+def trim(store: Store, base: Base, named: list[str], usage: Artifact | None, size: int | None) -> Trimmed:
+    """Choose the pieces, write every file, and check the promises on those files."""
+    original, used = _original(store, base), _usage(store, usage)
+    with working("Choosing the pieces"):
+        chooser = Chooser(original, named, used)
+        kept, whole = chooser.kept(size), named if chooser.keeps_whole(size) else []
+        files, left_out = trimmed_files(original, kept)
+    with working("Checking the result"):
+        result = Original(files)
+        faults = Promises(original, result, kept, chooser.scripts, whole).faults(used.witnesses)
+    if faults:
+        listed = "; ".join(f"{fault} ({len(found)}, such as {found[0][:40]!r})" for fault, found in faults.items())
+        raise BrokenPromiseError(
+            f"The result failed its checks, so nothing was written: {listed}. Please report this with the base's name."
+        )
+    by_script = Scripts(before=count_by_script(original.texts.values()), after=count_by_script(result.texts.values()))
+    notes = [f"The base has no {language_name(name)} piece to keep." for name in named if name not in by_script.before]
+    if named != whole:
+        notes.append(
+            f"Keeping {', '.join(named)} whole takes {len(chooser.whole):,} ids. With {size:,}, such text stays "
+            "readable, but may split otherwise than before."
+        )
+    if not original.reads_any_text:
+        notes.append(f"Letters outside {', '.join(chooser.scripts) or 'ASCII'} may now become the unknown token.")
+    if JSON not in base.files:
+        name, format = original.tokens.source
+        notes += format.assumed(original.files, name)
+    written = store.put_all(files)
+    return Trimmed(
+        files=written,
+        base_size=original.tokens.size,
+        size=result.tokens.size,
+        rows=len(kept),
+        least_size=len(chooser.least),
+        scripts=chooser.scripts,
+        whole_scripts=whole,
+        by_script=by_script,
+        tokenizer_bytes=Bytes(before=_vocabulary_bytes(base.files), after=_vocabulary_bytes(written)),
+        checks=_checks(chooser.scripts, whole, bool(usage)),
+        notes=notes + left_out,
+    )
+
+
+def evaluate_trimmed(
+    store: Store,
+    base: Base,
+    trimmed: Trimmed,
+    named: list[str],
+    usage: Artifact | None,
+    size: int | None,
+    test: Artifact | None,
+    held_out: Artifact | None,
+) -> TrimCost | None:
+    """Measure the test text, or else the held-out lines, or else the built-in samples of the kept scripts."""
+    original, used, scripts = _original(store, base), _usage(store, usage), KeptScripts(trimmed.scripts)
+    lines = list(chain.from_iterable(islice(batches(stored_lines(store, test or held_out)), _MEASURED_BATCHES)))
+    if not test and not held_out:
+        samples = chain.from_iterable(prose_lines().values())
+        if not (lines := [line for line in samples if scripts.holds(line) and scripts_in(line)]):
+            return None
+    yardstick = Yardstick(original, lines)
+    # The result keeps the held-out lines like the rest, so what stands in for it is a choice made without them.
+    rehearse = held_out and not test
+    chooser = Chooser(original, named, used.without_held_out() if rehearse else used)
+    after = yardstick.measure(
+        chooser.kept(size and max(size, len(chooser.least))) if rehearse else _kept(store, trimmed)
+    )
+    return TrimCost(
+        text="test text" if test else "held-out text" if held_out else "model-written samples",
+        lines=len(lines),
+        words=yardstick.words,
+        before=yardstick.untrimmed(),
+        after=after.model_copy(update={"size": trimmed.size}),
+        other_sizes=yardstick.curve(chooser, trimmed.size, trimmed.least_size),
+    )
+
+
+def weigh(store: Store, location: str, trimmed: Trimmed) -> Weighed | None:
+    """What slicing saves, from the headers of the base's weights, if it has any that can be sliced."""
+    try:
+        checkpoint = Checkpoint(location)
+        tables, total = [t.tensor for t in checkpoint.tables], sum(t.size for t in list_tensors(checkpoint.folder))
+    except NetworkError:
+        raise
+    except TokengraftError:
+        return None
+    kept = _kept(store, trimmed)
+    saved = sum(tensor.size - len(rows_of(tensor, kept)) * tensor.row_bytes for tensor in tables)
+    return Weighed(size=Bytes(before=total, after=total - saved), tables=[tensor.name for tensor in tables])
+
+
+def slice_weights(store: Store, checkpoint: CheckpointRef, trimmed: Trimmed) -> Files:
+    """Keep only the kept ids' rows, in every tensor that is indexed by token."""
+    with sliced(Checkpoint(checkpoint.location), _kept(store, trimmed)) as files:
+        return store.put_all(files)
+
+
+@dataclass
+class Trim:
+    """What the stages of a trimming found."""
+
+    settings: TrimSettings
+    base: Base
+    trimmed: Trimmed
+    cost: TrimCost | None
+    weighed: Weighed | None
+    weights: Files | None
+
+    def files(self) -> Files:
+        return self.trimmed.files | (self.weights or {})
+
+    def report(self) -> Report:
+        trimmed, weighed = self.trimmed, self.weighed
+        remedy = "--weights writes them." if weighed else f"{ID_MAP} says which rows to keep."
+        unsliced = f"The ids have changed, so the model needs sliced weights to use this tokenizer. {remedy}"
+        return Report(
+            kind="trim",
+            name=self.base.name,
+            base=self.base.location,
+            vocabulary_size=trimmed.size,
+            checks=trimmed.checks + ["The sampled rows of every sliced tensor are the base's"] * bool(self.weights),
+            notes=trimmed.notes + [unsliced] * (not self.weights),
+            scripts=trimmed.by_script,
+            trim=Trimming(
+                base_size=trimmed.base_size,
+                least_size=trimmed.least_size,
+                scripts=trimmed.scripts,
+                whole_scripts=trimmed.whole_scripts,
+                tokenizer_bytes=trimmed.tokenizer_bytes,
+                weight_bytes=weighed.size if weighed else None,
+                sliced=weighed.tables if weighed and self.weights else [],
+                rows=trimmed.rows,
+                cost=self.cost,
+            ),
+            settings=self.settings.model_dump(mode="json"),
+            libraries=library_versions(),
+        )

@@ -1,0 +1,1 @@
+"""Trimming: keeping a subset of the pieces, renumbered in order."""

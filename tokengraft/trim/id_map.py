@@ -1,0 +1,33 @@
+"""`id_map.csv`: the old id of each new one."""
+
+import csv
+import io
+import re
+from collections.abc import Mapping, Sequence
+
+from tokengraft.errors import TokengraftError
+from tokengraft.report.summary import legible
+from tokengraft.vocab.names import ID_MAP
+
+_ROW = re.compile(rb'^(?:\xef\xbb\xbf)?[ "]*(\d{1,9})[ "]*[,;\t|][ "]*(\d{1,9})', re.MULTILINE)
+
+
+def write_id_map(kept: Sequence[int], pieces: Mapping[int, str]) -> bytes:
+    table = io.StringIO()
+    writer = csv.writer(table)
+    writer.writerow(["new_id", "old_id", "piece"])
+    # The quote keeps a spreadsheet from running a piece as a formula.
+    writer.writerows(
+        [new, old, re.sub(r"^(?=\s*[-=+@])", "'", legible(pieces.get(old, "")))] for new, old in enumerate(kept)
+    )
+    return table.getvalue().encode()
+
+
+def read_id_map(content: bytes) -> list[int]:
+    rows = sorted((int(new), int(old)) for new, old in _ROW.findall(content.replace(b"\r", b"\n")))
+    if not rows or [new for new, _ in rows] != list(range(len(rows))):
+        raise TokengraftError(
+            f"{ID_MAP} is damaged: it should be CSV in UTF-8, with each new id once and then its old id. "
+            "Run `tokenizer trim` again."
+        )
+    return [old for _, old in rows]

@@ -1,0 +1,64 @@
+"""A trimmed folder against its base: trimming's promises, judged by the id map."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tokengraft.trim.id_map import read_id_map
+from tokengraft.trim.original import Original
+from tokengraft.trim.promises import Promises
+from tokengraft.verify.subject import Finding, Subject
+from tokengraft.vocab.names import ID_MAP
+from tokengraft.weights.checkpoint import fetch_rows
+from tokengraft.weights.safetensors import FLOAT_TYPES, Tensor, to_floats
+from tokengraft.weights.trim import rows_of
+
+_AGAIN = "Check that this is the right base, or run `tokenizer trim` again"
+_SAMPLED = 12
+
+
+def is_trimmed(subject: Subject, base: Subject) -> bool:
+    """Fine-tuning drops the report and the id map, but leaves far fewer tokens, all the base's and in its order."""
+    if subject.report:
+        return subject.report.get("kind") == "trim"
+    kept = _found_ids(subject, base)
+    return ID_MAP in subject.names or (-1 not in kept and kept == sorted(kept) and len(kept) < 0.99 * base.tokens.size)
+
+
+def _found_ids(subject: Subject, base: Subject) -> list[int]:
+    ids = {piece: i for i, piece in base.tokens.pieces.items()}
+    return [ids.get(subject.tokens.pieces.get(i, ""), -1) for i in range(subject.tokens.size)]
+
+
+def _kept(subject: Subject, base: Subject) -> list[int]:
+    return read_id_map(subject.folder.read(ID_MAP)) if ID_MAP in subject.names else _found_ids(subject, base)
+
+
+def trimming_promises(subject: Subject, base: Subject, lines: Sequence[str]) -> Iterator[Finding]:
+    if ID_MAP not in subject.names:
+        remedy = "The ids were matched by their tokens instead"
+        yield Finding(f"{ID_MAP} is missing", remedy, fatal=ID_MAP in subject.report.get("files", {}))
+    promised = subject.report.get("trim") or {}
+    sides, scripts = (Original(base.files), Original(subject.files)), promised.get("scripts", [])
+    promises = Promises(*sides, _kept(subject, base), scripts, promised.get("whole_scripts", []))
+    for fault, examples in promises.faults(probes=lines).items():
+        yield Finding(f"A promise is broken: {fault}", _AGAIN, examples)
+
+
+def _rows(subject: Subject, tensor: Tensor, ids: Sequence[int]) -> np.ndarray:
+    return to_floats(b"".join(fetch_rows(subject.folder, tensor, ids)), tensor.dtype).reshape(len(ids), -1)
+
+
+def sliced_rows(subject: Subject, base: Subject) -> Iterator[Finding]:
+    """Of a few sampled rows, most must be nearer to their token's old row than to the others', even after training."""
+    kept, theirs = _kept(subject, base), {tensor.name: tensor for tensor, _ in base.tables}
+    for tensor, role in subject.tables:
+        old = theirs.get(tensor.name)
+        if old and role != "bias" and {old.dtype, tensor.dtype} <= FLOAT_TYPES.keys():
+            moved = [new for new, was in enumerate(rows_of(old, kept)[: tensor.rows]) if 0 <= was != new]
+            if sample := moved[:: len(moved) // _SAMPLED + 1]:
+                now, before = _rows(subject, tensor, sample), _rows(base, old, [kept[new] for new in sample] + sample)
+                distances = np.linalg.norm(now[:, None] - before[None], axis=2)
+                if np.mean(distances.diagonal() <= distances.min(1)) < 0.75:
+                    cause = f"The rows of {tensor.name} do not follow their tokens"
+                    yield Finding(cause, "Write them with `tokenizer trim --weights`")

@@ -1,0 +1,111 @@
+"""Slicing the tensors that are indexed by token, in blocks, as their files are copied."""
+
+import json
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO
+
+import numpy as np
+
+from tokengraft.errors import BrokenPromiseError, TokengraftError
+from tokengraft.progress import working
+from tokengraft.storage.locations import accessing
+from tokengraft.vocab.tokenizer_json import read_json
+from tokengraft.weights.checkpoint import INDEX, Checkpoint
+from tokengraft.weights.safetensors import Tensor, blocks, raw_rows, read_header, read_tensors
+
+_BLOCK = 1 << 20
+_CHECKED_ROWS = 256
+
+
+def rows_of(tensor: Tensor, kept: Sequence[int]) -> Sequence[int]:
+    """A table may end before the vocabulary does."""
+    return kept[: bisect_left(kept, tensor.rows)]
+
+
+def _kept_blocks(file: IO[bytes], tensor: Tensor, kept: Sequence[int]) -> Iterator[bytes]:
+    ids, step = np.array(rows_of(tensor, kept)), max(1, _BLOCK // tensor.row_bytes)
+    for group in np.split(ids, np.flatnonzero(np.diff(ids // step)) + 1):
+        file.seek(tensor.start + int(group[0]) * tensor.row_bytes)
+        raw = file.read(int(group[-1] - group[0] + 1) * tensor.row_bytes)
+        yield np.frombuffer(raw, np.uint8).reshape(-1, tensor.row_bytes)[group - group[0]].tobytes()
+
+
+def slice_file(
+    source: Path, target: Path, tables: Collection[str], kept: Sequence[int], advance: Callable[[float], None]
+) -> None:
+    """Copy a safetensors file with only the kept rows of these tensors."""
+    with source.open("rb") as old, target.open("wb") as new:
+        tensors, (header, _), position = read_tensors(old, source.name), read_header(old), 0
+        for tensor in tensors:
+            entry, size = header[tensor.name], tensor.size
+            if tensor.name in tables:
+                entry["shape"][tensor.axis] = rows = len(rows_of(tensor, kept))
+                size = rows * tensor.row_bytes
+            entry["data_offsets"] = [position, position := position + size]
+        text = json.dumps(header, separators=(",", ":")).encode()
+        text += b" " * (-len(text) % 8)
+        new.write(len(text).to_bytes(8, "little") + text)
+        for tensor in tensors:
+            whole = tensor.name not in tables
+            for raw in blocks(old, tensor.start, tensor.size, _BLOCK) if whole else _kept_blocks(old, tensor, kept):
+                advance(new.write(raw))
+
+
+def _check_rows(source: Path, target: Path, tables: Sequence[Tensor], kept: Sequence[int]) -> None:
+    with source.open("rb") as old, target.open("rb") as new:
+        written = {tensor.name: tensor for tensor in read_tensors(new, source.name)}
+        for tensor in tables:
+            ids = rows_of(tensor, kept)
+            sample = range(len(ids) - 1, -1, -1 - len(ids) // _CHECKED_ROWS)
+            if list(raw_rows(old, tensor, (ids[i] for i in sample))) != list(
+                raw_rows(new, written[tensor.name], sample)
+            ):
+                raise BrokenPromiseError(
+                    f"The rows of {tensor.name} lost their tokens, so nothing was written. Please report this."
+                )
+
+
+def _check_modules(paths: Mapping[str, Path], sizes: set[int]) -> None:
+    """sentence-transformers' layers on top of the model are copied as they are."""
+    for name in filter(lambda name: name.endswith(".safetensors"), paths):
+        with paths[name].open("rb") as file:
+            if found := [tensor.name for tensor in read_tensors(file, name) if sizes.intersection(tensor.shape)]:
+                raise TokengraftError(
+                    f"{found[0]} in {name} is indexed by token, and its role is unknown. "
+                    "Leave out --weights, and slice the model by id_map.csv with its own code."
+                )
+
+
+def _resized_index(content: bytes, tables: Sequence[Tensor], kept: Sequence[int]) -> bytes:
+    index = read_json({INDEX: content}, INDEX)
+    lost = [(tensor.rows - len(rows_of(tensor, kept)), tensor) for tensor in tables]
+    totals = {
+        "total_size": sum(rows * tensor.row_bytes for rows, tensor in lost),
+        "total_parameters": sum(rows * int(np.prod(tensor.shape)) // tensor.rows for rows, tensor in lost),
+    }
+    for key in totals.keys() & (index.get("metadata") or {}).keys():
+        index["metadata"][key] = int(index["metadata"][key]) - totals[key]
+    return json.dumps(index, indent=2).encode() + b"\n"
+
+
+@contextmanager
+def sliced(checkpoint: Checkpoint, kept: Sequence[int]) -> Iterator[dict[str, bytes | Path]]:
+    """The shards, their index and the modules' weights, for as long as the block lasts."""
+    tables = [table.tensor for table in checkpoint.tables]
+    with checkpoint.local() as paths, TemporaryDirectory(prefix="tokengraft-") as scratch:
+        modules = checkpoint.inventory.module_weights
+        _check_modules({name: paths[name] for name in modules}, {tables[0].rows, checkpoint.tokens.size})
+        files: dict[str, bytes | Path] = {name: paths[name] for name in [*checkpoint.shards, *modules]}
+        with accessing(scratch, "write"), working("Slicing the weights") as advance:
+            for n, name in enumerate(dict.fromkeys(tensor.file for tensor in tables)):
+                here = [tensor for tensor in tables if tensor.file == name]
+                files[name] = target = Path(scratch) / str(n)
+                slice_file(paths[name], target, {tensor.name for tensor in here}, kept, advance)
+                _check_rows(paths[name], target, here, kept)
+        if INDEX in paths:
+            files[INDEX] = _resized_index(paths[INDEX].read_bytes(), tables, kept)
+        yield files
