@@ -25,7 +25,7 @@ WORK_POOL = "tokengraft"
 FORM = "custom"
 FLOWS: dict[str, Flow[..., Any]] = {"adapt": adapt, "retrain": retrain, "build": build, "trim": trim}
 
-_PATHS = ("output", "store", "add_pieces")
+_PATHS = ("output", "store", "add_pieces", "add_tokens")
 _PATHS_OR_IDS = ("original", "training_data", "test_text", "keep_text", "checkpoint")
 
 

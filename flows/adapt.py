@@ -81,7 +81,7 @@ def adapt_base(
     )
     # These are finished, and lead to `train`. Quoted, they add no edges that would only cross the graph.
     base, classified, listing, corpus = map(_quoted, (branch[fetch], branch[classify], listed.corpus, texts.corpus))
-    replaced = submit(replace, store, base, learnt, goal, texts.keep, previous)
+    replaced = submit(replace, store, base, learnt, goal, texts.keep, previous, texts.tokens)
     exported = submit(export, store, base, replaced, settings.gguf, previous)
     evaluation = submit(evaluate, store, base, learnt, exported, corpus, texts.tests, texts.keep)
     gains = submit(measure_sources, store, base, replaced, texts.sources) if texts.sources else None

@@ -35,14 +35,15 @@ class Texts:
     test: Future
     keep: Future
     terms: Future
+    tokens: Future
     # Views of the texts above, source by source.
     tests: Future = ()
     sources: Sequence[Source] = ()
 
     def results(self) -> dict[str, Any]:
-        return {
-            name: future and future.result() for name, future in vars(self).items() if name not in ("tests", "sources")
-        }
+        # Histories hold digests of these, which must not change while there are no added tokens.
+        names = ["corpus", "test", "keep", "terms", *["tokens"] * bool(self.tokens)]
+        return {name: getattr(self, name) and getattr(self, name).result() for name in names}
 
 
 def list_text(store: Store, sources: Sequence[str], reading: ReadOptions) -> Future:
@@ -55,6 +56,7 @@ def list_texts(store: Store, settings: Settings) -> Texts:
         test=list_text(store, settings.test_text, settings.reading),
         keep=list_text(store, settings.keep_text, settings.reading),
         terms=list_terms.submit(store, settings.add_pieces, settings.reading) if settings.add_pieces else None,
+        tokens=list_terms.submit(store, settings.add_tokens, settings.reading) if settings.add_tokens else None,
     )
     listed.results()
     return listed
@@ -62,11 +64,11 @@ def list_texts(store: Store, settings: Settings) -> Texts:
 
 def read_texts(run: Run, settings: Settings, listed: Texts, *, evaluate: bool) -> Texts:
     """The filtered corpus, and the lines of the other texts. A fault in any of them is raised here, for all bases."""
-    test, keep, terms = (
-        one and download_text.submit(run.store, one) for one in (listed.test, listed.keep, listed.terms)
+    test, keep, terms, tokens = (
+        one and download_text.submit(run.store, one) for one in (listed.test, listed.keep, listed.terms, listed.tokens)
     )
     shards = download.submit(run.store, listed.corpus)
-    last_result(test, keep, terms, shards)
+    last_result(test, keep, terms, tokens, shards)
     sample = settings.phrases or settings.calibrate
     counts = _count_shards(run, shards, sample, settings.dask)
     hold_out, weights = evaluate and not test, [shard.weight for shard in shards.result()]
@@ -74,7 +76,7 @@ def read_texts(run: Run, settings: Settings, listed: Texts, *, evaluate: bool) -
     corpus.result()
     tests = split_text.submit(run.store, listed.test) if len(settings.test_text) > 1 else [test] if test else []
     sources = by_source(listed.corpus.result(), shards.result(), [one.result() for one in counts])
-    return Texts(corpus, test, keep, terms, tests=tests, sources=sources)
+    return Texts(corpus, test, keep, terms, tokens, tests=tests, sources=sources)
 
 
 def _count_shards(run: Run, shards: Future, sample: bool, dask: str | None) -> Future:

@@ -13,9 +13,13 @@ def _classify_key(base: adapt.Base, goal: Goal, **_: Any) -> dict[str, Any]:
     return {"base": base.files, "goal": goal.model_copy(update=budget)}
 
 
+def _without_tokens(goal: Goal) -> Goal:
+    return goal.model_copy(update={"add_special_tokens": []})
+
+
 def _train_key(base: adapt.Base, corpus: CorpusRef, goal: Goal, **_: Any) -> dict[str, Any]:
     unread = {"held_out": None, "sample": corpus.sample if goal.phrases else None}
-    return {"base": base.tokenizer, "corpus": corpus.model_copy(update=unread)}
+    return {"base": base.tokenizer, "corpus": corpus.model_copy(update=unread), "goal": _without_tokens(goal)}
 
 
 def _evaluate_key(base: adapt.Base, corpus: CorpusRef | None, **_: Any) -> dict[str, Any]:

@@ -117,6 +117,7 @@ class TokenizerManager:
                 counting=settings.counting,
                 keep_text=settings.keep_text,
                 add_pieces=settings.add_pieces,
+                add_tokens=settings.add_tokens,
             )
         return {"path": trained.path, "pieces": trained.pieces, "notes": trained.notes}
 
@@ -137,7 +138,11 @@ class TokenizerManager:
                 new = self._trained.files
             else:
                 raise TokengraftError("There is nothing to merge yet. Call train() first, or give a model's path.")
-            options: dict[str, Any] = {"reading": settings.reading, "keep_text": settings.keep_text}
+            options: dict[str, Any] = {
+                "reading": settings.reading,
+                "keep_text": settings.keep_text,
+                "add_tokens": settings.add_tokens,
+            }
             return merge(self._base, new, settings.goal(), settings.output, gguf=settings.gguf, **options)
 
     def evaluate(self, test_text_path: Any = None) -> dict[str, Any]:

@@ -94,7 +94,16 @@ def _train(args: Namespace) -> None:
 
     if args.original and args.model_type:
         raise TokengraftError("With --original, the base decides the model's type. Leave out --model-type.")
-    for option in ("target_languages", "grow", "phrases", "join_marks", "keep_text", "add_pieces"):
+    for option in (
+        "target_languages",
+        "grow",
+        "phrases",
+        "join_marks",
+        "keep_text",
+        "add_pieces",
+        "add_tokens",
+        "add_special_tokens",
+    ):
         if getattr(args, option) and not args.original:
             raise TokengraftError(f"--{option.replace('_', '-')} needs a base. Add --original, or leave it out.")
     trained = train(
@@ -106,6 +115,7 @@ def _train(args: Namespace) -> None:
         counting=corpus_options.counting(args),
         keep_text=args.keep_text or (),
         add_pieces=args.add_pieces,
+        add_tokens=args.add_tokens,
         model_type=args.model_type or "bpe",
     )
     if args.json:
@@ -121,6 +131,13 @@ def _merge(args: Namespace) -> None:
 
     goal, reading, new = _goal(args), corpus_options.reading(args), fetch_tokenizer(args.new)
     report = merge(
-        args.original, new, goal, args.output, reading=reading, keep_text=args.keep_text or (), gguf=args.gguf
+        args.original,
+        new,
+        goal,
+        args.output,
+        reading=reading,
+        keep_text=args.keep_text or (),
+        add_tokens=args.add_tokens,
+        gguf=args.gguf,
     )
     _show(report, args.json)

@@ -25,5 +25,7 @@ def add_goal(parser: ArgumentParser) -> None:
         help="change a byte-level base's split pattern so that it no longer cuts words at their vowel signs",
     )
     add("--keep-text", **_MANY, metavar="DATA", help="text whose every line must keep exactly its ids")
+    add("--add-tokens", metavar="FILE", help="any terms, one a line, to add as tokens that are always found whole")
+    add("--add-special-tokens", **_MANY, metavar="TOKEN", help="special tokens to add, such as '<|tool_call|>'")
     if not parser.prog.endswith("merge"):
         add("--add-pieces", metavar="FILE", help="terms, one a line, that must each become one piece")

@@ -62,7 +62,7 @@ def _evaluate(args: Namespace) -> None:
     from tokengraft.corpus.read.readers import read_lines
     from tokengraft.measure.metrics import measure_all
     from tokengraft.measure.models import Metrics
-    from tokengraft.report.tables import METRICS, change, metric_cells
+    from tokengraft.report.tables import side_by_side
 
     reading, encoders = corpus_options.reading(args), list(map(_encoder_at, args.tokenizer))
     by_text = [
@@ -77,9 +77,6 @@ def _evaluate(args: Namespace) -> None:
     if args.json:
         print_json(by_text[0][0] | {"results": [result for results in by_text for result in results]})
         return
-    for n, (first, *others) in enumerate(by_text):
-        print("\n" * bool(n) + visible(f"{first['text']}: {first['words']:,} words"))
-        rows = [[one["tokenizer"], *metric_cells(Metrics(**one))] for one in (first, *others)]
-        for row, other in zip(rows[1:], others, strict=True):
-            row[-1] += f" ({change(first['tokens'], other['tokens'])})"
-        print_table(["Tokenizer", *METRICS], rows)
+    for n, results in enumerate(by_text):
+        print("\n" * bool(n) + visible(f"{results[0]['text']}: {results[0]['words']:,} words"))
+        print_table(*side_by_side(args.tokenizer, [Metrics.model_validate(one) for one in results]))

@@ -53,17 +53,24 @@ def bare_settings(files: Files) -> Document:
     return {key: value for key, value in settings.items() if key not in config} | {"tokenizer_class": GENERIC_CLASS}
 
 
+def llama_scheme(files: Files) -> str | None:
+    """Where LlamaTokenizer puts the dummy prefix, if AutoTokenizer takes that class. It has `legacy` off by default."""
+    config = read_json(files, TOKENIZER_CONFIG)
+    if not family(files).startswith("LlamaTokenizer") or read_json(files, CONFIG).get("model_type") in _GENERIC_TYPES:
+        return None
+    return "never" if config.get("add_prefix_space") is False else "always" if config.get("legacy") else "first"
+
+
 def _as_transformers_reads(files: Files, model: SentencePieceVocabulary) -> Document | None:
     """The tokenizer.json, where the configs make transformers place the dummy prefix otherwise than SentencePiece.
 
-    With `legacy` off, text after a special token gets no prefix. LlamaTokenizer has it off unless told otherwise.
+    With `legacy` off, text after a special token gets no prefix.
     """
     config, proto = read_json(files, TOKENIZER_CONFIG), type(model.proto)()
     proto.CopyFrom(model.proto)
     proto.normalizer_spec.add_dummy_prefix = False
-    if family(files).startswith("LlamaTokenizer") and read_json(files, CONFIG).get("model_type") not in _GENERIC_TYPES:
+    if scheme := llama_scheme(files):
         proto.normalizer_spec.precompiled_charsmap, proto.normalizer_spec.remove_extra_whitespaces = b"", False
-        scheme = "never" if config.get("add_prefix_space") is False else "always" if config.get("legacy") else "first"
         return with_metaspace(tokenizer_json(proto), scheme)
     if model.habits.dummy_prefix and not config.get("legacy", True):
         return with_metaspace(tokenizer_json(proto, isolate=True), "first")

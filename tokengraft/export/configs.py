@@ -1,7 +1,7 @@
 """The base's configs and templates, carried over and kept consistent with the new vocabulary."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 
 from tokengraft.vocab.configs import TOKEN_LISTS, content
 from tokengraft.vocab.formats import is_vocabulary_name
@@ -35,6 +35,28 @@ def _without(config: Document, gone: Collection[str]) -> Document:
     return edited
 
 
+def declaring(files: Files, entries: Sequence[Document]) -> dict[str, bytes]:
+    """The configs that list added tokens, with these entries of tokenizer.json among them."""
+    edits = {name: read_json(files, name) for name in (TOKENIZER_CONFIG, SPECIAL_TOKENS, ADDED_TOKENS)}
+    config, special = edits[TOKENIZER_CONFIG], [entry["content"] for entry in entries if entry["special"]]
+    if "added_tokens_decoder" in config:
+        config["added_tokens_decoder"] |= {str(e["id"]): {k: v for k, v in e.items() if k != "id"} for e in entries}
+    if ADDED_TOKENS in files:
+        edits[ADDED_TOKENS] |= {entry["content"]: entry["id"] for entry in entries}
+    lists = [part[key] for part in edits.values() for key in TOKEN_LISTS if isinstance(part.get(key), list)]
+    for listed in lists:
+        listed += special
+    if special and not lists:
+        config[TOKEN_LISTS[0]] = special
+    return _changed(files, edits)
+
+
+def _changed(files: Files, edits: Mapping[str, Document]) -> dict[str, bytes]:
+    """A file that needs no edit keeps its bytes."""
+    changed = {name: edited for name, edited in edits.items() if edited != read_json(files, name)}
+    return {name: json.dumps(edited, ensure_ascii=False, indent=2).encode() + b"\n" for name, edited in changed.items()}
+
+
 def _sized(config: Document, rows: int) -> Document:
     """A padded matrix may have the rows already. Multimodal models keep the size in `text_config`."""
     edited = dict(config)
@@ -46,7 +68,7 @@ def _sized(config: Document, rows: int) -> Document:
 
 
 def carried(files: Files, gone: Collection[str], rows: int, settings: Document) -> dict[str, bytes]:
-    """Every file but the vocabulary's own. One that needs no edit keeps its bytes."""
+    """Every file but the vocabulary's own."""
     config = read_json(files, TOKENIZER_CONFIG)
     if "auto_map" in config:
         kept_map = {"auto_map": OWN_FILE_MAP} if config["auto_map"] == OWN_FILE_MAP else {}
@@ -59,8 +81,4 @@ def carried(files: Files, gone: Collection[str], rows: int, settings: Document) 
     # The makers' own code reads params.json.
     edits |= {n: _sized(read_json(files, n), rows) for n in files if n == CONFIG or n.split("/")[-1] == "params.json"}
     kept = {name: data for name, data in files.items() if name not in (JSON, LEFT_OUT) and not is_vocabulary_name(name)}
-    return kept | {
-        name: json.dumps(edited, ensure_ascii=False, indent=2).encode() + b"\n"
-        for name, edited in edits.items()
-        if edited != read_json(files, name)
-    }
+    return kept | _changed(files, edits)

@@ -3,20 +3,23 @@
 import csv
 import io
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tokengraft.export import runtimes
+from tokengraft.export.added import added_notes, check_added, keeping_spaces
 from tokengraft.export.bare import bare_document, bare_settings, with_tokenizer_json
-from tokengraft.export.configs import carried
+from tokengraft.export.configs import carried, declaring
 from tokengraft.export.copies import rewritten
 from tokengraft.export.parity import disagreements
 from tokengraft.export.refusals import check_exportable
 from tokengraft.graft.promises import changed_ids, raise_on_faults
 from tokengraft.progress import working
+from tokengraft.vocab.configs import Added, with_added
 from tokengraft.vocab.load import load
 from tokengraft.vocab.names import JSON, MODEL, TABLE, Files
 from tokengraft.vocab.samples import sample_lines
+from tokengraft.vocab.tokenizer_json import Document
 from tokengraft.vocab.vocabulary import Vocabulary
 
 __all__ = ["TABLE", "Export", "changed_rows", "check_exportable", "export"]
@@ -44,12 +47,15 @@ def _table(base: Vocabulary, adapted: Vocabulary, rows: Mapping[int, int]) -> by
     return table.getvalue().encode()
 
 
-def _check_parity(files: Files, written: Files, texts: list[str]) -> None:
+def _check_parity(files: Files, written: Files, texts: list[str], added: Sequence[Added]) -> None:
     """The two libraries differ on some text before any edit, so only a difference that is new counts."""
     lines = [line for lines in sample_lines().values() for line in lines]
     lines += [" ".join("".join(texts[start : start + 4]).split()) for start in range(0, len(texts), 4)]
     if differing := disagreements(written, lines):
-        known = set(disagreements(with_tokenizer_json(files), differing))
+        before = with_tokenizer_json(files)
+        if added:  # the steps may then be those of the base's class
+            before[JSON] = json.dumps(keeping_spaces(files, load(before).document, added)[0]).encode()
+        known = set(disagreements(before, differing))
         if new := [line for line in differing if line not in known]:
             raise_on_faults({"tokenizer.json and tokenizer.model cut lines differently": new})
 
@@ -63,8 +69,24 @@ def _renumbering_note(first_row: int, first_id: int) -> str:
     )
 
 
-def export(files: Files, base: Vocabulary, adapted: Vocabulary, *, gguf: bool = False) -> Export:
-    """The result's files, from the base's."""
+def _document(
+    files: Files, base: Vocabulary, adapted: Vocabulary, rows: Mapping[int, int], added: Sequence[Added]
+) -> Document:
+    """The result's tokenizer.json, or {} where it is to be converted from the adapted .model."""
+    tokens = load(files)
+    if not tokens.goes_by_model or (JSON in files and not added):
+        return adapted.written_into(tokens.document, base, rows)
+    if not added:
+        return {}
+    document = with_added(load(with_tokenizer_json(files)).document, [t._replace(id=rows[t.id]) for t in added])
+    pieces = {i: row for i, row in rows.items() if adapted.ordinary[i]}
+    return adapted.written_into(document, base, pieces) if pieces else document
+
+
+def export(
+    files: Files, base: Vocabulary, adapted: Vocabulary, *, gguf: bool = False, added: Sequence[Added] = ()
+) -> Export:
+    """The result's files, from the base's. `added` are the tokens that `adapted` gained."""
     with working("Writing the tokenizer's files"):
         tokens, size, changed = load(files), len(base.pieces), changed_ids(base, adapted)
         known = tokens.rows
@@ -78,26 +100,37 @@ def export(files: Files, base: Vocabulary, adapted: Vocabulary, *, gguf: bool = 
         if JSON not in files:
             name, format = tokens.source
             settings, notes = bare_settings(files), list(format.assumed(files, name))
-        document = adapted.written_into(tokens.document, base, rows) if JSON in files or base.file_name == JSON else {}
-        if resplit := bool(document) and document.get("pre_tokenizer") != tokens.document.get("pre_tokenizer"):
+        plain = _document(files, base, adapted, rows, added)
+        resplit = not tokens.goes_by_model and plain.get("pre_tokenizer") != tokens.document.get("pre_tokenizer")
+        document, rebuilt = keeping_spaces(files, plain, added) if added else (plain, False)
+        if resplit or rebuilt:
             settings = runtimes.own_pattern_settings(files, tokens) | settings
         written = carried(files, {base.pieces[i] for i in changed if i < size}, max(rows.values()) + 1, settings)
         written |= {adapted.file_name: adapted.dumps(), TABLE: _table(base, adapted, rows)}
-        if JSON not in written:
+        if JSON not in written or document is not plain:
             document = document or bare_document(written)
             written[JSON] = json.dumps(document, ensure_ascii=False).encode()
+        if texts := {token.text for token in added}:
+            written |= declaring(written, [token for token in document["added_tokens"] if token["content"] in texts])
         copies, left_out = rewritten(files, written, document)
         written |= copies
         checks += [f"{name} has the pieces of tokenizer.json, and merges in the same order" for name in tokens.ranked]
 
+        if added:
+            check_added(tokens, load(written), added)
+            checks.append("Each added token is found whole, and the spaces around it come back")
+            notes += added_notes(tokens)
         if tokens.goes_by_model:
-            _check_parity(files, written, [adapted.text(adapted.pieces[i]) for i in changed])
+            _check_parity(
+                files, written, [adapted.text(adapted.pieces[i]) for i in changed if adapted.ordinary[i]], added
+            )
             checks.append("tokenizer.json and tokenizer.model agree wherever the base's do")
             if size in rows and rows[size] != known.get(base.pieces[-1], size - 1) + 1:
                 notes.append(_renumbering_note(rows[size], size))
         else:
-            notes += runtimes.pattern_notes(document, copies, settings) if resplit else []
+            notes += runtimes.pattern_notes(document, copies) if resplit else []
             notes += runtimes.converter_notes(tokens, load(written))
+        notes += [runtimes.AUTO_MAP_NOTE] * ("auto_map" in settings)
         if gguf:
             from tokengraft.export.gguf import GGUF, gguf_notes, vocabulary_gguf
 

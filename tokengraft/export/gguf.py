@@ -130,7 +130,7 @@ def _entries(files: Files) -> list[Entry]:
     entries = dict(enumerate(zip(vocabulary.pieces, vocabulary.scores, types, strict=True)))
     for file, i, text in claims:
         piece, score, kind = entries.get(i, (text, _NO_SCORE, TokenType.USER_DEFINED))
-        if text != piece and not (is_spare(piece) and text in vocabulary.added):
+        if text != piece and not (text in vocabulary.added and (is_spare(piece) or vocabulary.spell(text) == piece)):
             raise TokengraftError(
                 f"{file} has {text!r} at id {i}, where the vocabulary has {piece!r}. "
                 "Run `tokenizer verify` on the folder, and mend it first."

@@ -14,7 +14,8 @@ def disagreements(files: Files, lines: Sequence[str]) -> list[str]:
 
     def agree(ours: list[int], theirs: list[int]) -> bool:
         pieces, tokens = [model.pieces[i] for i in ours], list(map(loaded.tokenizer.id_to_token, theirs))
-        return pieces == tokens or model.scores_alike(pieces, tokens)
+        # An added token has spaces where its piece has ▁.
+        return pieces == list(map(model.spell, tokens)) or model.scores_alike(pieces, tokens)
 
     rows = zip(lines, model.encode(lines), loaded.encode(list(lines)), strict=True)
     return [line for line, ours, theirs in rows if not agree(ours, theirs)]

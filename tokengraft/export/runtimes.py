@@ -11,34 +11,52 @@ from tokengraft.vocab.names import CONFIG, Files
 from tokengraft.vocab.tokenizer_json import Document, read_json
 
 # Model types for which AutoTokenizer obeys `tokenizer_class`. For some others, such as qwen2, it silently does not.
-OBEYING = ("bart", "gpt2", "gpt_neox", "llama", "mistral", "opt", "phi", "qwen3", "qwen3_moe", "roberta")
+OBEYING: tuple[str, ...] = (
+    "bart",
+    "gpt2",
+    "gpt_neox",
+    "llama",
+    "mistral",
+    "opt",
+    "phi",
+    "qwen3",
+    "qwen3_moe",
+    "roberta",
+)
+OBEYING += ("bert", "camembert", "mixtral", "mt5", "t5", "xlm-roberta")
 _END = "<|endoftext|>"
+_T5 = {"eos": "</s>", "unk": "<unk>", "pad": "<pad>"}
 _ROBERTA = {"bos": "<s>", "cls": "<s>", "eos": "</s>", "sep": "</s>", "unk": "<unk>", "pad": "<pad>", "mask": "<mask>"}
 # The special tokens that a tokenizer's class supplies where the configs name none.
 _CLASS_TOKENS = {
     "gptneox": {"bos": _END, "eos": _END, "unk": _END, "pad": "<|padding|>"},
     "gpt": {"bos": _END, "eos": _END, "unk": _END},
     "qwen": {"eos": _END, "unk": _END, "pad": _END},
-    "roberta": _ROBERTA,
-    "bart": _ROBERTA,
+    "llama": {"bos": "<s>", "eos": "</s>", "unk": "<unk>"},
+    **dict.fromkeys(("t5", "mt5", "umt5"), _T5),
+    **dict.fromkeys(("roberta", "bart", "xlmroberta", "camembert"), _ROBERTA),
 }
+AUTO_MAP_NOTE = (
+    "tokenizer_config.json has an auto_map entry, without which AutoTokenizer restores the base's own steps for model "
+    "types such as qwen2. It names no code: keep it, and load the tokenizer without trust_remote_code."
+)
 
 
 def own_pattern_settings(files: Files, tokens: Tokens) -> Document:
     """What tokenizer_config.json must gain. A class such as Qwen2Tokenizer would bring its own pattern."""
-    model, name = read_json(files, CONFIG), family(files).lower().replace("_", "")
+    model, name = read_json(files, CONFIG), family(files).lower().replace("_", "").replace("-", "")
     supplied = next((roles for start, roles in _CLASS_TOKENS.items() if name.startswith(start)), None)
     if supplied is None and name and not name.startswith(("pretrained", "tokenizersbackend")):
         ids = {role: model.get(f"{role}_token_id") for role in ("bos", "eos", "pad")}
         supplied = {role: tokens.pieces[i] for role, i in ids.items() if type(i) is int and i in tokens.added}
-    stated, known = settings_of(files), {tokens.pieces[i] for i in tokens.added}
+    stated, known = settings_of(files), tokens.rows
     roles = {f"{role}_token": token for role, token in (supplied or {}).items() if token in known}
     settings: Document = {key: token for key, token in roles.items() if key not in stated}
     settings["tokenizer_class"] = GENERIC_CLASS
     return settings if model.get("model_type") in OBEYING else settings | {"auto_map": OWN_FILE_MAP}
 
 
-def pattern_notes(document: Document, copies: Files, settings: Document) -> Iterator[str]:
+def pattern_notes(document: Document, copies: Files) -> Iterator[str]:
     """For a result whose split pattern is not its base's."""
     builtin = llama_cpp.builtin_for(document)
     lacking = [name for name, format in formats_in(copies).items() if not format.pattern(copies[name])]
@@ -52,11 +70,6 @@ def pattern_notes(document: Document, copies: Files, settings: Document) -> Iter
         "The split pattern changed. AutoTokenizer and the tokenizers library follow it. These keep the old one, "
         f"silently, and give ids that the model is not trained on: {'; '.join(others)}; {llama}."
     )
-    if "auto_map" in settings:
-        yield (
-            "tokenizer_config.json has an auto_map entry, without which AutoTokenizer restores the old pattern for "
-            "model types such as qwen2. It names no code: keep it, and load the tokenizer without trust_remote_code."
-        )
 
 
 def converter_notes(base: Tokens, result: Tokens) -> Iterator[str]:

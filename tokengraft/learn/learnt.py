@@ -29,6 +29,8 @@ class Metadata(BaseModel):
     usage: dict[int, int] = {}  # of the base's evictable ids
     needed: list[int] = []  # ids that the keep text, the added terms or the target's own text cannot do without
     required: int = 0  # the first so many pieces make the added terms
+    tokens: list[str] = []  # to add, as `train` was given them
+    special_tokens: list[str] = []
     notes: list[str] = []
 
 

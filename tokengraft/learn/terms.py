@@ -18,7 +18,9 @@ def term_pieces(base: Vocabulary, terms: Sequence[str], rules: Rules) -> list[st
         for text in [f" {term}"] * (spaced or not bare) + [term] * bool(bare):
             piece = base.spell(text)
             if piece not in base.ids and (objection := rules.objection(piece)):
-                raise TokengraftError(f"The term {term!r} cannot become a piece: {objection}. Remove it from the list.")
+                raise TokengraftError(
+                    f"The term {term!r} cannot become a piece: {objection}. Give it to --add-tokens instead."
+                )
             pieces.append(piece)
     return list(dict.fromkeys(pieces))
 

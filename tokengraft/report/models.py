@@ -89,6 +89,7 @@ class Report(Record):
     replacement_languages: list[str] = []
     target_languages: list[str] = []
     pieces: Pieces = Pieces()
+    added_tokens: dict[str, int] = {}  # with their ids
     checks: list[str] = []
     notes: list[str] = []
     scripts: Scripts = Scripts()

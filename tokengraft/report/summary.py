@@ -68,8 +68,12 @@ def headline(report: Report) -> str:
         place = f"in the ids of {_some(freed)} {'scripts' if len(freed) > _NAMED + 1 else 'pieces'}"
     if pieces.replaced and pieces.appended:
         place = f"{pieces.replaced:,} {place} and {pieces.appended:,} appended"
+    added = f"Added {len(report.added_tokens):,} token{'s' * (len(report.added_tokens) > 1)}"
+    if report.added_tokens and not pieces.new:
+        return f"{added} to {report.name}. The vocabulary has {size} ids."
     learnt = f"{pieces.new:,} {_some(report.target_languages)} pieces"
-    return f"Learnt {learnt} for {report.name}, {place}. The vocabulary has {size} ids."
+    also = f" {added}." * bool(report.added_tokens)
+    return f"Learnt {learnt} for {report.name}, {place}.{also} The vocabulary has {size} ids."
 
 
 def _fertility(report: Report) -> list[str]:

@@ -28,6 +28,7 @@ class Settings(Goal, _Places):
     test_text: Locations = Field([], description="Text to evaluate on. Giving it turns evaluation on.")
     keep_text: Locations = Field([], description="Text whose every line must keep exactly its ids.")
     add_pieces: str | None = Field(None, description="A file of terms, one a line, that must each become one piece.")
+    add_tokens: str | None = Field(None, description="A file of any terms, one a line, to add as tokens of their own.")
     gguf: bool = Field(False, description="Also write a vocabulary-only GGUF for llama.cpp.")
     weights: bool = Field(False, description="Also write the model's weights, with new rows for the new pieces.")
     checkpoint: str | None = Field(None, description="Take the weights from this trained checkpoint, not the base.")
@@ -46,7 +47,7 @@ class Settings(Goal, _Places):
     @model_validator(mode="after")
     def _settle(self) -> Self:
         try:
-            self.require_room()
+            self.require_room(bool(self.add_tokens))
         except TokengraftError as error:
             raise ValueError(in_users_terms(str(error))) from error
         if self.checkpoint and len(self.original) > 1:

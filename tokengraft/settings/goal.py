@@ -40,6 +40,12 @@ class Goal(BaseModel):
         description="Change a byte-level base's split pattern so that it no longer cuts words at their vowel signs, as "
         "in Hindi, Tamil or Thai. Runtimes with their own copy of the pattern will not follow.",
     )
+    add_special_tokens: Annotated[list[Annotated[str, Field(pattern=r"^\S(.*\S)?$")]], BeforeValidator(_as_list)] = (
+        Field(
+            [],
+            description="Special tokens to add, such as <|tool_call|>. They take placeholders first, then freed ids.",
+        )
+    )
 
     @field_validator("replacement_languages", "target_languages", mode="before")
     @classmethod
@@ -59,10 +65,12 @@ class Goal(BaseModel):
             grow=self.grow,
             phrases=self.phrases,
             join_marks=self.join_marks,
+            add_special_tokens=self.add_special_tokens,
         )
 
-    def require_room(self) -> None:
-        if not self.replacement_languages and not self.grow:
+    def require_room(self, adds_tokens: bool = False) -> None:
+        """Added tokens may find room in placeholders."""
+        if not (self.replacement_languages or self.grow or adds_tokens or self.add_special_tokens):
             raise TokengraftError(
                 "The new pieces have nowhere to go. Name scripts to free with --replacement-languages, or use --grow."
             )

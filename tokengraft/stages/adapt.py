@@ -7,8 +7,9 @@ from pydantic import BaseModel, TypeAdapter
 from tokengraft.export import folder
 from tokengraft.graft import replace as grafting
 from tokengraft.graft.promises import changed_ids
+from tokengraft.graft.tokens import replace_with_tokens, wanted_tokens
 from tokengraft.learn.learning import learn
-from tokengraft.learn.learnt import Learnt
+from tokengraft.learn.learnt import Learnt, Metadata
 from tokengraft.measure.analysis import analyze
 from tokengraft.measure.evaluation import evaluate_graft
 from tokengraft.measure.metrics import measure
@@ -19,6 +20,7 @@ from tokengraft.settings.languages import AUTO
 from tokengraft.stages.corpus import CorpusRef, load_corpus
 from tokengraft.stages.text import stored_lines
 from tokengraft.storage.store import Artifact, Store
+from tokengraft.vocab.configs import Added
 from tokengraft.vocab.load import learning_files, load, load_vocabulary
 from tokengraft.vocab.names import JSON, MODEL_NAMES, TEKKEN
 from tokengraft.vocab.scripts import count_by_script
@@ -45,6 +47,7 @@ class Classified(BaseModel):
 class Replaced(BaseModel):
     files: Files  # the adapted vocabulary, in the base's own format
     replacement: grafting.Replacement
+    added: list[Added] = []
 
 
 class Exported(BaseModel):
@@ -55,6 +58,7 @@ class Exported(BaseModel):
     checks: list[str]
     notes: list[str]
     changed_ids: list[int] | None
+    added_tokens: dict[str, int] = {}
 
 
 def short_name(location: str) -> str:
@@ -96,6 +100,8 @@ def train(
     store: Store, base: Base, corpus: CorpusRef, goal: Goal, keep: Artifact | None, terms: Artifact | None
 ) -> Artifact:
     """Learn new pieces on top of the base's."""
+    if not (goal.replacement_languages or goal.grow or goal.vocab_size):  # only tokens are added, in placeholders
+        return store.put(_LEARNT.dump_json(Learnt([], Metadata(replaced=[], targets=[]))))
     texts = list(stored_lines(store, keep)), list(stored_lines(store, terms))
     learnt = learn(vocabulary_in(store, base.tokenizer), load_corpus(store, corpus), goal, *texts)
     return store.put(_LEARNT.dump_json(learnt))
@@ -108,26 +114,35 @@ def adopt(store: Store, base: Base, trained: Vocabulary, goal: Goal, keep: Artif
 
 
 def replace(
-    store: Store, base: Base, learnt: Artifact, goal: Goal, keep: Artifact | None, previous: Files | None
+    store: Store,
+    base: Base,
+    learnt: Artifact,
+    goal: Goal,
+    keep: Artifact | None,
+    previous: Files | None,
+    tokens: Artifact | None = None,
 ) -> Replaced:
-    """Put the learnt pieces in the freed ids, and check the promises. Survivors from `previous` keep their ids."""
-    vocabulary = vocabulary_in(store, base.tokenizer)
-    name = vocabulary.file_name
+    """Put the added tokens and the learnt pieces in their ids, and check the promises. Survivors keep their ids."""
+    loaded = load(store.read_all(base.tokenizer))
+    name = loaded.vocabulary.file_name
     earlier = vocabulary_in(store, {name: previous[name]}) if previous and name in previous else None
     lines = list(stored_lines(store, keep))
-    adapted, replacement = grafting.replace(vocabulary, load_learnt(store, learnt), goal, lines, earlier)
-    return Replaced(files=store.put_all({name: adapted.dumps()}), replacement=replacement)
+    wanted = wanted_tokens(loaded, stored_lines(store, tokens), goal.add_special_tokens)
+    adapted, replacement, added = replace_with_tokens(loaded, load_learnt(store, learnt), goal, wanted, lines, earlier)
+    return Replaced(files=store.put_all({name: adapted.dumps()}), replacement=replacement, added=added)
 
 
 def export(store: Store, base: Base, replaced: Replaced, gguf: bool, previous: Files | None) -> Exported:
     """Write the adapted vocabulary for each runtime, and check that they agree."""
     before, after = vocabulary_in(store, base.tokenizer), vocabulary_in(store, replaced.files)
-    written = folder.export(store.read_all(base.files), before, after, gguf=gguf)
+    written = folder.export(store.read_all(base.files), before, after, gguf=gguf, added=replaced.added)
+    result, pieces = load(written.files), [i for i in changed_ids(before, after) if after.ordinary[i]]
     return Exported(
         files=store.put_all(written.files),
-        vocabulary_size=load(written.files).size,
+        vocabulary_size=result.size,
         scripts=count_by_script(after.texts),
-        learnt=Analysis.model_validate(analyze(after, changed_ids(before, after))),
+        learnt=Analysis.model_validate(analyze(after, pieces)),
+        added_tokens={token.text: result.rows[token.text] for token in replaced.added},
         checks=written.checks,
         notes=written.notes,
         changed_ids=folder.changed_rows(store.read(previous[JSON]), written.files[JSON]) if previous else None,

@@ -23,6 +23,7 @@ from tokengraft.stages.corpus import (
 )
 from tokengraft.stages.publish import Adaptation, publish
 from tokengraft.stages.sources import by_source, gains_of
+from tokengraft.stages.text import stored_lines
 from tokengraft.storage.locations import absolute, accessing, filesystem
 from tokengraft.storage.store import Artifact, Store, write_whole
 from tokengraft.vocab.load import load_vocabulary
@@ -48,6 +49,10 @@ def _temporary_store() -> Iterator[Store]:
 
 def _text(store: Store, sources: Sequence[str], reading: ReadOptions) -> Artifact | None:
     return download_text(store, list_files(store, sources, reading)) if sources else None
+
+
+def _terms(store: Store, source: str | None, reading: ReadOptions) -> list[str]:
+    return list(stored_lines(store, download_text(store, list_terms(store, source, reading)))) if source else []
 
 
 def _is_trained(name: str, content: bytes) -> bool:
@@ -83,6 +88,7 @@ def train(
     counting: CountOptions,
     keep_text: Sequence[str] = (),
     add_pieces: str | None = None,
+    add_tokens: str | None = None,
     model_type: str = "bpe",
 ) -> Trained:
     """Learn pieces on top of a base, or without one train an ordinary model. With no prefix, nothing is written."""
@@ -94,6 +100,7 @@ def train(
         path = _path_for(prefix, name, store.read_all(base.files if base else {})) if prefix else None
         keep = _text(store, keep_text, reading)
         terms = download_text(store, list_terms(store, add_pieces, reading)) if add_pieces else None
+        tokens = _terms(store, add_tokens, reading)
         listing = list_files(store, sources, reading, [path] if path else [])
         shards, counts = count_shards(store, listing, goal.phrases)
         corpus = filter_counts(store, listing, counts, counting, False, goal.phrases, [one.weight for one in shards])
@@ -102,6 +109,7 @@ def train(
             if not (goal.replacement_languages or goal.grow or goal.vocab_size):
                 goal = goal.model_copy(update={"vocab_size": DEFAULT_SIZE})
             learnt = adapt.load_learnt(store, adapt.train(store, base, corpus, goal.goal(), keep, terms))
+            learnt.metadata.tokens, learnt.metadata.special_tokens = tokens, goal.add_special_tokens
             content = dump_learnt(adapt.vocabulary_in(store, base.tokenizer), learnt)
             wanted, helps = learnt.metadata.wanted, learnt.metadata.floor is None
             count = min(len(learnt.pieces), wanted)  # any others are spare
@@ -134,21 +142,25 @@ def merge(
     *,
     reading: ReadOptions,
     keep_text: Sequence[str] = (),
+    add_tokens: str | None = None,
     gguf: bool = False,
 ) -> dict[str, Any]:
     """Put a trained model's pieces in the base's freed ids, write the folder and return its report."""
-    goal.require_room()
     check_output(output, [original])
-    new = load_vocabulary(trained)
+    new, tokens = load_vocabulary(trained), []
     if earlier := read_learnt(new):
-        given = {name: True for name in ("phrases", "join_marks") if getattr(earlier.metadata, name)}
-        goal = goal.model_copy(update=given)
+        given: dict[str, Any] = {name: True for name in ("phrases", "join_marks") if getattr(earlier.metadata, name)}
+        special = list(dict.fromkeys(earlier.metadata.special_tokens + goal.add_special_tokens))
+        goal, tokens = goal.model_copy(update=given | {"add_special_tokens": special}), earlier.metadata.tokens
+    goal.require_room(bool(tokens or add_tokens))
     with _temporary_store() as store:
         base = adapt.fetch(store, original)
         classified = adapt.classify(store, base, goal.goal(), gguf)
         keep = _text(store, keep_text, reading)
         learnt = adapt.adopt(store, base, new, goal.goal(), keep)
-        replaced = adapt.replace(store, base, learnt, goal.goal(), keep, None)
+        tokens = tokens + _terms(store, add_tokens, reading)
+        listed = store.put("\n".join(tokens).encode()) if tokens else None
+        replaced = adapt.replace(store, base, learnt, goal.goal(), keep, None, listed)
         exported = adapt.export(store, base, replaced, gguf, None)
         evaluation = adapt.evaluate(store, base, learnt, exported, None, [], keep)
         result = Adaptation(goal, base, classified, replaced, exported, evaluation)

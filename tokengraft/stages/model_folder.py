@@ -19,7 +19,10 @@ from tokengraft.weights.initialize import initialized
 
 
 def _with_weights(report: Report, weights: Weights) -> Report:
-    outdated = [ROWS_NOTE.format(report.pieces.new), *(report.weights.notes if report.weights else [])]
+    outdated = [
+        ROWS_NOTE.format(report.pieces.new + len(report.added_tokens)),
+        *(report.weights.notes if report.weights else []),
+    ]
     notes = [note for note in report.notes if note not in outdated]
     # A copy of a retraining's version is an ordinary result, which may be written again.
     return Report.model_validate(report.model_dump(exclude={"version"}) | {"weights": weights, "notes": notes})

@@ -57,7 +57,7 @@ class Adaptation:
         given = self.settings.test_text if isinstance(self.settings, Settings) else []
         sources = [part.model_copy(update={"name": given[int(part.name) - 1]}) for part in self.evaluation.sources]
         text = "test text" if given else "held-out text" if self.evaluation.after else None
-        rows = [] if self.weights else [ROWS_NOTE.format(replacement.pieces["new"])]
+        rows = [] if self.weights else [ROWS_NOTE.format(replacement.pieces["new"] + len(exported.added_tokens))]
         return Report(
             kind="adapt",
             name=self.base.name,
@@ -67,6 +67,7 @@ class Adaptation:
             replacement_languages=replacement.replacement_languages,
             target_languages=replacement.target_languages,
             pieces=Pieces(**replacement.pieces),
+            added_tokens=exported.added_tokens,
             checks=replacement.checks + exported.checks,
             notes=replacement.notes + (self.gains.notes if self.gains else []) + exported.notes + rows,
             scripts=Scripts(before=self.classified.scripts, after=exported.scripts),

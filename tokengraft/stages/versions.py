@@ -20,7 +20,7 @@ from tokengraft.storage.locations import accessing, filesystem
 from tokengraft.storage.store import Artifact, Store
 
 # These say where things are. What is there has a digest of its own.
-_PLACES = {"original", "training_data", "test_text", "keep_text", "add_pieces", "checkpoint", "output"}
+_PLACES = {"original", "training_data", "test_text", "keep_text", "add_pieces", "add_tokens", "checkpoint", "output"}
 _MACHINERY = {"store", "dask", "hf_token_block", "evaluate"}
 
 

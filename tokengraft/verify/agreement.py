@@ -12,7 +12,7 @@ from tokengraft.vocab.formats import SENTENCEPIECE, formats_in
 from tokengraft.vocab.load import Tokens
 from tokengraft.vocab.names import JSON, MODEL, MODEL_NAMES
 from tokengraft.vocab.probing import split_patterns
-from tokengraft.vocab.sentencepiece import SentencePieceVocabulary
+from tokengraft.vocab.sentencepiece import PieceType, SentencePieceVocabulary
 from tokengraft.vocab.tokenizer_json import Pair, merge_pairs, model_type
 
 _PLAIN = ("The quick brown fox jumps over the lazy dog.", "In 1984, it cost $12.50 (tax included)!", "a = f(b[0], 'c')")
@@ -27,8 +27,15 @@ def model_rows(model: SentencePieceVocabulary, tokens: Tokens) -> list[int]:
     ids = {piece: i for i, piece in tokens.pieces.items()}
     shifts = Counter(ids[piece] - i for i, piece in enumerate(model.pieces) if piece in ids)
     shift, rows = max(shifts, key=shifts.__getitem__, default=0), []
-    foreign = {i for i in tokens.added if tokens.pieces[i] not in model.ids} if model.algorithm == "unigram" else set()
+    foreign = (
+        {i for i in tokens.added if model.spell(tokens.pieces[i]) not in model.ids}
+        if model.algorithm == "unigram"
+        else set()
+    )
+    own = {model.spell(tokens.pieces[i]): i for i in tokens.added}
     for i, piece in enumerate(model.pieces):
+        if model.types[i] == PieceType.USER_DEFINED and own.get(piece, 0) > i + shift and i + shift in foreign:
+            shift = own[piece] - i
         while i + shift in foreign and model.ordinary[i] and not is_spare(piece):
             shift += 1
         rows.append(i + shift)

@@ -66,7 +66,9 @@ def dead_pieces(subject: Subject, new: Collection[str]) -> Iterator[Finding]:
         pieces = list(subject.tokens.pieces.values())
         dead = unreachable_in_json(subject, (piece for piece in pieces if not _BYTE.fullmatch(piece)))
         made = set(map("".join, merge_pairs(part))) if kind == "BPE" else set()
-    dead = [piece for piece in dead if piece not in added and not is_spare(piece)]
+    # An added token is found first, inside a piece too.
+    held = added.union(map(model.spell, added)) if model else set()
+    dead = [p for p in dead if p not in added and not is_spare(p) and not any(token in p for token in held)]
     unmade = {piece for piece in dead if kind == "BPE" and len(piece) > 1 and piece not in made}
     yield Finding("Dead pieces, which no merge makes", _ADAPT, [piece for piece in dead if piece in unmade])
     dead = [piece for piece in dead if piece not in unmade]

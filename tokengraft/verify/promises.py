@@ -5,13 +5,16 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from tokengraft.graft.promises import broken_promises, changed_ids
+from tokengraft.graft.tokens import spare_ids
 from tokengraft.settings import Goal
 from tokengraft.settings.languages import AUTO, PLACEHOLDERS, language_name
 from tokengraft.verify.splitting import changed_steps
 from tokengraft.verify.subject import Finding, Subject
+from tokengraft.vocab.configs import Added
 from tokengraft.vocab.probing import whole_words
 from tokengraft.vocab.samples import sample_lines
 from tokengraft.vocab.scripts import JAPANESE, SHARED, count_by_script
+from tokengraft.vocab.slots import evictable
 from tokengraft.vocab.vocabulary import Vocabulary
 from tokengraft.weights.checkpoint import fetch_rows
 
@@ -40,11 +43,20 @@ def promises(subject: Subject, original: Subject, goal: Goal, lines: Sequence[st
     base, adapted = old.vocabulary, new.vocabulary
     # Tokens that fine-tuning appended are not new pieces.
     appended = {new.pieces[i] for i in new.added if i >= old.size}
+    taken = [i for i in changed_ids(base, adapted) if not adapted.ordinary[i] and adapted.texts[i] in adapted.added]
+    # Added tokens go in before the pieces do. Those that follow the appended pieces are fine-tuning's.
+    first_piece = next((i for i in range(len(base.pieces), len(adapted.pieces)) if i not in taken), len(adapted.pieces))
+    tokens = [Added(i, adapted.texts[i], False) for i in taken if i < first_piece]
+    whole, base = base, base.with_tokens(tokens) if tokens else base
     fresh = changed_ids(base, adapted)
-    evicted = [i for i in fresh if i < len(base.pieces)]
+    overwritten = [token.id for token in tokens if token.id < len(whole.pieces)]
+    evicted = [i for i in fresh if i < len(whole.pieces)]
     report = subject.report
     replaced = [name for name in goal.replacement_languages if name != AUTO] or [
-        *(report.get("replacement_languages") or _main_scripts([base.texts[i] for i in evicted], 0)),
+        *(
+            report.get("replacement_languages")
+            or _main_scripts([whole.texts[i] for i in evicted + overwritten if whole.ordinary[i]], 0)
+        ),
         *[PLACEHOLDERS] * bool(set(evicted).intersection(base.placeholders)),
     ]
     targets = goal.target_languages or report.get("target_languages")
@@ -63,7 +75,14 @@ def promises(subject: Subject, original: Subject, goal: Goal, lines: Sequence[st
     for fault, examples in faults.items():
         remedy = f"This was judged as {judged}; if that is wrong, name the languages"
         yield Finding(f"A promise is broken: {fault}", remedy, [piece for piece in examples if piece not in appended])
-    freed = {base.pieces[i] for i in base.placeholders} if PLACEHOLDERS in replaced else set()
+    allowed = {*evictable(whole, replaced), *spare_ids(old)[0]} if overwritten else set()
+    protected = [whole.pieces[i] for i in overwritten if i not in allowed]
+    yield Finding("A promise is broken: added tokens took the ids of protected pieces", _ADAPT, protected)
+    unlisted = [token.text for token in tokens if token.text not in (report.get("added_tokens") or {})]
+    yield Finding(
+        "Tokens were added, so text that holds one has other ids", "Check that this is meant", unlisted, fatal=False
+    )
+    freed = {whole.pieces[i] for i in [*overwritten, *(base.placeholders if PLACEHOLDERS in replaced else ())]}
     names = {i: old.renamed.get(i, old.pieces[i]) for i in sorted(old.added)}
     moved = [name for i, name in names.items() if name not in (new.pieces.get(i), new.renamed.get(i), *freed)]
     yield Finding("A promise is broken: added tokens lost their ids", _ADAPT, moved)

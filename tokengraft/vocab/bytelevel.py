@@ -12,6 +12,7 @@ import regex
 from tokenizers import Tokenizer
 
 from tokengraft.errors import TokengraftError
+from tokengraft.vocab.configs import Added, with_added
 from tokengraft.vocab.encoders import Encoder, TokenizersEncoder
 from tokengraft.vocab.merging import Merger, splits
 from tokengraft.vocab.names import JSON
@@ -276,3 +277,6 @@ class ByteLevelVocabulary(Vocabulary):
 
     def written_into(self, document: Document, base: Self, rows: Mapping[int, int]) -> Document:
         return self.document
+
+    def with_tokens(self, added: Sequence[Added]) -> Self:
+        return self._with_context(type(self)(with_added(self.document, added)))

@@ -13,6 +13,7 @@ from sentencepiece import SentencePieceProcessor, set_min_log_level
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
 from tokengraft.errors import TokengraftError
+from tokengraft.vocab.configs import Added
 from tokengraft.vocab.encoders import Encoder, SentencePieceEncoder
 from tokengraft.vocab.merging import Merger, splits
 from tokengraft.vocab.names import MODEL
@@ -249,6 +250,14 @@ class SentencePieceVocabulary(Vocabulary):
         ]
         written = {row: self.pieces[i] for i, row in rows.items()}
         return edit_bpe(document, written, gone, merges, lambda pair: scores.get("".join(pair), 0) < base.lowest_score)
+
+    def with_tokens(self, added: Sequence[Added]) -> Self:
+        proto = self.edited({i: Scored(self.spell(text), 0.0) for i, text, _ in added}).proto
+        for token in added:
+            proto.pieces[token.id].type = PieceType.USER_DEFINED
+        extended = type(self)(proto)
+        extended.added = self.added.union(token.text for token in added)
+        return self._with_context(extended)
 
     @property
     def can_grow_past_added(self) -> bool:

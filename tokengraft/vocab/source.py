@@ -159,7 +159,11 @@ def _fetch(location: str, *, whole: bool) -> dict[str, bytes]:
     names += [name for name in folder.names if name == JSON or is_setting(name) or is_model_config(name)]
     if whole and inventory:
         carried, left_out = inventory.small_files()
-        return carried | {name: folder.read(name) for name in names} | {LEFT_OUT: json.dumps(left_out).encode()}
+        return (
+            carried
+            | {name: folder.read(name) for name in names}
+            | ({LEFT_OUT: json.dumps(left_out).encode()} if left_out else {})
+        )
     return {name: folder.read(name) for name in sorted(names)}
 
 

@@ -134,6 +134,8 @@ def edit_bpe(
     # Added tokens are numbered from the end of the vocabulary. Entered in it, they stay put when it grows past them.
     vocab = token_ids(document) if max(written, default=0) >= len(model["vocab"]) else model["vocab"]
     by_id = {i: piece for piece, i in vocab.items()} | dict(written)
+    if "merges" not in model:
+        return without_added(document, gone) | {"model": model | {"vocab": {by_id[i]: i for i in sorted(by_id)}}}
     pairs = [pair for pair in merge_pairs(model) if not (pair[0] in gone or pair[1] in gone or "".join(pair) in gone)]
     end = len(pairs)
     while end and stays_last(pairs[end - 1]):

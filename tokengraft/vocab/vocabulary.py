@@ -16,6 +16,7 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
+from tokengraft.vocab.configs import Added
 from tokengraft.vocab.encoders import Encoder, Span
 from tokengraft.vocab.merging import Merger
 from tokengraft.vocab.scripts import matcher, scripts_in
@@ -269,6 +270,10 @@ class Vocabulary(ABC):
     @abstractmethod
     def written_into(self, document: Document, base: Self, rows: Mapping[int, int]) -> Document:
         """The base's tokenizer.json with this copy's changes and no others. `rows` gives its id for each changed id."""
+
+    @abstractmethod
+    def with_tokens(self, added: Sequence[Added]) -> Self:
+        """A copy with added tokens at these ids. Ids past the end must follow it without a gap."""
 
     @property
     def can_grow_past_added(self) -> bool:

@@ -35,7 +35,11 @@ def compare(old: Tokens, new: Tokens, rows: int) -> Change:
     if (kind := model_type(old.document)) not in ("BPE", "Unigram"):
         raise TokengraftError(f"The checkpoint's tokenizer is {kind}, which cannot be adapted. Give another model.")
     # A tokenizer's class can add tokens that no file of the checkpoint lists, as T5's does. Their rows are trained.
-    changed = new.changed_from(old) - {i for i in new.added if i < rows and i not in old.pieces}
+    # A token that a run added is in the vocabulary proper.
+    own = new.model.ids if new.model else new.document["model"]["vocab"]
+    spell = new.model.spell if new.model else str
+    unlisted = {i for i in new.added if i < rows and i not in old.pieces and spell(new.pieces[i]) not in own}
+    changed = new.changed_from(old) - unlisted
     replaced = len(changed & old.pieces.keys())
     # Freeing every script but one still leaves a third in place. Unrelated tokenizers share a few hundred ids.
     if replaced > 0.9 * min(old.size, new.size):

@@ -82,4 +82,12 @@ class TekkenJson(RankedFormat):
         vocab = [_entry(i - len(special), piece_bytes(piece)) for piece, i in ordinary_ids(document).items()]
         sizes = {"num_vocab_tokens": len(vocab), "default_vocab_size": len(vocab) + len(special)}
         config = rest["config"] | sizes | {"pattern": split_patterns(document)[0]}
-        return json.dumps(rest | {"config": config, "vocab": vocab}, ensure_ascii=False).encode()
+        edits = {"config": config, "vocab": vocab}
+        named = {token["id"]: token["content"] for token in document["added_tokens"] if token["id"] in special}
+        if renamed := [i for i, text in named.items() if text != special[i]]:
+            listed = rest.get("special_tokens") or []
+            listed = listed + [{"rank": i, "is_control": True} for i in range(len(listed), max(renamed) + 1)]
+            edits["special_tokens"] = [
+                entry | {"token_str": named.get(i, special[i])} for i, entry in enumerate(listed)
+            ]
+        return json.dumps(rest | edits, ensure_ascii=False).encode()
