@@ -143,3 +143,17 @@ def test_a_token_reaches_only_its_own_call_and_the_tasks_that_it_starts():
         assert pool.submit(hub.token).result() is None
         assert dict(os.environ) == before
     assert hub.token() is None
+
+
+def test_nothing_is_asked_of_the_bucket_itself(s3, monkeypatch):
+    """Credentials may be limited to a prefix."""
+    fs, asked = locations.filesystem(s3)[0], []
+    call = fs._call_s3
+    monkeypatch.setattr(fs, "_call_s3", lambda name, *args, **named: asked.append(named) or call(name, *args, **named))
+    store = Store(f"{s3}/folder/store")
+    assert store.read(store.put(b"text")) == b"text"
+    assert folders.create(f"{s3}/folder/a", b"text")
+    folders.remove(f"{s3}/folder")
+    assert not fs.find(s3)
+    assert asked
+    assert all((one.get("Key") or one.get("Prefix", "")).startswith(s3.rpartition("/")[2]) for one in asked)

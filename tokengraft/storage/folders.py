@@ -52,4 +52,10 @@ def link(location: str, target: str) -> None:
 def remove(folder: str) -> None:
     fs, root = filesystem(folder)
     with accessing(folder, "write"), suppress(FileNotFoundError):
-        fs.rm(root, recursive=True)
+        if not is_s3(folder):
+            fs.rm(root, recursive=True)
+            return
+        # Deleting in bulk is a request to the bucket, which some servers refuse to credentials for a prefix.
+        for path in sorted(fs.find(root, withdirs=True), reverse=True):
+            with suppress(FileNotFoundError):
+                fs.rm_file(path)
