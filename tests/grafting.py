@@ -4,15 +4,23 @@ import gzip
 import json
 import subprocess
 import sys
+import tempfile
 from itertools import islice
 from pathlib import Path
 
+from corpora import prepare_corpus
 from sentencepiece import SentencePieceProcessor
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from support import EXAMPLES
 
 from tokengraft import TokenizerManager
+from tokengraft.graft.replace import replace
+from tokengraft.learn.learning import learn
+from tokengraft.settings import Goal
+from tokengraft.settings.corpus import CountOptions
+from tokengraft.vocab.load import load_vocabulary
 from tokengraft.vocab.samples import sample_lines
+from tokengraft.vocab.source import fetch_tokenizer
 
 ARABIC = EXAMPLES / "arabic.txt"
 SAMPLES = sample_lines()
@@ -85,3 +93,24 @@ def judge(shared, base, output, targets, test, replaced=("Han",), phrases=False)
     verdict = json.loads(subprocess.run([sys.executable, *map(str, argv)], capture_output=True, text=True).stdout)
     assert verdict["broken"] == {}
     return verdict
+
+
+def corpus_of(lines, **counting):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "corpus.txt"
+        path.write_text("\n".join(lines) + "\n")
+        return prepare_corpus([str(path)], counting=CountOptions(**counting))
+
+
+def grafted(base, lines, keep=(), terms=(), **goal):
+    """Learn and replace in memory, and return the adapted vocabulary with what was done."""
+    goal = Goal(**goal).goal()
+    return replace(base, learn(base, corpus_of(lines), goal, keep, terms), goal, keep)
+
+
+def vocabulary_at(location):
+    return load_vocabulary(fetch_tokenizer(str(location)))
+
+
+def fertility(vocabulary, lines):
+    return sum(map(len, vocabulary.encode(lines))) / len(" ".join(lines).split())

@@ -63,10 +63,6 @@ def test_bad_number(train, option):
     assert option[0].strip("-").replace("-", "_") in train(*option)
 
 
-def test_wordpiece_is_refused(train, hub_model):
-    assert "WordPiece" in train(base=hub_model("google-bert/bert-base-uncased"))
-
-
 def test_training_overwrites_neither_the_base_nor_a_config(train, mistral, hub_model, tmp_path):
     base = shutil.copy(mistral, tmp_path / "base.model")
     assert "the base's own file" in train(base=base, prefix=tmp_path / "base")

@@ -66,7 +66,7 @@ def test_some_pieces_alone(mistral):
     }
 
 
-def test_wordpiece_is_refused(cli, tmp_path):
-    Tokenizer(models.WordPiece({"[UNK]": 0}, unk_token="[UNK]")).save(str(tmp_path / "tokenizer.json"))
+def test_a_word_level_model_is_refused(cli, tmp_path):
+    Tokenizer(models.WordLevel({"[UNK]": 0}, unk_token="[UNK]")).save(str(tmp_path / "tokenizer.json"))
     outcome = cli("analyze", tmp_path)
-    assert outcome.status == 1 and "WordPiece" in outcome.err
+    assert outcome.status == 1 and "WordLevel" in outcome.err

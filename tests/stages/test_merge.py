@@ -5,7 +5,7 @@ import shutil
 import pytest
 from grafting import ARABIC, SAMPLES, hub_file, judge, lines_of, new_pieces, processor, proto, tokens
 from sentencepiece import SentencePieceTrainer
-from support import tokenizer
+from support import ROOT, tokenizer
 
 HAN = ("--replacement-languages", "CJK_merged")
 
@@ -80,3 +80,15 @@ def test_single_stage_commands_do_not_import_prefect(mistral, tmp_path):
     assert "need new values" in result.stdout
     imported = tokenizer("pipeline", "--help", env=trace).stderr
     assert not any(heavy in imported for heavy in ("prefect", "pydantic", "numpy", "sentencepiece"))
+
+
+@pytest.mark.parametrize("with_base", [False, True])
+def test_train_replaces_its_own_file_and_no_other(cli, mistral, tmp_path, with_base):
+    base = ["--original", mistral] * with_base
+    train = ("train", *base, "--training-data", ARABIC, "--vocab-size", 200, "--output-prefix", tmp_path / "spiece")
+    released = ROOT / "tests/data/format1"
+    for earlier, status in ((released / "base/tokenizer.model", 1), (ARABIC, 1), (released / "trained.model", 0)):
+        (tmp_path / "spiece.model").write_bytes(earlier.read_bytes())
+        assert cli(*train).status == status
+        assert ((tmp_path / "spiece.model").read_bytes() == earlier.read_bytes()) == bool(status)
+    assert cli(*train).status == 0

@@ -99,6 +99,7 @@ def _train(args: Namespace) -> None:
         "grow",
         "phrases",
         "join_marks",
+        "min_piece_count",
         "keep_text",
         "add_pieces",
         "add_tokens",

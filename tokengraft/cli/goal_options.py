@@ -18,6 +18,7 @@ def add_goal(parser: ArgumentParser) -> None:
     add("--target-languages", **_MANY, metavar="NAME", help="the scripts to learn (default: the corpus's main ones)")
     add("--vocab-size", type=int, metavar="N", help="the most pieces to learn (default: fill every freed id)")
     add("--grow", type=int, metavar="N", help="append up to N ids once the freed ones are full")
+    add("--min-piece-count", type=int, metavar="N", help="leave out pieces that occur fewer than N times in the corpus")
     add("--phrases", action="store_true", help="also learn pieces that span words or carry their punctuation")
     add(
         "--join-marks",

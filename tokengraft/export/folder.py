@@ -32,18 +32,18 @@ class Export:
     notes: list[str]
 
 
-def _table(base: Vocabulary, adapted: Vocabulary, rows: Mapping[int, int]) -> bytes:
+def _table(base: Vocabulary, adapted: Vocabulary, rows: Mapping[int, int], counts: Mapping[str, int]) -> bytes:
     def cell(text: str) -> str:
         """A spreadsheet would run these as formulas."""
         return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
     table = io.StringIO()
     writer = csv.writer(table)
-    writer.writerow(["id", "old_piece", "new_piece", "score", "old_text", "new_text"])
+    writer.writerow(["id", "old_piece", "new_piece", "score", "old_text", "new_text", "count"])
     for i, row in sorted(rows.items()):
         old, new = base.pieces[i] if i < len(base.pieces) else "", adapted.pieces[i]
         texts = cell(base.text(old)), cell(adapted.text(new))
-        writer.writerow([row, cell(old), cell(new), f"{adapted.scores[i]:.9g}", *texts])
+        writer.writerow([row, cell(old), cell(new), f"{adapted.scores[i]:.9g}", *texts, counts.get(new, "")])
     return table.getvalue().encode()
 
 
@@ -84,7 +84,13 @@ def _document(
 
 
 def export(
-    files: Files, base: Vocabulary, adapted: Vocabulary, *, gguf: bool = False, added: Sequence[Added] = ()
+    files: Files,
+    base: Vocabulary,
+    adapted: Vocabulary,
+    *,
+    gguf: bool = False,
+    added: Sequence[Added] = (),
+    counts: Mapping[str, int] | None = None,
 ) -> Export:
     """The result's files, from the base's. `added` are the tokens that `adapted` gained."""
     with working("Writing the tokenizer's files"):
@@ -106,7 +112,7 @@ def export(
         if resplit or rebuilt:
             settings = runtimes.own_pattern_settings(files, tokens) | settings
         written = carried(files, {base.pieces[i] for i in changed if i < size}, max(rows.values()) + 1, settings)
-        written |= {adapted.file_name: adapted.dumps(), TABLE: _table(base, adapted, rows)}
+        written |= {adapted.file_name: adapted.dumps(), TABLE: _table(base, adapted, rows, counts or {})}
         if JSON not in written or document is not plain:
             document = document or bare_document(written)
             written[JSON] = json.dumps(document, ensure_ascii=False).encode()

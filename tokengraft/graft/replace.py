@@ -12,6 +12,7 @@ from tokengraft.learn.languages import replaced_scripts
 from tokengraft.learn.learning import ids_in, without_keep_changes
 from tokengraft.learn.learnt import Learnt, base_for, fits, read_learnt
 from tokengraft.learn.marks import joined_base
+from tokengraft.learn.piece_counts import counts_of, frequent_pieces, rare_notes
 from tokengraft.learn.reading import unknown_notes
 from tokengraft.learn.rules import Rules
 from tokengraft.progress import working
@@ -31,6 +32,7 @@ class Replacement(BaseModel):
     phrases: bool
     join_marks: bool = False
     pieces: dict[str, int]
+    counts: dict[str, int] = {}  # how often each new piece occurs in the corpus, where that is known
     checks: list[str]
     notes: list[str]
 
@@ -99,6 +101,28 @@ def _for_targets(base: Vocabulary, learnt: Learnt, named: list[str]) -> Learnt:
     return Learnt(base.rescored(pieces), metadata.model_copy(update=update))
 
 
+def _frequent(base: Vocabulary, learnt: Learnt, least: int) -> Learnt:
+    """Without the pieces that occur fewer times."""
+    metadata, names = learnt.metadata, [piece for piece, _ in learnt.pieces]
+    if not metadata.counts:
+        raise TokengraftError(
+            "--min-piece-count needs counts, and this model has none. Train it on this base, or leave the option out."
+        )
+    parts = base.extended(learnt.pieces).ingredients(names)
+    counts = counts_of(set(names), metadata.counts, parts)
+    if not (kept := frequent_pieces(counts, parts, least, names[: metadata.required])):
+        raise TokengraftError(f"No new piece occurs {least:,} times in the corpus. Lower --min-piece-count.")
+    if len(kept) == len(names):
+        return learnt
+    notes = [
+        *metadata.notes,
+        f"--min-piece-count left out {len(names) - len(kept):,} pieces, whose ids stay as they were.",
+    ]
+    update = {"counts": counts_of(kept, counts, parts), "wanted": min(len(kept), metadata.wanted), "notes": notes}
+    pieces = base.rescored([scored for scored in learnt.pieces if scored.piece in kept])
+    return Learnt(pieces, metadata.model_copy(update=update))
+
+
 def _notes(
     base: Vocabulary, adapted: Vocabulary, learnt: Learnt, goal: Goal, placed: list[str], offered: int
 ) -> list[str]:
@@ -113,12 +137,12 @@ def _notes(
         )
     elif count < min(asked, len(learnt.pieces), offered):
         notes.append(f"Only {count:,} pieces could be placed, since in this base an id is also a merge rank.")
-    elif count < asked:
+    elif count < asked and count == offered:
         notes.append(
             f"The slots ran out: {count:,} of the {asked:,} pieces asked for fit. "
             "Name more --replacement-languages, or use --grow."
         )
-    if (singles := sum(len(piece) == 1 for piece in placed)) > count / 2 and count == offered:
+    if (singles := sum(len(base.text(piece)) == 1 for piece in placed)) > count / 2 and count == offered:
         notes.append(
             f"Single characters that the base lacks took {singles:,} of the {count:,} ids. "
             "With more ids there would be room for longer pieces."
@@ -137,6 +161,8 @@ def replace(
     base: Vocabulary, learnt: Learnt, goal: Goal, keep: Sequence[str] = (), previous: Vocabulary | None = None
 ) -> tuple[Vocabulary, Replacement]:
     """Raises BrokenPromiseError rather than return a vocabulary that fails a check."""
+    if least := goal.min_piece_count or learnt.metadata.min_count:
+        learnt = _frequent(base, learnt, least)
     metadata = learnt.metadata
     with working("Replacing pieces") as advance:
         edited = base_for(base, metadata)
@@ -156,6 +182,9 @@ def replace(
             keep=keep,
         )
         raise_on_faults(faults)
+    placed, counts = [piece for piece, _ in changes.values()], metadata.counts
+    if counts and len(placed) < len(counts):
+        counts = counts_of(set(placed), counts, base.extended(learnt.pieces).ingredients(counts))
     appended = len(adapted.pieces) - len(base.pieces)
     return adapted, Replacement(
         replacement_languages=metadata.replaced,
@@ -164,5 +193,6 @@ def replace(
         join_marks=edited is not base,
         pieces={"offered": offered, "new": len(changes), "replaced": len(changes) - appended, "appended": appended},
         checks=[*promises_kept(appended), *[f"All {len(keep):,} lines of the keep text keep their ids"] * bool(keep)],
-        notes=_notes(base, adapted, learnt, goal, [piece for piece, _ in changes.values()], offered),
+        counts=counts,
+        notes=_notes(base, adapted, learnt, goal, placed, offered) + rare_notes(counts, least),
     )

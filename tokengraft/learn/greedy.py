@@ -39,7 +39,7 @@ class Encoded(NamedTuple):
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, runs: Runs) -> "Encoded":
-        ids, lengths = vocabulary.segment(runs.texts)
+        ids, lengths = runs.segmented(vocabulary)
         return cls(np.insert(ids, np.cumsum(lengths), -1), np.repeat(runs.counts, lengths + 1))
 
 

@@ -7,11 +7,12 @@ import numpy as np
 
 from tokengraft.corpus.count.prepare import Corpus
 from tokengraft.errors import TokengraftError
-from tokengraft.learn import bpe, unigram
+from tokengraft.learn import bpe, unigram, wordpiece
 from tokengraft.learn.languages import replaced_scripts, target_scripts, used_scripts
 from tokengraft.learn.learnt import Learnt, Metadata
 from tokengraft.learn.marks import floor_of, joined_base
-from tokengraft.learn.reading import joiner_notes, unbuildable_note, unknown_shares
+from tokengraft.learn.piece_counts import count_pieces
+from tokengraft.learn.reading import joiner_notes, normalizer_notes, unbuildable_note, unknown_shares
 from tokengraft.learn.rules import Rules
 from tokengraft.learn.runs import WEIGHT, Runs, cut_runs, phrase_runs, words_for, words_with
 from tokengraft.learn.terms import put_terms_first, term_pieces
@@ -22,7 +23,7 @@ from tokengraft.vocab.slots import Slots, no_slots_error
 from tokengraft.vocab.splitting import count_parts
 from tokengraft.vocab.vocabulary import Scored, Vocabulary
 
-LEARNERS: dict[str, ModuleType] = {"bpe": bpe, "unigram": unigram}
+LEARNERS: dict[str, ModuleType] = {"bpe": bpe, "unigram": unigram, "wordpiece": wordpiece}
 PHRASE_SHARE = 0.3
 # In the target's own script, a piece used less than once in so many characters is one that the corpus can spare.
 _SPARED_BELOW = 1_000_000
@@ -62,15 +63,16 @@ def _replaced_usage(vocabulary: Vocabulary, replaced: Sequence[str], corpus: Cor
     return {i: count for i, count in enumerate(runs.usage(vocabulary).tolist()) if count and holds(vocabulary.texts[i])}
 
 
-def _runs_to_learn(base: Vocabulary, corpus: Corpus, rules: Rules, targets: Sequence[str], slots: int) -> Runs:
-    limit = _CHARACTERS_PER_SLOT * slots + 200_000
-    if base.split_patterns:  # it cuts words into parts that repeat, so more of them cost little
-        return cut_runs(words_for(base, corpus, 5 * limit), rules)
-    if UNSPACED.isdisjoint(targets):
-        return cut_runs(words_for(base, corpus, limit), rules)
-    # Without spaces a run is a whole phrase. Nearly all are rare, and one that repeats is mostly boilerplate.
-    runs = cut_runs(words_for(base, corpus, 3 * limit), rules)
-    return Runs(runs.texts, np.rint(WEIGHT * (runs.counts / WEIGHT) ** _DAMPING).astype(np.int64))
+def _runs_of(corpus: Corpus, rules: Rules, targets: Sequence[str], slots: int) -> tuple[Runs, Runs]:
+    """The corpus's runs, and the same with the weights to learn from."""
+    # A split pattern cuts words into parts that repeat, and in unspaced text nearly every word is rare.
+    base, unspaced = rules.base, not UNSPACED.isdisjoint(targets)
+    limit = (_CHARACTERS_PER_SLOT * slots + 200_000) * (5 if base.split_patterns else 3 if unspaced else 1)
+    runs = cut_runs(words_for(base, corpus, limit), rules)
+    if not unspaced or base.cutting_at_marks(targets):
+        return runs, runs
+    # Here a run is a whole phrase, and one that repeats is mostly boilerplate.
+    return runs, Runs(runs.texts, np.rint(WEIGHT * (runs.counts / WEIGHT) ** _DAMPING).astype(np.int64))
 
 
 def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = (), terms: Sequence[str] = ()) -> Learnt:
@@ -104,7 +106,7 @@ def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = ()
         if not (size := room(needed)):
             raise no_slots_error(base, replaced)
         advance(0)
-        runs = _runs_to_learn(base, corpus, rules, targets, size)
+        counted, runs = _runs_of(corpus, rules, targets, size)
         alphabet = {*runs.characters, *"".join(required), *(corpus.characters if goal.phrases else ())}
         subset, learner = base.restricted(alphabet, rules.target), LEARNERS[base.algorithm]
         if unbuildable := unbuildable_note(base, corpus, targets):
@@ -120,8 +122,10 @@ def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = ()
             size = room(needed)
             if (more := round(size * word_share) - len(pieces)) > 0:
                 pieces += learner.learn(subset.extended(pieces), runs, more, rules)
+        scale = 1.0
         if goal.phrases and len(pieces) < size:
-            phrases = phrase_runs(corpus.sample, phrase_rules)
+            counted = phrases = phrase_runs(corpus.sample, phrase_rules)
+            scale = max(1.0, corpus.summary.words / sum(len(line.split()) for line in corpus.sample))
             pieces += learner.learn(subset.extended(pieces), phrases, size - len(pieces), phrase_rules)
         if missing := [piece for piece in required if piece not in base.ids]:
             pieces += learner.adopt(subset.extended(pieces), missing, sum(map(len, missing)) * 2, phrase_rules)
@@ -146,7 +150,9 @@ def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = ()
         required=leading,
         join_marks=join_marks,
         floor=floor,
+        counts=count_pieces(subset, pieces, counted, scale),
+        min_count=goal.min_piece_count,
         unknown=unknown_shares(subset, pieces, corpus),
-        notes=[*notes, *floor_notes, *joiner_notes(base, pieces, corpus)],
+        notes=[*notes, *floor_notes, *normalizer_notes(base, corpus, targets), *joiner_notes(base, pieces, corpus)],
     )
     return Learnt(base.rescored(pieces), metadata)

@@ -26,6 +26,8 @@ class Metadata(BaseModel):
     join_marks: bool = False  # whether the pieces are for a split pattern with the targets' marks joined
     floor: float | None = None  # the fewest tokens a word that the split pattern allows, if that holds the result back
     unknown: dict[str, float] = {}  # the frequent characters that the base cannot read, with their share of the corpus
+    counts: dict[str, int] = {}  # how often each new piece is a token of the corpus
+    min_count: int | None = None
     usage: dict[int, int] = {}  # of the base's evictable ids
     needed: list[int] = []  # ids that the keep text, the added terms or the target's own text cannot do without
     required: int = 0  # the first so many pieces make the added terms

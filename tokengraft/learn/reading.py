@@ -1,5 +1,6 @@
 """The corpus's characters that stay unknown or in bytes, and the notes that say so."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -36,9 +37,10 @@ def unknown_shares(base: Vocabulary, pieces: list[Scored], corpus: Corpus) -> di
     """The frequent characters that the base cannot read, less the uses that longer new pieces alone cover."""
     if base.habits.byte_fallback:
         return {}
-    shares = {char: share for char, share in _frequent(base, corpus).items() if base.spell(char) not in base.ids}
+    shares = {char: share for char, share in _frequent(base, corpus).items() if not base.has_character(char)}
     names = [piece for piece, _ in pieces]
-    if carried := sorted(shares.keys() & set("".join(names)).difference(names)):
+    held = set("".join(names)).difference(base.text(name).strip() for name in names)
+    if carried := sorted(shares.keys() & held):
         words = words_with(corpus, regex.compile(f"[{regex.escape(''.join(carried))}]"))
         usage = Runs(base.normalize(words.texts), words.counts).usage(base.extended(pieces))[len(base.pieces) :]
         for char in carried:
@@ -47,7 +49,7 @@ def unknown_shares(base: Vocabulary, pieces: list[Scored], corpus: Corpus) -> di
 
 
 def unknown_notes(adapted: Vocabulary, shares: Mapping[str, float]) -> list[str]:
-    if not (unknown := [char for char in shares if adapted.spell(char) not in adapted.ids]):
+    if not (unknown := [char for char in shares if not adapted.has_character(char)]):
         return []
     more = f" and {len(unknown) - _LISTED:,} more" * (len(unknown) > _LISTED)
     remedy = "A piece for a character of no script would change other scripts' text."
@@ -61,6 +63,8 @@ def unknown_notes(adapted: Vocabulary, shares: Mapping[str, float]) -> list[str]
 
 def unbuildable_note(base: Vocabulary, corpus: Corpus, targets: Sequence[str]) -> str | None:
     """Where many characters have no piece, and every first step to one would also occur in another script."""
+    if not base.habits.byte_fallback:
+        return None
     own, rules = matcher(own=targets).match, Rules(base, targets)
     shares = {char: share for char, share in _frequent(base, corpus).items() if own(char)}
     # The base may join a space to a character's first byte, which leaves the rest to be built once more.
@@ -85,6 +89,24 @@ def unbuildable_note(base: Vocabulary, corpus: Corpus, targets: Sequence[str]) -
     )
 
 
+def _marks(text: str) -> int:
+    return sum(unicodedata.category(char).startswith("M") for char in unicodedata.normalize("NFD", text))
+
+
+def normalizer_notes(base: Vocabulary, corpus: Corpus, targets: Sequence[str]) -> list[str]:
+    """Where the normalizer strips vowel signs or accents, as uncased BERT's does."""
+    chars = [char for char in corpus.characters if _marks(char) and matcher(extended=targets).match(char)]
+    lost = [char for char, normal in zip(chars, base.normalize(chars), strict=True) if _marks(normal) < _marks(char)]
+    lost.sort(key=lambda char: -corpus.characters[char])
+    if (share := sum(map(corpus.characters.__getitem__, lost)) / sum(corpus.characters.values())) < 10 * _FREQUENT:
+        return []
+    return [
+        f"The base's normalizer strips the vowel signs or accents from {share:.1%} of the corpus's characters, such as "
+        f"{', '.join(map(_named, lost[:3]))}. The pieces are learnt from what is left, so words that differ only in "
+        "those get the same ids. A cased base keeps them."
+    ]
+
+
 def joiner_notes(base: Vocabulary, pieces: list[Scored], corpus: Corpus) -> list[str]:
     notes = []
     for char, name in _JOINERS.items():
@@ -92,6 +114,6 @@ def joiner_notes(base: Vocabulary, pieces: list[Scored], corpus: Corpus) -> list
             continue
         if char not in base.normalize([f"a{char}a"])[0]:
             notes.append(f"The corpus uses {name}, which the base's normalizer destroys. No piece can keep it.")
-        elif base.spell(char) not in base.ids:
+        elif not base.has_character(char):
             notes.append(f"The base has no piece for {name}, and one would change other scripts, so no piece holds it.")
     return notes

@@ -1,7 +1,7 @@
 """Cutting counted words, or running text, into runs: the stretches within which a new piece may lie."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
 
@@ -24,6 +24,7 @@ WEIGHT = 8  # of one occurrence of a run, so that a prior can be less than one a
 class Runs:
     texts: list[str]
     counts: Ids
+    _segmented: dict[Vocabulary, tuple[Ids, Ids]] = field(default_factory=dict, repr=False)
 
     @classmethod
     def of(cls, counts: dict[str, int]) -> "Runs":
@@ -39,9 +40,14 @@ class Runs:
         seen = np.flatnonzero(totals)
         return {chr(code): int(totals[code]) for code in seen[np.argsort(-totals[seen], kind="stable")]}
 
+    def segmented(self, vocabulary: Vocabulary) -> tuple[Ids, Ids]:
+        if vocabulary not in self._segmented:
+            self._segmented = {vocabulary: vocabulary.segment(self.texts)}
+        return self._segmented[vocabulary]
+
     def usage(self, vocabulary: Vocabulary) -> Ids:
         """How often the vocabulary uses each of its ids on these runs."""
-        ids, lengths = vocabulary.segment(self.texts)
+        ids, lengths = self.segmented(vocabulary)
         weights = np.repeat(self.counts, lengths)
         return np.bincount(ids + 1, weights, len(vocabulary.pieces) + 1)[1:].astype(np.int64)
 

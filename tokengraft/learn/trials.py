@@ -4,7 +4,8 @@ Text is spelled with one letter for each token of the base, so a model of the ne
 can affect only the words that contain its pieces, and changes that share no word are tried in one native call.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -29,7 +30,7 @@ def as_letter(i: int) -> str:
 
 def as_words(encoded: Encoded, pieces: Iterable[str], limit: int) -> dict[str, int]:
     """About `limit` tokens of the runs as letters, with counts. They are cut where none of the pieces spans the gap."""
-    letters, inner = encoded.ids + _FIRST_LETTER, _codes("\n".join(pieces))
+    letters, inner = encoded.ids + _FIRST_LETTER, codes_of("\n".join(pieces))
     joined = np.isin(np.roll(letters, 1) << 21 | letters, np.roll(inner, 1) << 21 | inner)
     inside = joined | np.roll(joined, -1)
     starts = np.flatnonzero(~joined[inside])
@@ -41,34 +42,34 @@ def as_words(encoded: Encoded, pieces: Iterable[str], limit: int) -> dict[str, i
     return {word: count for word, count in zip(totals, counts.tolist(), strict=True) if count}
 
 
-def _codes(text: str) -> Ids:
+def codes_of(text: str) -> Ids:
     return np.frombuffer(text.encode("utf-32-le"), np.uint32).astype(np.int64)
 
 
-def words_containing(pieces: Sequence[str], words: Sequence[str]) -> dict[str, Ids]:
-    """Walks a trie of the pieces from every position of every word at once."""
-    letters = _codes("\n".join(words) + "\n")
-    word_at = np.cumsum(letters == ord("\n"))
+def occurrences(pieces: Sequence[str], letters: Ids) -> Iterator[tuple[Ids, Ids]]:
+    """For each length from 1 up, the pieces that occur and where they start. It walks a trie from every place."""
     at, states = np.arange(len(letters)), np.zeros(len(letters), np.int64)
-    numbers = {"": 0}
-    found: dict[str, Ids] = {}
-    for size in range(1, max(map(len, pieces)) + 1):
+    numbers, index = {"": 0}, {piece: i for i, piece in enumerate(pieces)}
+    for size in range(1, max(map(len, pieces), default=0) + 1):
         pieces = [piece for piece in pieces if len(piece) >= size]
         edges = {numbers[piece[: size - 1]] << 21 | ord(piece[size - 1]): piece[:size] for piece in pieces}
         keys = np.array(sorted(edges))
         numbers = {edges[key]: number for number, key in enumerate(keys.tolist())}
-        steps = states << 21 | letters[at]
+        steps = states << 21 | letters[at + size - 1]
         states = np.searchsorted(keys, steps) % len(keys)
         matched = keys[states] == steps
         at, states = at[matched], states[matched]
-        if whole := [piece for piece in pieces if len(piece) == size]:
-            pairs = np.sort(states * len(words) + word_at[at])
-            pairs = pairs[np.diff(pairs, prepend=-1) > 0]
-            bounds = np.searchsorted(pairs, np.arange(len(keys) + 1) * len(words)).tolist()
-            lists = pairs % len(words)
-            found |= {piece: lists[bounds[numbers[piece]] : bounds[numbers[piece] + 1]] for piece in whole}
-        at = at + 1
-    return found
+        found = np.array([index.get(prefix, -1) for prefix in numbers])[states]
+        yield found[found >= 0], at[found >= 0]
+
+
+def words_containing(pieces: Sequence[str], words: Sequence[str]) -> dict[str, Ids]:
+    letters = codes_of("\n".join(words) + "\n")
+    word_at = np.cumsum(letters == ord("\n"))
+    pairs = np.sort(np.concatenate([found * len(words) + word_at[at] for found, at in occurrences(pieces, letters)]))
+    pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+    bounds, numbers = np.searchsorted(pairs, np.arange(len(pieces) + 1) * len(words)).tolist(), pairs % len(words)
+    return {piece: numbers[start:end] for piece, start, end in zip(pieces, bounds, bounds[1:], strict=False)}
 
 
 class Trials:
@@ -76,10 +77,16 @@ class Trials:
         self.scores = dict(scores)
         self.words = [*scores, *words]
         self.counts = np.array([PROHIBITIVE] * len(scores) + list(words.values()), np.int64)
-        self.containing = words_containing(list(scores), self.words)
         self._ids = {piece: i for i, piece in enumerate(scores)}  # also the place of its own text among the words
         self._model = self._new_model(TrainerSpec.BPE, scores)
-        self.lengths = self._encode(self._model, self.words)[1]
+
+    @cached_property
+    def containing(self) -> dict[str, Ids]:
+        return words_containing(list(self._ids), self.words)
+
+    @cached_property
+    def lengths(self) -> Ids:
+        return self._encode(self._model, self.words)[1]
 
     def _new_model(self, kind: "TrainerSpec.ModelType.ValueType", scores: Mapping[str, float]) -> ModelProto:
         model = ModelProto()
@@ -87,7 +94,7 @@ class Trials:
         model.normalizer_spec.add_dummy_prefix = model.normalizer_spec.remove_extra_whitespaces = False
         for piece, score in scores.items():
             model.pieces.add(piece=piece, score=score)
-        for code in np.flatnonzero(np.bincount(_codes("".join(self.words)))).tolist():
+        for code in np.flatnonzero(np.bincount(codes_of("".join(self.words)))).tolist():
             model.pieces.add(piece=chr(code), score=-1)
         model.pieces.add(piece="<unk>", type=PieceType.UNKNOWN)
         return model
@@ -121,6 +128,7 @@ class Trials:
 
     def attempt(self, changes: Iterable[Change], keeps: Callable[[Change, int], bool]) -> None:
         """Show `keeps` each change with the tokens that it adds. Changes that overlap too many others are skipped."""
+        before = self.lengths
         most = min(_MAX_BATCHES, max(8, _PIECES_LOADED // len(self._model.pieces)))
         batches: list[list[tuple[Change, Ids]]] = [[] for _ in range(most)]
         taken = np.zeros(len(self.words), np.uint64)  # a bit for each batch that has the word
@@ -140,8 +148,8 @@ class Trials:
             for (change, affected), after in zip(batch, np.split(lengths, ends[:-1]), strict=True):
                 dropped = [self._ids[piece] for piece, score in change.items() if score is None]
                 self.counts[dropped] = 0
-                if keeps(change, int((after - self.lengths[affected]) @ self.counts[affected])):
-                    self.lengths[affected] = after
+                if keeps(change, int((after - before[affected]) @ self.counts[affected])):
+                    before[affected] = after
                     for piece, score in change.items():
                         if score is None:
                             del self.scores[piece]

@@ -34,6 +34,11 @@ class Goal(BaseModel):
         None, ge=1, le=MAX_PIECES, description="The most pieces to learn. By default every freed id is filled."
     )
     grow: int = Field(0, ge=0, le=MAX_PIECES, description="Ids to append once the freed ones are full.")
+    min_piece_count: int | None = Field(
+        None,
+        ge=1,
+        description="Leave out pieces that occur fewer times in the corpus, unless others are built on them.",
+    )
     phrases: bool = Field(False, description="Also learn pieces that span words or carry their punctuation.")
     join_marks: bool = Field(
         False,
@@ -63,6 +68,7 @@ class Goal(BaseModel):
             target_languages=scripts_named(self.target_languages),
             vocab_size=self.vocab_size,
             grow=self.grow,
+            min_piece_count=self.min_piece_count,
             phrases=self.phrases,
             join_marks=self.join_marks,
             add_special_tokens=self.add_special_tokens,

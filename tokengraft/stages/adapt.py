@@ -135,7 +135,9 @@ def replace(
 def export(store: Store, base: Base, replaced: Replaced, gguf: bool, previous: Files | None) -> Exported:
     """Write the adapted vocabulary for each runtime, and check that they agree."""
     before, after = vocabulary_in(store, base.tokenizer), vocabulary_in(store, replaced.files)
-    written = folder.export(store.read_all(base.files), before, after, gguf=gguf, added=replaced.added)
+    written = folder.export(
+        store.read_all(base.files), before, after, gguf=gguf, added=replaced.added, counts=replaced.replacement.counts
+    )
     result, pieces = load(written.files), [i for i in changed_ids(before, after) if after.ordinary[i]]
     return Exported(
         files=store.put_all(written.files),

@@ -1,6 +1,5 @@
 """A byte-level BPE `tokenizer.json`, whose pieces spell each byte as one printable character."""
 
-import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from functools import cached_property
@@ -12,10 +11,8 @@ import regex
 from tokenizers import Tokenizer
 
 from tokengraft.errors import TokengraftError
-from tokengraft.vocab.configs import Added, with_added
-from tokengraft.vocab.encoders import Encoder, TokenizersEncoder
+from tokengraft.vocab.json_vocabulary import JsonVocabulary
 from tokengraft.vocab.merging import Merger, splits
-from tokengraft.vocab.names import JSON
 from tokengraft.vocab.partial import possible_characters
 from tokengraft.vocab.patterns import joining_marks, marks_of, patterns_of, plain_pattern
 from tokengraft.vocab.pre_token_shape import PreTokenShape
@@ -23,38 +20,25 @@ from tokengraft.vocab.scripts import characters_in, matcher, scripts_in
 from tokengraft.vocab.tokenizer_json import (
     Document,
     Pair,
-    backend,
     edit_bpe,
     merge_pairs,
     merges_by_id,
     piece_bytes,
-    shared_backend,
     spell_bytes,
     steps,
 )
-from tokengraft.vocab.vocabulary import Faults, Habits, Ids, Scored, Shape, Vocabulary
+from tokengraft.vocab.vocabulary import Faults, Habits, Ids, Scored, Shape
 
 _BATCH, _ROW = 20_000, 250
-_NO_MODEL: Document = {"model": {"type": "BPE", "vocab": {}, "merges": []}, "added_tokens": [], "post_processor": None}
 
 
-class ByteLevelVocabulary(Vocabulary):
+class ByteLevelVocabulary(JsonVocabulary):
     kind = "byte-level"
-    file_name = JSON
     space = "Ġ"
+    joins_tokens_only = True
 
     def __init__(self, document: Document) -> None:
-        self.document = document
-        added = {token["id"]: token["content"] for token in document.get("added_tokens", [])}
-        by_id = {i: piece for piece, i in document["model"]["vocab"].items()} | added
-        try:
-            self.pieces = list(map(by_id.__getitem__, range(len(by_id))))
-        except KeyError:
-            raise TokengraftError(
-                "The ids in tokenizer.json have gaps, so its rows cannot be placed. Give another base."
-            ) from None
-        self.ordinary = [i not in added for i in range(len(by_id))]
-        self.added = frozenset(added.values())
+        super().__init__(document)
         self.lowest_score = -float(len(document["model"]["merges"]))
 
     @cached_property
@@ -69,14 +53,8 @@ class ByteLevelVocabulary(Vocabulary):
 
     @cached_property
     def habits(self) -> Habits:
-        return Habits(
-            byte_fallback=True,
-            dummy_prefix=any(step.get("add_prefix_space") for step in steps(self.document["pre_tokenizer"])),
-            split_digits=len(self.pre_tokens("12")) > 1,
-            split_scripts=len(self.pre_tokens("aб")) > 1,
-            max_length=None,
-            normalizer=", ".join(step["type"] for step in steps(self.document.get("normalizer"))) or "identity",
-        )
+        prefixed = any(step.get("add_prefix_space") for step in steps(self.document["pre_tokenizer"]))
+        return self._habits(byte_fallback=True, dummy_prefix=prefixed)
 
     @cached_property
     def texts(self) -> list[str]:
@@ -84,34 +62,12 @@ class ByteLevelVocabulary(Vocabulary):
         return [text if text.isascii() else self.text(piece) for piece, text in zip(self.pieces, spaced, strict=True)]
 
     @cached_property
-    def tokenizer(self) -> Tokenizer:
-        return shared_backend(self._content)
-
-    @cached_property
     def _model(self) -> Tokenizer:
         return Tokenizer(self.tokenizer.model)
-
-    @cached_property
-    def _content(self) -> bytes:
-        return json.dumps(self.document, ensure_ascii=False, check_circular=False).encode()
-
-    @cached_property
-    def _preparation(self) -> Tokenizer:
-        """The normalizer and the pre-tokenizer without the model, which is slow to load, and without a prefix."""
-        found = steps(self.document["pre_tokenizer"])
-        bare = [step | {"add_prefix_space": False} if step["type"] == "ByteLevel" else step for step in found]
-        return backend(self.document | _NO_MODEL | {"pre_tokenizer": {"type": "Sequence", "pretokenizers": bare}})
-
-    @cached_property
-    def _pre_tokenize(self) -> Callable[[str], list[tuple[str, tuple[int, int]]]]:
-        return self._preparation.pre_tokenizer.pre_tokenize_str
 
     @property
     def split_patterns(self) -> list[str]:
         return patterns_of(self.document["pre_tokenizer"])
-
-    def pre_tokens(self, text: str) -> list[str]:
-        return [part for part, _ in self._pre_tokenize(text)]
 
     def cutting_at_marks(self, scripts: Sequence[str]) -> list[str]:
         def is_cut(script: str) -> bool:
@@ -171,10 +127,6 @@ class ByteLevelVocabulary(Vocabulary):
         first = self.merger().split(self.spell(text))[:2]
         return "".join(possible_characters(piece_bytes("".join(first))))
 
-    def normalize(self, texts: Sequence[str]) -> list[str]:
-        normalizer = self._preparation.normalizer
-        return list(map(normalizer.normalize_str, texts)) if normalizer else list(texts)
-
     def segment(self, texts: Sequence[str]) -> tuple[Ids, Ids]:
         sizes = np.fromiter(map(len, self.pieces), np.int64)
         # The model silently drops a byte that has no piece, as a few have in SmolLM2.
@@ -189,10 +141,6 @@ class ByteLevelVocabulary(Vocabulary):
         ids = np.concatenate(found)
         ends = np.searchsorted(np.cumsum(sizes[ids]), np.cumsum(np.fromiter(map(len, texts), np.int64)), "right")
         return np.where(np.array(self.ordinary)[ids], ids, -1), np.diff(ends, prepend=0)
-
-    @cached_property
-    def encoder(self) -> Encoder:
-        return TokenizersEncoder(self.tokenizer, self.document)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids), skip_special_tokens=False)
@@ -221,27 +169,19 @@ class ByteLevelVocabulary(Vocabulary):
     def is_irreplaceable(self, piece: str) -> bool:
         return len(piece) == 1
 
-    def attributes(self) -> Sequence[object]:
-        return self.ordinary
-
-    def configuration(self) -> object:
-        return [self.document.get(part) for part in ("normalizer", "pre_tokenizer")]
+    def _only(self, usable: Callable[[str], bool]) -> Self:
+        model = self.document["model"]
+        pieces = [piece for piece in model["vocab"] if (usable(piece) or len(piece) == 1) and piece not in self.added]
+        vocab = {piece: i for i, piece in enumerate(pieces)}
+        small = {"vocab": vocab, "merges": [pair for pair in self._merge_scores if pair[0] + pair[1] in vocab]}
+        added = [token | {"id": i} for i, token in enumerate(self.document.get("added_tokens", []), len(pieces))]
+        return type(self)(self.document | {"model": model | small, "added_tokens": added, "post_processor": None})
 
     def sufficient_for(self, lines: Sequence[str]) -> Self:
         texts = [" " * self.habits.dummy_prefix + text for text in self.normalize(lines)]
-        used = [
-            self.pieces[i]
-            for i in set(self.segment(list(self.shape([], False).runs(texts, [1] * len(texts))))[0].tolist())
-        ]
-        parts = {piece[i:j] for piece in used for j in range(len(piece) + 1) for i in range(max(0, j - 256), j)}
-        model = self.document["model"]
-        pieces = [piece for piece in model["vocab"] if (piece in parts or len(piece) == 1) and piece not in self.added]
-        small = {
-            "vocab": {piece: i for i, piece in enumerate(pieces)},
-            "merges": [pair for pair in self._merge_scores if pair[0] + pair[1] in parts],
-        }
-        added = [token | {"id": i} for i, token in enumerate(self.document.get("added_tokens", []), len(pieces))]
-        return type(self)(self.document | {"model": model | small, "added_tokens": added, "post_processor": None})
+        ids, _ = self.segment(list(self.shape([], False).runs(texts, [1] * len(texts))))
+        used = map(self.pieces.__getitem__, set(ids.tolist()))
+        return self._only({piece[i:j] for piece in used for j in range(len(piece) + 1) for i in range(j)}.__contains__)
 
     def _with_merges_last(self, changes: Mapping[int, Scored]) -> Document:
         gone = {self.pieces[i] for i in changes if i < len(self.pieces)}
@@ -266,17 +206,3 @@ class ByteLevelVocabulary(Vocabulary):
             as_strings = bool(model["merges"]) and isinstance(model["merges"][0], str)
             document["model"] = model | {"merges": list(map(" ".join, merges)) if as_strings else merges}
         return self._with_context(type(self)(document))
-
-    def dumps(self, note: str | None = None) -> bytes:
-        if not note:
-            return self._content
-        return type(self)(self.document | {"model": self.document["model"] | {"tokengraft": note}})._content
-
-    def note(self) -> str | None:
-        return self.document["model"].get("tokengraft")
-
-    def written_into(self, document: Document, base: Self, rows: Mapping[int, int]) -> Document:
-        return self.document
-
-    def with_tokens(self, added: Sequence[Added]) -> Self:
-        return self._with_context(type(self)(with_added(self.document, added)))

@@ -3,9 +3,11 @@
 from tokengraft.vocab.bytelevel import ByteLevelVocabulary
 from tokengraft.vocab.sentencepiece import SentencePieceVocabulary
 from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab.wordpiece import WordPieceVocabulary
 
 KINDS: dict[str, type[Vocabulary]] = {
     "bpe": SentencePieceVocabulary,
     "unigram": SentencePieceVocabulary,
     "byte-level": ByteLevelVocabulary,
+    "wordpiece": WordPieceVocabulary,
 }

@@ -14,6 +14,7 @@ from tokengraft.vocab.bytelevel import ByteLevelVocabulary
 from tokengraft.vocab.configs import TOKEN_LISTS, Declared, declared_tokens, numbered_ids
 from tokengraft.vocab.encoders import Encoder, TokenizersEncoder
 from tokengraft.vocab.formats import SENTENCEPIECE, Format, formats_in, main_file
+from tokengraft.vocab.json_vocabulary import JsonVocabulary
 from tokengraft.vocab.names import (
     JSON,
     SPECIAL_TOKENS,
@@ -35,6 +36,7 @@ from tokengraft.vocab.tokenizer_json import (
     token_ids,
 )
 from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab.wordpiece import WordPieceVocabulary
 
 _NUMBERED = "numbered_ids_config.json"
 
@@ -188,7 +190,7 @@ class Tokens:
             listed = (self.document.get("added_tokens") if JSON in self.files else []) or []
             vocabulary.added = frozenset([token["content"] for token in listed] + [t.content for t in self.declared])
         else:
-            vocabulary = _byte_level(self.document, self.tokenizer)
+            vocabulary = _in_json(self.document, self.tokenizer)
         reserved = (i for name, format in self.ranked.items() for i in format.reserved(self.files[name]))
         vocabulary.pinned = frozenset([*self.numbered, *reserved])
         vocabulary.ranks_by_id = bool(self.ranked)
@@ -202,20 +204,20 @@ class Tokens:
         return vocabulary
 
 
-def _byte_level(document: Document, tokenizer: Tokenizer) -> ByteLevelVocabulary:
+def _in_json(document: Document, tokenizer: Tokenizer) -> JsonVocabulary:
     kind, model = model_type(document), document["model"]
-    if kind in ("WordPiece", "WordLevel"):
+    if kind == "WordLevel" or (kind == "WordPiece" and not model.get("continuing_subword_prefix", "##")):
         raise TokengraftError(
-            f"This is a {kind} tokenizer, which tokengraft cannot adapt. Give a SentencePiece or byte-level BPE base, "
-            "or train a new tokenizer with `tokenizer build`."
+            f"This {kind} tokenizer has no pieces that continue a word, so tokengraft cannot adapt it. Give a "
+            "SentencePiece, byte-level BPE or BERT base, or train a new tokenizer with `tokenizer build`."
         )
     marked = model.get("continuing_subword_prefix") or model.get("end_of_word_suffix")
-    if kind != "BPE" or not is_byte_level(document) or marked:
+    if kind != "WordPiece" and (kind != "BPE" or not is_byte_level(document) or marked):
         raise TokengraftError(
             f"This tokenizer.json is {kind} but not plain byte-level BPE, and has no SentencePiece .model beside it. "
             "Give a folder that has the .model file; `tokenizer verify --restore` puts a lost one back."
         )
-    vocabulary = ByteLevelVocabulary(document)
+    vocabulary = WordPieceVocabulary(document) if kind == "WordPiece" else ByteLevelVocabulary(document)
     vocabulary.tokenizer = tokenizer
     return vocabulary
 

@@ -1,6 +1,6 @@
 """BPE in plain Python. The libraries encode faster, but do not tell which merges made a piece."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 Priority = Callable[[str, str], float | None]
 _NEVER = float("-inf")
@@ -52,7 +52,7 @@ class Merger:
         return tree
 
 
-def with_ingredients(pieces: Iterable[str], ingredients: dict[str, tuple[str, ...]]) -> Iterator[str]:
+def with_ingredients(pieces: Iterable[str], ingredients: Mapping[str, tuple[str, ...]]) -> Iterator[str]:
     """Each piece once, after all that it is built from. Any prefix of the result therefore stands by itself."""
     ordered: dict[str, None] = {}
 

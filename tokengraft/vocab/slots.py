@@ -44,12 +44,12 @@ class Slots:
     def __init__(self, base: Vocabulary, replaced: Sequence[str], usage: Mapping[int, int]) -> None:
         self._base, (self.candidates, self._ingredients) = base, _with_parts(base, tuple(replaced))
         pieces = [base.pieces[i] for i in self.candidates if base.ordinary[i]]
-        # Placeholders cost nothing to lose. Each script gives up its rarest pieces, in proportion to how many it has.
+        # Placeholders and pieces that never occur go first. Then each script gives up its rarest, in proportion.
         by_script = defaultdict(list)
         for i in sorted(self.candidates, key=lambda i: (base.scores[i], -i)):
             by_script[first_script(base.texts[i])].append(i)
         worth = {
-            base.pieces[i]: (usage.get(i, 0), base.ordinary[i], rank / len(ids))
+            base.pieces[i]: (usage.get(i, 0), base.ordinary[i], base.can_occur(base.pieces[i]), rank / len(ids))
             for ids in by_script.values()
             for rank, i in enumerate(ids, 1)
         }

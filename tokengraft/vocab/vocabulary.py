@@ -68,8 +68,9 @@ class Vocabulary(ABC):
     """The defaults are BPE's."""
 
     kind: str
-    algorithm: Literal["bpe", "unigram"] = "bpe"
+    algorithm: Literal["bpe", "unigram", "wordpiece"] = "bpe"
     ranks_by_id = False  # as in tiktoken, where a piece's id is also its merge rank
+    joins_tokens_only = False  # whether every new piece is whole tokens of the base, with no character to add
     file_name: str
     space: str  # the piece for one space
     pieces: list[str]
@@ -96,11 +97,13 @@ class Vocabulary(ABC):
     def texts(self) -> list[str]:
         return list(map(self.text, self.pieces))
 
+    def reserved_ids(self) -> list[int]:
+        return [i for i, piece in enumerate(self.pieces) if piece[:1] in "<[" and _PLACEHOLDER.fullmatch(piece)]
+
     @cached_property
     def placeholders(self) -> list[int]:
         """Ids that were set aside for later use, such as `<unused7>`, and that no template or config relies on."""
-        found = (i for i, piece in enumerate(self.pieces) if piece[:1] in "<[" and _PLACEHOLDER.fullmatch(piece))
-        return [i for i in found if i not in self.pinned and self.pieces[i] not in self.configs]
+        return [i for i in self.reserved_ids() if i not in self.pinned and self.pieces[i] not in self.configs]
 
     @cached_property
     def lowest_score(self) -> float:
@@ -178,6 +181,13 @@ class Vocabulary(ABC):
         """A piece as a report shows it."""
         return piece
 
+    def has_character(self, char: str) -> bool:
+        return self.spell(char) in self.ids
+
+    def can_occur(self, piece: str) -> bool:
+        """False where the normalizer or the pre-tokenizer is known never to let this piece through."""
+        return True
+
     def scripts_of(self, i: int) -> set[str]:
         """The scripts that a piece is confined to, by `confined_to`."""
         return scripts_in(self.texts[i])
@@ -253,8 +263,8 @@ class Vocabulary(ABC):
     def unreachable(self, ids: Iterable[int]) -> set[int]:
         """Those of these ids whose own text does not encode to them."""
 
-    @abstractmethod
-    def merger(self) -> Merger: ...
+    def merger(self) -> Merger:
+        raise NotImplementedError  # only BPE has merges
 
     @abstractmethod
     def edited(self, changes: Mapping[int, Scored]) -> Self:

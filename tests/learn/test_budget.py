@@ -1,0 +1,102 @@
+"""How the ids are spent: on which scripts, on characters or longer pieces, and on rare pieces."""
+
+import csv
+from collections import Counter
+
+import pytest
+import regex
+from grafting import AMHARIC, ARABIC, SAMPLES, adapt, corpus_of, fertility, grafted, lines_of, processor, vocabulary_at
+from small_models import T5
+
+from tokengraft import TokengraftError
+from tokengraft.graft.replace import learnt_for, replace
+from tokengraft.learn.learning import learn
+from tokengraft.learn.learnt import dump_learnt
+from tokengraft.settings import Goal
+from tokengraft.vocab.load import load_vocabulary
+
+
+@pytest.fixture(scope="module")
+def base(mistral):
+    return vocabulary_at(mistral)
+
+
+@pytest.fixture(scope="module")
+def merge(base):
+    """Merges a model of Arabic and Ethiopic pieces."""
+    trained = dump_learnt(base, learn(base, corpus_of(lines_of(ARABIC) + AMHARIC * 20), Goal(grow=400)))
+    trained = load_vocabulary({"tokenizer.model": trained})
+    return lambda **goal: replace(base, learnt_for(base, trained, Goal(grow=400, **goal)), Goal(grow=400, **goal))
+
+
+def uses(vocabulary, lines):
+    return Counter(vocabulary.pieces[i] for ids in vocabulary.encode(lines) for i in ids)
+
+
+def test_merge_keeps_only_the_named_targets(base, merge):
+    adapted, done = merge(target_languages=["Ethiopic"])
+    assert done.target_languages == ["Ethiopic"]
+    assert adapted.encode(SAMPLES["Arabic"]) == base.encode(SAMPLES["Arabic"])
+    assert fertility(adapted, AMHARIC) == fertility(merge()[0], AMHARIC) < fertility(base, AMHARIC)
+    with pytest.raises(TokengraftError, match="no new Greek piece"):
+        merge(target_languages=["Greek"])
+
+
+def test_growing_is_not_called_the_same_size(merge):
+    assert merge()[1].checks[0] == "Same ids, and 400 more"
+
+
+def test_phrases_that_were_not_trained_are_not_passed_over_in_silence(merge):
+    assert any("--phrases changed nothing" in note for note in merge(phrases=True)[1].notes)
+
+
+@pytest.mark.parametrize("goal", [{}, {"vocab_size": 150}, {"min_piece_count": 12}])
+def test_counts_are_those_of_the_result(merge, goal):
+    adapted, done = merge(**goal)
+    found = uses(adapted, lines_of(ARABIC) + AMHARIC * 20)
+    assert done.counts.keys() == set(adapted.pieces[32_000:])
+    # A dropped piece's uses go to its halves, unless they can then join a neighbour.
+    assert (
+        sum(abs(found[piece] - count) for piece, count in done.counts.items()) <= 0.05 * found.total() * bool(goal) + 9
+    )
+
+
+def test_a_rare_piece_stays_only_as_a_part(merge):
+    assert any("occur under 10 times" in note and "--min-piece-count" in note for note in merge()[1].notes)
+    adapted, done = merge(min_piece_count=12)
+    parts = {part for pair in adapted.ingredients(done.counts).values() for part in pair}
+    assert 100 < len(done.counts) < 400
+    assert {piece for piece, count in done.counts.items() if count < 12} <= parts
+    assert not any("ran out" in note for note in done.notes)
+    with pytest.raises(TokengraftError, match="Lower --min-piece-count"):
+        merge(min_piece_count=10**6)
+
+
+def test_the_table_has_the_counts(mistral, tmp_path):
+    adapt(mistral, ["كتب كتب كتب ملك"] * 3, tmp_path, min_piece_count=4)
+    with (tmp_path / "replaced_ids.csv").open() as file:
+        counts = {row["new_piece"]: row["count"] for row in csv.DictReader(file)}
+    assert (len(counts), counts["▁كتب"]) == (3, "9")
+    assert len(processor(tmp_path).encode("ملك")) == 4
+
+
+def test_rare_characters_do_not_take_the_ids_of_common_words(base):
+    rare = " ".join(map(chr, range(0x1300, 0x1311)))
+    adapted, _ = grafted(base, ["ሰላም ለሁሉ"] * 100 + [rare] * 3, grow=12)
+    assert fertility(adapted, ["ሰላም ለሁሉ"]) == 1
+
+
+def test_a_scripts_own_punctuation_joins_its_letters(shared, base):
+    train, test = (lines_of(shared / f"corpora/small/bo.{part}.txt") for part in ("train", "test"))
+    adapted, _ = grafted(base, train, replacement_languages=["Han"])
+    assert uses(adapted, test).total() <= 21_000
+    assert not [piece for piece in adapted.pieces if regex.search(r"\p{Tibetan}[(,.]|[(,.]\p{Tibetan}", piece)]
+
+
+def test_a_letter_of_no_script_is_learnt_inside_pieces_and_the_rest_is_named(hub_model):
+    base = vocabulary_at(hub_model(T5))
+    adapted, done = grafted(base, ["oʻzbek tili bogʻ toʻgʻri ☃"] * 20, grow=30)
+    assert base.unknown_id not in adapted.encode(["oʻzbek koʻl togʻ"])[0]
+    assert adapted.encode(["ʻ яʻ"]) == base.encode(["ʻ яʻ"])
+    [note] = [note for note in done.notes if "still unknown" in note]
+    assert "U+2603" in note and "U+02BB" not in note
