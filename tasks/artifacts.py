@@ -24,6 +24,7 @@ from tokengraft.report.models import Report
 from tokengraft.report.tables import Table
 
 _UPDATE_SECONDS = 2
+_COLUMNS = 4  # as many as the UI shows in a window of 1280 px
 _MARKUP = re.compile(r"[\\`*\[\]&|~@#]|<(?!\d)|^>|\b_|_\b|://|(?i:www)\.")
 
 
@@ -74,9 +75,10 @@ def post_report(report: Report) -> None:
     _post("markdown", f"summary {name}", f"Summary of {name}", "\n\n".join(blocks))
     _post_table(f"fertility {name}", f"Fertility of {name}", tables.fertility(report))
     _post_table(f"parts {name}", f"Each part of the test text, for {name}", tables.parts(report))
-    _post_table(f"costs {name}", f"What other languages pay in {name}", tables.costs(report))
     if report.trim:
         _post_table(f"sizes {name}", f"Tokens against size in {name}", trim.sizes(report.trim))
+    about = f"What other languages pay in {name}, on model-written samples unless a row names its text"
+    _post_table(f"costs {name}", about, tables.costs(report))
     _post_table(f"scripts {name}", f"Pieces by script in {name}", tables.scripts(report))
     # Under an artifact of the image type, the UI prints its whole address.
     if images := list(map(_image, plots.plots(report).values())):
@@ -89,8 +91,10 @@ def _image(plot: drawing.Plot) -> str:
 
 def post_comparison(reports: Sequence[Report], failures: Mapping[str, str]) -> None:
     """The causes of failure go in the description, which wraps. A table's cell is cut off."""
+    header, rows = summary.comparison(reports, failures)
+    narrow = Table(header[:_COLUMNS], [row[:_COLUMNS] for row in rows])
     causes = "".join(f" {name} failed: {cause}" for name, cause in failures.items())
-    _post_table("comparison", f"The bases side by side.{causes}", summary.comparison(reports, failures))
+    _post_table("comparison", f"The bases side by side.{causes}", narrow)
 
 
 @dataclass(eq=False)

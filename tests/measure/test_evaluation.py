@@ -124,6 +124,13 @@ def test_what_a_mixed_line_loses_is_not_put_down_to_its_main_script(graft):
     assert mixed["role"] == "replaced" and mixed["after"] == mixed["before"] + 4
 
 
+def test_the_script_of_an_added_token_has_no_guarantee(graft):
+    found = Costs(graft.base, graft.adapted, graft.metadata, ["New York"])
+    found.add_samples([])
+    guaranteed = {cost.language for cost in found.rows() if cost.guaranteed}
+    assert "Russian" in guaranteed and "English" not in guaranteed
+
+
 def test_evicted_pieces_are_counted_without_the_dummy_prefix(graft):
     # Each was one letter, which is now two bytes.
     cost = costs(graft.evaluate())["Armenian", "evicted pieces"]

@@ -223,6 +223,15 @@ def test_the_command_on_the_page_gives_the_share_of_changed_lines(result, visit,
     assert cli(*arguments, text, "--json").json["results"][1]["lines_changed"] == 1
 
 
+def test_sources_have_a_row_each(report, visit):
+    sides = {side: report["evaluation"][side] for side in ("before", "after")}
+    report["evaluation"]["sources"] = [sides | {"name": name} for name in ("ar.txt", "hi.txt")]
+    source = {"name": "am.txt", "weight": 2.0, "words": 1500, "before": 9.0, "after": 4.5}
+    page = visit(render(report | {"corpus": {"dropped_characters": 0, "dropped": [], "sources": [source]}}, {}))
+    assert rows(page, "parts") == [[name, "100", "5.000 -> 2.500 (-50.0%)"] for name in ("ar.txt", "hi.txt")]
+    assert rows(page, "dropped") == [["am.txt", "2", "1,500", "9.000 -> 4.500"]]
+
+
 def test_unknown_text_leads_the_page(unreadable, visit):
     page = visit(render(unreadable, {}))
     assert page.locator("header li").first.inner_text().startswith("The base cannot read 96.0%")

@@ -34,6 +34,11 @@ def test_the_closing_lines_of_a_build(report):
     ]
 
 
+def test_a_figure_from_a_few_words_says_so(report):
+    report["evaluation"]["after"]["words"] = 7
+    assert summary_lines(report)[1].endswith("(-50.0%). That is on only 7 words, so it says little.")
+
+
 def test_the_headline_says_where_the_pieces_went(report):
     report["pieces"].update(replaced=1000, appended=400)
     report["replacement_languages"] = ["Adlam", "Cham", "Greek", "Han", "Lao", "Thai"]

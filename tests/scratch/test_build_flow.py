@@ -76,6 +76,15 @@ def test_held_out_lines_do_not_make_a_character_common(tmp_path):
     assert f"filter dropped: {len(dropped)}." in (tmp_path / "report.html").read_text("utf-8")
 
 
+def test_evaluating_a_build_does_not_go_through_the_filter_of_adapting(tmp_path):
+    # No character occurs twice, so that filter would leave nothing.
+    lines = ["".join(chr(0x4E00 + 5 * n + i) for i in range(5)) for n in range(400)]
+    report = build_tokenizer("gpt2", lines, tmp_path, vocab_size=300, evaluate=True)
+    measured = report["evaluation"]["after"]
+    assert measured["characters"] == 5 * measured["lines"] > 0 and report["corpus"] is None
+    assert not {"count", "filter"} & {stage["name"] for stage in report["stages"]}
+
+
 def test_recipe_corpus_and_result_on_s3(s3, corpus):
     write_whole(f"{s3}/mine.toml", recipe_text("sentencepiece").encode())
     write_whole(f"{s3}/en.txt", corpus("en"))

@@ -51,7 +51,7 @@ def test_a_run_leaves_its_summary_tables_and_plots(report, posted, tmp_path):
     assert scripts[0] == {"Script": "Han", "Before": "1,400", "After": "0"}
     assert [(row["Base"], row["Result"]) for row in comparison] == [("base", "done"), ("`<unk>`", "failed")]
     assert found["comparison"]["description"].endswith("`<unk>` failed: Damaged.")
-    assert [row["Language"] for row in costs] == ["Chinese", "Arabic", "Latin"]
+    assert [row["Language"] for row in costs] == ["Chinese", "Arabic", "Latin (keep text)"]
     assert found["plots-base"]["type"] == "markdown"
     image = "".join(base64.b64decode(one).decode() for one in re.findall(r"base64,(.*)\)", found["plots-base"]["data"]))
     page = (tmp_path / "draft/report.html").read_text()
@@ -70,6 +70,7 @@ def test_a_run_leaves_its_summary_tables_and_plots(report, posted, tmp_path):
         "# a",
         "> a",
         "a_b <0.1%",
+        "run `tokenizer evaluate 'a`<b>' x`.",
     ],
 )
 def test_text_stays_text_in_markdown(text):

@@ -10,7 +10,7 @@ import regex
 from tokengraft.learn.learnt import Metadata
 from tokengraft.measure.models import Cost
 from tokengraft.vocab.samples import prose_lines
-from tokengraft.vocab.scripts import JAPANESE, SHARED, matcher, script_of, script_shares
+from tokengraft.vocab.scripts import JAPANESE, SHARED, matcher, script_of, script_shares, scripts_in
 from tokengraft.vocab.vocabulary import Vocabulary
 
 KEEP, TEST, SAMPLE, EVICTED = "keep text", "test text", "model-written sample", "evicted pieces"
@@ -79,12 +79,14 @@ def _letters(script: str) -> list[str]:
 class Costs:
     """Tokens before and after, for each language in each source of text."""
 
-    def __init__(self, base: Vocabulary, adapted: Vocabulary, metadata: Metadata) -> None:
+    def __init__(self, base: Vocabulary, adapted: Vocabulary, metadata: Metadata, added: Iterable[str] = ()) -> None:
+        """`added` are the tokens that the run added, which the promises except."""
         self._base, self._adapted, self._metadata = base, adapted, metadata
         self._totals: dict[tuple[str, str, str], _Totals] = defaultdict(_Totals)
         self._has_target = matcher(own=metadata.targets).search
         self._has_replaced = matcher(own=metadata.replaced).search
-        self._is_exposed = matcher(own=metadata.replaced, extended=metadata.targets).search
+        changing = {*metadata.replaced, *scripts_in("".join(added))}
+        self._is_exposed = matcher(own=changing, extended=metadata.targets).search
 
     def _encoded(self, lines: Sequence[str]) -> Iterable[tuple[str, list[int], list[int]]]:
         return zip(lines, self._base.encode(lines), self._adapted.encode(lines), strict=True)

@@ -60,15 +60,15 @@ def evaluate_graft(
     adapted: Vocabulary,
     learnt: Learnt,
     *,
-    test: Iterable[str] = (),
     tests: Sequence[Iterable[str]] = (),
     keep: Iterable[str] = (),
 ) -> Evaluation:
     """Each text is read once. With no test text, `before` and `after` are None, and the samples are built-in ones."""
-    fresh, costs = set(changed_ids(base, adapted)), Costs(base, adapted, learnt.metadata)
+    fresh = set(changed_ids(base, adapted))
+    costs = Costs(base, adapted, learnt.metadata, [adapted.pieces[i] for i in fresh if not adapted.ordinary[i]])
     parts = Parts(base, adapted, learnt.metadata.targets)
     part: list[str] = []
-    for source, lines in enumerate(tests or [test]):
+    for source, lines in enumerate(tests):
         for batch in batches(lines):
             for group in parts.add(source, batch):
                 costs.add_test(*group)

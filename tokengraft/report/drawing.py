@@ -38,10 +38,15 @@ def rule(x1: float, y1: float, x2: float, y2: float) -> Markup:
 
 
 def bars(
-    title: str, groups: Sequence[tuple[str, Sequence[Bar]]], thickness: int = 14, gap: int = 8, width: int = WIDTH
+    title: str,
+    groups: Sequence[tuple[str, Sequence[Bar]]],
+    thickness: int = 14,
+    gap: int = 8,
+    width: int = WIDTH,
+    reach: float = 0,
 ) -> Plot:
-    """Horizontal bars from zero, one group to a label."""
-    values = [0, *(bar.value for _, group in groups for bar in group)]
+    """Horizontal bars from zero, one group to a label. The scale goes at least as far as `reach`."""
+    values = [0, reach, *(bar.value for _, group in groups for bar in group)]
     left = min(width / 2, 16 + LETTER * max(len(label) for label, _ in groups))
     right = 16 + LETTER * max(len(bar.text) for _, group in groups for bar in group)
     scale = (width - left - right) / (max(values) - min(values) or 1)

@@ -5,7 +5,8 @@ const fold = (text) => spaced(text).normalize("NFKC").toLowerCase();
 const number = (n) => n.toLocaleString("en");
 // A piece may be nothing but a character that has no shape.
 const visible = (text) =>
-  text.replace(/[\p{Cc}\p{Cf}]/gu, (char) => `⟨${char.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}⟩`);
+  text.replace(/[\p{Cc}\p{Cf}]/gu, (char) => `⟨${char.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}⟩`)
+    .replace(/^\p{M}/u, "◌$&");
 
 const hex = (bytes) => Array.from(bytes, (byte) => `%${byte.toString(16).padStart(2, "0")}`).join("");
 // The bytes of a piece as it is shown, with \xe4 for a part of a character.
@@ -19,6 +20,7 @@ for (let byte = 0, spare = 256; byte < 256; byte++) {
   BYTES.set(String.fromCharCode(printable ? byte : spare++), byte);
 }
 const readable = (piece) => {
+  if (/^[!-~Ġ]*$/.test(piece)) return piece.replaceAll("Ġ", "▁"); // most pieces, so the first search is quick
   const bytes = Array.from(piece, (char) => BYTES.get(char));
   if (bytes.includes(undefined)) return piece;
   return hex(bytes).replace(/%[cd].%[89ab].|%e.(%[89ab].){2}|%f.(%[89ab].){3}|%../g, (char) => {

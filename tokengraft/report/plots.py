@@ -5,15 +5,24 @@ from collections.abc import Callable
 
 from markupsafe import Markup
 
-from tokengraft.measure.costs import EVICTED, SAMPLE
+from tokengraft.measure.costs import EVICTED
 from tokengraft.measure.models import Metrics
 from tokengraft.report import trim
 from tokengraft.report.drawing import AFTER, BEFORE, LETTER, LOSS, Bar, Plot, bars, curve, text
 from tokengraft.report.models import Report
-from tokengraft.report.tables import evaluation_of, leads_with_unknown, percent, script_counts, size, tokens_changed
+from tokengraft.report.tables import (
+    evaluation_of,
+    label,
+    leads_with_unknown,
+    percent,
+    script_counts,
+    size,
+    tokens_changed,
+)
 
 _MOST_SCRIPTS = 6
-_COSTS_WIDTH = 640
+_COSTS_WIDTH = 720
+_COSTS_REACH = 0.1  # so that half a per cent does not fill the plot
 
 
 def _fertility(report: Report) -> Plot | None:
@@ -52,16 +61,16 @@ def _costs(report: Report) -> Plot | None:
     """A bar for each estimate, and under them the names of the languages that need none."""
     groups, guaranteed = [], []
     for cost in evaluation_of(report).costs:
-        source = "" if cost.text == SAMPLE else f" ({'evicted' if cost.text == EVICTED else cost.text})"
         colour = BEFORE if cost.text == EVICTED else LOSS if cost.after > cost.before else AFTER
         if cost.guaranteed:
-            guaranteed.append(cost.language + source)
+            guaranteed.append(label(cost))
         else:
-            bar = Bar(cost.after / cost.before - 1, f"{tokens_changed(cost)} on {size(cost)}", colour)
-            groups.append((cost.language + source, [bar]))
+            extent = size(cost) if cost.text == EVICTED else f"{cost.lines_changed:,} of {size(cost)} changed"
+            bar = Bar(cost.after / cost.before - 1, f"{tokens_changed(cost)}, {extent}", colour)
+            groups.append((label(cost), [bar]))
     if not groups:
         return None
-    plot = bars("Change in tokens, by language", groups, gap=3, width=_COSTS_WIDTH)
+    plot = bars("Change in tokens, by language", groups, gap=3, width=_COSTS_WIDTH, reach=_COSTS_REACH)
     listed = f"No change, guaranteed: {', '.join(guaranteed)}." if guaranteed else ""
     lines = textwrap.wrap(listed, int(_COSTS_WIDTH / LETTER))
     note = Markup().join(text(line, 0, plot.height + 20 + 16 * n) for n, line in enumerate(lines))

@@ -16,8 +16,9 @@ from tokengraft.report.tables import Table, evaluation_of, fertility_change, lea
 from tokengraft.settings.languages import PLACEHOLDERS
 
 PAGE = "report.html"
-COMMAND = r"`tokenizer [^`]+`(?!`)"  # as notes quote one. Other backticks are users' text
+COMMAND = r"`tokenizer [^`]+`(?=[.,;:)]?(?:\s|$))"  # as notes quote one. Other backticks are users' text
 _NAMED = 3
+_FEW_WORDS = 100
 
 
 def legible(text: str) -> str:
@@ -83,6 +84,8 @@ def _fertility(report: Report) -> list[str]:
         return []
     figures = fertility_change(before, after, " tokens a word") if before else f"{after.fertility:.3f} tokens a word"
     fertility = f"Fertility on the {text}: {figures}."
+    if after.words < _FEW_WORDS:
+        fertility += f" That is on only {after.words} word{'s' * (after.words > 1)}, so it says little."
     if not leads_with_unknown(evaluation):
         return [fertility]
     if not before:
@@ -168,7 +171,7 @@ def summary_lines(report: Report) -> list[str]:
 
 
 def comparison(reports: Sequence[Report], failures: Mapping[str, str]) -> Table:
-    """A row for each base, those that failed included. Narrow windows cut off the last columns."""
+    """A row for each base, those that failed included. The columns that matter most come first."""
     rows = []
     for report in reports:
         assert report.model

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
-from tokengraft.measure.costs import EVICTED, share_interval
+from tokengraft.measure.costs import EVICTED, SAMPLE, share_interval
 from tokengraft.measure.metrics import fertility_misleads
 from tokengraft.measure.models import Cost, Evaluation, Metrics, Part
 from tokengraft.report.models import Report
@@ -117,6 +117,10 @@ def curve(report: Report) -> Table:
     return Table(["Slots", "Fertility", "Tokens"], rows)
 
 
+def label(cost: Cost) -> str:
+    return cost.language + {SAMPLE: "", EVICTED: " (evicted)"}.get(cost.text, f" ({cost.text})")
+
+
 def size(cost: Cost) -> str:
     return f"{cost.lines:,} {'piece' if cost.text == EVICTED else 'line'}{'s' * (cost.lines != 1)}"
 
@@ -141,10 +145,9 @@ def lines_changed(cost: Cost) -> str:
 
 def costs(report: Report) -> Table:
     rows = [
-        [cost.language, tokens_changed(cost), lines_changed(cost), size(cost), cost.text]
-        for cost in evaluation_of(report).costs
+        [label(cost), tokens_changed(cost), lines_changed(cost), size(cost)] for cost in evaluation_of(report).costs
     ]
-    return Table(["Language", "Tokens", "Lines changed", "Size", "Measured on"], rows)
+    return Table(["Language", "Tokens", "Lines changed", "Size"], rows)
 
 
 def bits(report: Report) -> Table:
@@ -164,6 +167,14 @@ def learnt(report: Report) -> Table:
     languages = report.learnt.languages if report.learnt else []
     rows = [[one.script, f"{one.pieces:,}", "  ".join(one.examples)] for one in languages]
     return Table(["Script", "New pieces", "Examples"], rows)
+
+
+def training_sources(report: Report) -> Table:
+    rows = [
+        [one.name, f"{one.weight:g}", f"{one.words:,}", f"{one.before:.3f} -> {one.after:.3f}"]
+        for one in (report.corpus.sources if report.corpus else [])
+    ]
+    return Table(["Source", "Weight", "Words", "Tokens a word, on its own words"], rows)
 
 
 def dropped(report: Report) -> Table:
