@@ -16,7 +16,8 @@ from tokengraft.corpus.batch import Batch
 from tokengraft.corpus.count.counting import WORDS, Counting, add_each, spacing_tallies
 from tokengraft.corpus.count.excerpt import Excerpt
 from tokengraft.corpus.count.filtering import filter_words
-from tokengraft.corpus.count.prepare import CorpusRef, load_corpus
+from tokengraft.corpus.count.prepare import CorpusRef
+from tokengraft.corpus.count.prepare import load_corpus as load_corpus
 from tokengraft.corpus.count.tally import Tally
 from tokengraft.corpus.count.weighting import weighted
 from tokengraft.corpus.countfile import is_saved_counts, read_counts, store_counts
@@ -30,8 +31,6 @@ from tokengraft.progress import working
 from tokengraft.settings.corpus import CountOptions, ReadOptions
 from tokengraft.storage.locations import scratch_file
 from tokengraft.storage.store import Artifact, Store
-
-__all__ = ["CorpusRef", "Shard", "load_corpus"]  # beside what is defined here
 
 
 class FileList(BaseModel):

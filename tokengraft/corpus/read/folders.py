@@ -40,7 +40,12 @@ def _entries(folder: str) -> dict[str, DataFile | None]:
             for name, info in found.items()
             if name and info["name"] != path and not name.endswith("/") and _may_be_text(f"{folder}/{name}")
         }
-    return {one.name: _look_at(one.path) for one in os.scandir(folder) if _may_be_text(one.path)}
+    with os.scandir(folder) as entries:
+        return {
+            one.name: DataFile(one.path, *local_stamp(one.stat())) if one.is_file() else _look_at(one.path)
+            for one in entries
+            if _may_be_text(one.path)
+        }
 
 
 def _look_at(location: str) -> DataFile | None:

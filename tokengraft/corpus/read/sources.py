@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import chain, islice
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ from tokengraft.storage.store import Store
 
 _SUFFIXES = (".txt", *FORMATS, *COMPRESSED)
 _DEFAULTS = ReadOptions()
+_manner = attrgetter("format", "encoding", "weight")
 LEAST_WEIGHT, MAX_WEIGHT = 0.001, 1_000_000
 MAX_SOURCES = 50  # more, as from a shell's glob, are taken as one, so that their files can share shards
 
@@ -115,7 +117,7 @@ def listing(sources: Sequence[str], options: ReadOptions, outputs: Collection[st
             rank = bool(own), url == location, len(location) * bool(own)
             if key not in found or rank > found[key][0]:
                 found[key] = rank, file
-            elif rank == found[key][0] and file[3:-1] != found[key][1][3:-1]:
+            elif rank == found[key][0] and _manner(file) != _manner(found[key][1]):
                 raise TokengraftError(f"{url} is given twice, with different options. Give it once.")
     singled_out = {key[:2] for key, (rank, _) in found.items() if rank[0] and rank[1]}
     files = [file for key, (rank, file) in found.items() if rank[1] or key[:2] not in singled_out]
