@@ -142,8 +142,9 @@ def test_it_fits_a_phone_and_follows_dark_mode(result, visit):
 
 def test_byte_level_pieces_and_weights_without_an_evaluation(report, weights, visit):
     report |= {"model": {"type": "byte-level", "habits": {}}, "evaluation": None, "weights": weights}
-    page = visit(render(report, {"replaced_ids.csv": "id,old_piece,new_piece\n9,ä¸,ĠØ¨\n".encode()}))
-    assert rows(page, "replaced") == [["9", r"\xe4\xb8", "▁ب"]]
+    report["added_tokens"] = {"café": 10}
+    page = visit(render(report, {"replaced_ids.csv": "id,old_piece,new_piece\n9,ä¸,ĠØ¨\n10,,café\n".encode()}))
+    assert rows(page, "replaced") == [["9", r"\xe4\xb8", "▁ب"], ["10", "", "café"]]
     assert [row[1] for row in rows(page, "weights")] == ["1.900", "2.800", "2.300"]
     assert page.locator("#scripts svg").count() == 1
 

@@ -58,7 +58,7 @@ def _template() -> Template:
 
 
 def _readable(report: Report, piece: str) -> str:
-    return KINDS[report.model.type].readable(piece) if report.model else piece
+    return KINDS[report.model.type].readable(piece) if report.model and piece not in report.added_tokens else piece
 
 
 def _replaced(report: Report, content: bytes) -> Table:
