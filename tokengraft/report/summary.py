@@ -136,7 +136,8 @@ def _version(report: Report) -> list[str]:
         time = datetime.fromisoformat(created).astimezone(UTC)
         lines.append(f"Version {report.version['number']} was written on {time:%Y-%m-%d at %H:%M} UTC.")
     if (changed := report.changed_ids) is not None:
-        counts = f"{len(changed):,} against {previous_version(report)}, and {report.pieces.new:,} against the base"
+        new = report.pieces.new + len(report.added_tokens)
+        counts = f"{len(changed):,} against {previous_version(report)}, and {new:,} against the base"
         lines.append(f"Ids that hold another piece: {counts}.")
     return lines
 
