@@ -81,7 +81,7 @@ def _add_version(run: Run, settings: Settings, branch: Branch, listed: Texts, te
     previous = submit(fetch_latest, store, history) if entries else None
     result = adapt_base(store, settings, branch, listed, texts, previous)
     score = previous and submit(evaluate_previous, store, previous, texts.corpus, texts.test)
-    submit(settle, history, submit(add_version, store, history, result, score, fingerprint, content))
+    submit(settle, history, submit(add_version, store, history, result, previous, score, fingerprint, content))
 
 
 def _was_overtaken(branch: Branch) -> bool:

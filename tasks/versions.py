@@ -6,6 +6,7 @@ from typing import Any
 from tokengraft.measure.models import Metrics
 from tokengraft.output.history import History
 from tokengraft.stages import versions
+from tokengraft.stages.adapt import Files
 from tokengraft.stages.publish import Adaptation
 from tokengraft.storage.store import Store
 from tokengraft.tasks.caching import cached, uncached
@@ -14,12 +15,18 @@ from tokengraft.tasks.run import current_run, require_not_cancelled
 
 
 def _add_version(
-    store: Store, history: History, result: Adaptation, previous: Metrics | None, fingerprint: str, content: str
+    store: Store,
+    history: History,
+    result: Adaptation,
+    previous_files: Files | None,
+    previous: Metrics | None,
+    fingerprint: str,
+    content: str,
 ) -> dict[str, Any] | None:
     """Write the next version, and return its report. None if another run added to the history first."""
     started, used = datetime.now(UTC), current_run.get().used.copy()
     if written := versions.add_version(
-        store, history, result, previous, fingerprint, content, used, require_not_cancelled
+        store, history, result, previous_files, previous, fingerprint, content, used, require_not_cancelled
     ):
         announce(written, started, cached=False)
     return written

@@ -1,11 +1,15 @@
 """The Python API for adapting a tokenizer."""
 
 import os
-from collections.abc import Iterable
-from typing import Any
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any, Literal, TypeVar
 
 from pydantic import ValidationError
 
+from tokengraft import notebook
 from tokengraft.corpus.read.readers import read_lines
 from tokengraft.corpus.read.sources import as_sources
 from tokengraft.errors import TokengraftError, describe_invalid
@@ -14,26 +18,42 @@ from tokengraft.measure.analysis import analyze
 from tokengraft.measure.metrics import measure
 from tokengraft.output.ownership import read_report
 from tokengraft.settings import Settings
+from tokengraft.settings.trim import TrimSettings
+from tokengraft.stages import given
 from tokengraft.stages.commands import Trained, merge, train
+from tokengraft.stages.model_folder import write_model
 from tokengraft.storage.hub import using_token
+from tokengraft.storage.locations import absolute, is_s3
 from tokengraft.storage.store import Store
+from tokengraft.tokenizer import Tokenizer, configured_backend, loadable_files
+from tokengraft.trimming import run_trim
+from tokengraft.verify.checks import verify
 from tokengraft.vocab.load import load_vocabulary
 from tokengraft.vocab.source import fetch_tokenizer
 
 Location = str | os.PathLike[str]
+M = TypeVar("M")
+
+
+def _checked(model: type[M], options: dict[str, Any]) -> M:
+    try:
+        return model(**options)
+    except ValidationError as error:
+        raise TokengraftError(describe_invalid(error)) from None
 
 
 class TokenizerManager:
     """Adapts a base tokenizer to a corpus: at once with `run_full_pipeline`, or step by step.
 
+    A base is a location, or a loaded transformers or tokenizers tokenizer.
     Text is a location, a list of locations, an iterable of strings or a `datasets.Dataset`. `options` are the
-    pipeline's other flags, such as `grow=1000` or `keep_text="de.txt"`. Each method returns a dict of JSON values,
-    and raises `TokengraftError` for anything that the caller can mend.
+    pipeline's other flags, such as `grow=1000` or `keep_text="de.txt"`. Methods return dicts of JSON values,
+    and raise `TokengraftError` for anything that the caller can mend.
     """
 
     def __init__(
         self,
-        original_tokenizer_path: Location | Iterable[Location],
+        original_tokenizer_path: Any,
         training_data: Any = None,
         vocab_size: int | None = None,
         replacement_languages: str | Iterable[str] = (),
@@ -41,25 +61,53 @@ class TokenizerManager:
         hf_token: str | None = None,
         **options: Any,
     ) -> None:
-        bases = (
-            [original_tokenizer_path]
-            if isinstance(original_tokenizer_path, str | os.PathLike)
-            else original_tokenizer_path
-        )
-        self._bases, self._token = [os.fspath(base) for base in bases], hf_token
+        self._token, self._keep_languages = hf_token, options.pop("keep_languages", ())
         self._trained: Trained | None = None
         self._options: dict[str, Any] = {
             key: os.fspath(value) if isinstance(value, os.PathLike) else value
             for key, value in (options | {"output": output_path, "vocab_size": vocab_size}).items()
         }
         self._options["replacement_languages"] = replacement_languages
-        # An iterator can be read only once, so it is saved now.
+        self._store = Store(self._options.get("store"))
+        # A flow takes only locations, and an iterator can be read only once, so objects are saved now.
+        base = original_tokenizer_path
+        several = isinstance(base, Iterable) and not isinstance(base, str) and not given.is_tokenizer(base)
+        self._checkpoints: dict[str, str | None] = dict(map(self._located, base if several else [base]))
+        self._bases = list(self._checkpoints)
+        for key in ("add_pieces", "add_tokens"):
+            if isinstance(terms := self._options.get(key), Iterable) and not isinstance(terms, str):
+                self._options[key] = given.save_terms(self._store, key, terms)
         self._options |= {key: self._sources(self._options.get(key)) for key in ("keep_text", "test_text")}
         self._options["training_data"] = self._sources(training_data)
 
+    def _located(self, base: Any) -> tuple[str, str | None]:
+        """A base's location, and that of its weights."""
+        if isinstance(base, str | os.PathLike):
+            return os.fspath(base), os.fspath(base)
+        if not given.is_tokenizer(base):
+            raise TokengraftError(f"Cannot use a {type(base).__name__} as a base. Give a location or a tokenizer.")
+        with using_token(self._token):
+            return given.save_tokenizer(self._store, base), given.origin_of(base)
+
     def _sources(self, data: Any) -> list[str]:
         settings = self._settings(training_data=["-"], grow=1, keep_text=[], test_text=[])
-        return [] if data is None else as_sources(data, Store(settings.store), settings.reading)
+        return [] if data is None else as_sources(data, self._store, settings.reading)
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        with using_token(self._token), notebook.showing_progress():
+            yield
+
+    @property
+    def _result(self) -> str:
+        if not read_report(output := self._options["output"]):
+            raise TokengraftError(f"{output} holds no result yet. Call merge() or run_full_pipeline() first.")
+        return output
+
+    def _checkpoint(self, named: Location | None = None) -> str:
+        if not (checkpoint := named or self._options.get("checkpoint") or self._checkpoints[self._base]):
+            raise TokengraftError("This tokenizer was not loaded from a model's folder. Name that with checkpoint=.")
+        return os.fspath(checkpoint)
 
     def _settings(self, **overrides: Any) -> Settings:
         options: dict[str, Any] = self._options | overrides | {"original": self._bases}
@@ -67,10 +115,7 @@ class TokenizerManager:
             fields = Settings.model_fields[group].default.model_dump()
             if flat := {name: options.pop(name) for name in fields if name in options}:
                 options[group] = dict(options.get(group, {})) | flat
-        try:
-            return Settings(**options)
-        except ValidationError as error:
-            raise TokengraftError(describe_invalid(error)) from None
+        return _checked(Settings, options)
 
     @property
     def _base(self) -> str:
@@ -92,10 +137,12 @@ class TokenizerManager:
         test = self._sources(test_text_path) or self._options["test_text"]
         wanted = self._options.get("evaluate", False) if evaluate_result is None else evaluate_result
         settings = self._settings(evaluate=wanted, test_text=[] if evaluate_result is False else test)
+        if settings.weights and any(base != place for base, place in self._checkpoints.items()):
+            settings.checkpoint = self._checkpoint()
         warm_up()
         from tokengraft.flows.adapt import adapt
 
-        with using_token(self._token):
+        with self._working():
             outcome = run_flow(adapt, settings=settings)
             for report in outcome.get("bases", [outcome]):
                 if analyze_original:
@@ -107,7 +154,7 @@ class TokenizerManager:
     def train(self, output_prefix: Location | None = None) -> dict[str, Any]:
         """Learn pieces on top of the base, for `merge`. With a prefix, also write PREFIX.model."""
         settings = self._settings()
-        with using_token(self._token):
+        with self._working():
             self._trained = trained = train(
                 settings.training_data,
                 self._base,
@@ -123,15 +170,15 @@ class TokenizerManager:
 
     def analyze(self) -> dict[str, Any]:
         """The base by script, with its type and habits."""
-        with using_token(self._token):
+        with self._working():
             return analyze(load_vocabulary(fetch_tokenizer(self._base)))
 
     def merge(self, new_tokenizer_path: Location | None = None) -> dict[str, Any]:
         """Write the output folder from what `train` learnt, or from any trained model, and return its report."""
         settings = self._settings(training_data=["-"])
         if settings.weights:
-            raise TokengraftError("merge writes no weights. Use run_full_pipeline, or `tokenizer weights` afterwards.")
-        with using_token(self._token):
+            raise TokengraftError("merge writes no weights. Use run_full_pipeline, or weights() afterwards.")
+        with self._working():
             if new_tokenizer_path:
                 new = fetch_tokenizer(os.fspath(new_tokenizer_path))
             elif self._trained:
@@ -150,11 +197,70 @@ class TokenizerManager:
         settings = self._settings(training_data=["-"], grow=1)
         if not (test := self._sources(test_text_path) or settings.test_text):
             raise TokengraftError("There is no text to evaluate on. Give test_text_path.")
-        if not read_report(settings.output):
-            raise TokengraftError(f"{settings.output} holds no result yet. Call merge() or run_full_pipeline() first.")
-        with using_token(self._token):
+        with self._working():
             before, after = (
                 measure(fetch_tokenizer(tokenizer), read_lines(test, settings.reading)).model_dump()
-                for tokenizer in (self._base, settings.output)
+                for tokenizer in (self._base, self._result)
             )
         return after | {"before": before}
+
+    def weights(
+        self, checkpoint: Location | None = None, *, calibrate: bool = False, calibrate_steps: int = 0
+    ) -> dict[str, Any]:
+        """Add the model to the result, with new rows for the new pieces, and return the report."""
+        asked = {key: value for key, value in (("calibrate", calibrate), ("calibrate_steps", calibrate_steps)) if value}
+        settings, data = self._settings(training_data=["-"], grow=1, **asked), self._options["training_data"]
+        if settings.calibrate and not data:
+            raise TokengraftError("Calibrating needs the corpus. Give the manager its training_data.")
+        with self._working():
+            text = read_lines(data, settings.reading) if settings.calibrate else None
+            test = read_lines(settings.test_text, settings.reading) if settings.test_text else ()
+            model = self._checkpoint(checkpoint)
+            return write_model(self._result, model, text=text, test=test, steps=settings.calibrate_steps)[1]
+
+    def verify(self, path: Location | None = None, *, strict: bool = False) -> dict[str, Any]:
+        """Check the result, or a model that was trained from it, against the base. `ok` says whether it passed."""
+        with self._working():
+            return verify(os.fspath(path) if path else self._result, self._base).as_json(strict)
+
+    def trim(
+        self,
+        keep_languages: str | Iterable[str] = (),
+        keep_text: Any = None,
+        vocab_size: int | None = None,
+        *,
+        weights: bool = False,
+        output_path: Location | None = None,
+    ) -> dict[str, Any]:
+        """Drop the base's pieces that are not needed, and return the report. What is not given is the manager's."""
+        own = self._settings(training_data=["-"], grow=1)
+        if (weights or own.weights) and self._checkpoints[self._base] != self._base:
+            raise TokengraftError("A loaded tokenizer has no weights to slice. Give the model's id or folder instead.")
+        options = {
+            "original": self._base,
+            "output": os.fspath(output_path or own.output),
+            "keep_languages": keep_languages or self._keep_languages,
+            "keep_text": self._sources(keep_text) or own.keep_text,
+            "vocab_size": vocab_size or own.vocab_size,
+            "weights": weights or own.weights,
+        }
+        shared = {name: getattr(own, name) for name in ("test_text", "reading", "store", "hf_token_block")}
+        with self._working():
+            return run_trim(_checked(TrimSettings, options | shared))
+
+    def load_tokenizer(self, library: Literal["transformers", "tokenizers"] = "transformers") -> Any:
+        """The result, as that library's tokenizer."""
+        if library == "tokenizers":
+            return configured_backend(loadable_files(self._result))
+        if library != "transformers" or not find_spec("transformers"):
+            raise TokengraftError('Install transformers, or call load_tokenizer("tokenizers").')
+        from transformers import AutoTokenizer
+
+        if not is_s3(self._result):
+            return AutoTokenizer.from_pretrained(absolute(self._result), trust_remote_code=False)
+        with tempfile.TemporaryDirectory(prefix="tokengraft-") as folder:
+            Tokenizer.load(self._result).save(folder)
+            return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+
+    def _repr_html_(self) -> str | None:
+        return notebook.report_frame(self._options["output"])

@@ -100,11 +100,10 @@ def _verify(args: Namespace) -> None:
     lines = list(islice(_lines(args, args.test_text), 2000))
     restored = restore(args.folder, args.source, args.original) if args.restore else []
     verdict = verify(args.folder, args.original, goal.goal(), lines)
-    faults = [finding for finding in verdict.findings if finding.fatal or args.strict]
+    faults = verdict.faults(args.strict)
     warnings = [finding for finding in verdict.findings if finding not in faults]
     if args.json:
-        listed = {"faults": [f.as_json() for f in faults], "warnings": [f.as_json() for f in warnings]}
-        print_json({"ok": not faults, **listed, "checks": verdict.checks, "restored": restored})
+        print_json(verdict.as_json(args.strict) | {"restored": restored})
     else:
         said = [f"Restored {', '.join(restored)}." if restored else "Nothing needed restoring."] * args.restore
         said += [f"Warning: {finding}" for finding in warnings] + [f"Fault: {finding}" for finding in faults]

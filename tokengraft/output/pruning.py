@@ -23,9 +23,10 @@ HEARTBEAT_SECONDS = 20
 SILENCE_SECONDS = 120  # after which a run counts as killed
 
 # A store may share its folder with other files, so only these names are ever removed.
-# The last kind is Prefect's record of a task that failed.
 _CACHED = re.compile(
-    r"(objects/[0-9a-f]{2}/|digests/|results/[\w -]+-)[0-9a-f]{64}(\.[0-9a-f]{32}\.tmp)?|results/[0-9a-f]{32}"
+    r"(objects/[0-9a-f]{2}/|digests/|results/[\w -]+-)[0-9a-f]{64}(\.[0-9a-f]{32}\.tmp)?"
+    r"|objects/bases/[0-9a-f]{64}/.+"  # a tokenizer that was given as a Python object
+    r"|results/[0-9a-f]{32}"  # release 0.1's record of a task that failed
 )
 _PIN = re.compile(r"pins/[0-9a-f]{64}\.json")
 _ACTIVE = re.compile(r"active/[0-9a-f]{32}(\.[0-9a-f]{32}\.tmp)?")

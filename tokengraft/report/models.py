@@ -99,6 +99,7 @@ class Report(Record):
     samples: list[Sample] = []  # of a build's training text
     weights: Weights | None = None
     trim: Trimming | None = None
+    new_ids: list[int] = []  # those whose piece is not the base's, and so whose rows are new
     changed_ids: list[int] | None = None  # since the previous version of a retraining
     previous_pieces: list[str] = []  # what that version has in each of them
     version: dict[str, Any] | None = None

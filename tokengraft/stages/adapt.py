@@ -57,6 +57,7 @@ class Exported(BaseModel):
     learnt: Analysis
     checks: list[str]
     notes: list[str]
+    new_ids: list[int]
     changed_ids: list[int] | None
     added_tokens: dict[str, int] = {}
 
@@ -147,6 +148,7 @@ def export(store: Store, base: Base, replaced: Replaced, gguf: bool, previous: F
         added_tokens={token.text: result.rows[token.text] for token in replaced.added},
         checks=written.checks,
         notes=written.notes,
+        new_ids=sorted(result.changed_from(load(store.read_all(base.tokenizer)))),
         changed_ids=folder.changed_rows(store.read(previous[JSON]), written.files[JSON]) if previous else None,
     )
 

@@ -75,6 +75,7 @@ class Adaptation:
             corpus=corpus,
             evaluation=self.evaluation.model_copy(update={"text": text, "sources": sources}),
             weights=self.weights.summary if self.weights else None,
+            new_ids=exported.new_ids,
             changed_ids=exported.changed_ids,
             settings=self.settings.model_dump(mode="json"),
             libraries=library_versions(),

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from tokengraft.errors import TokengraftError
+from tokengraft.measure.metrics import compare
 from tokengraft.measure.models import Metrics
 from tokengraft.output.history import History
 from tokengraft.output.ownership import REPORT
@@ -67,6 +68,7 @@ def add_version(
     store: Store,
     history: History,
     result: Adaptation,
+    previous_files: Files | None,
     previous: Metrics | None,
     fingerprint: str,
     content: str,
@@ -78,19 +80,18 @@ def add_version(
     assert result.evaluation.after
     changed = None if report.changed_ids is None else len(report.changed_ids)
     after = result.evaluation.after
-    worse, reason = (
-        (after.tokens > previous.tokens, f"fertility {previous.fertility:.3f} -> {after.fertility:.3f}")
-        if previous
-        else (False, "")
-    )
+    worse, _, reason = compare(after, previous) if previous else (False, False, "")
     version = history.propose(
         after.fertility, previous.fertility if previous else None, changed, worse=worse, reason=reason
     )
     report.version = version.model_dump(exclude={"files"})
-    report.notes, report.output = [f"{version.in_brief().capitalize()}.", *report.notes], history.folder(version)
+    report.output = history.folder(version)
+    if previous:
+        outcome = "Promoted over" if version.promoted else "Worse than"
+        report.notes = [f"{outcome} version {version.previous}: {reason}.", *report.notes]
     draft = history.new_draft()
     try:
-        written, _ = publish(store, draft, result.files(), report)
+        written, _ = publish(store, draft, result.files(), report, previous=previous_files)
     except TokengraftError:
         if history.is_current():
             raise

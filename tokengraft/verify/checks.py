@@ -5,6 +5,7 @@ import io
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
+from typing import Any
 
 from tokengraft.errors import NetworkError, TokengraftError
 from tokengraft.progress import working
@@ -24,6 +25,14 @@ Checks = dict[str, Callable[[Subject], Iterable[Finding]]]
 class Verdict:
     checks: list[str]  # those that ran
     findings: list[Finding]
+
+    def faults(self, strict: bool = False) -> list[Finding]:
+        return [finding for finding in self.findings if finding.fatal or strict]
+
+    def as_json(self, strict: bool = False) -> dict[str, Any]:
+        faults = [finding.as_json() for finding in self.faults(strict)]
+        warnings = [finding.as_json() for finding in self.findings if finding not in self.faults(strict)]
+        return {"ok": not faults, "faults": faults, "warnings": warnings, "checks": self.checks}
 
 
 def _run(name: str, check: Callable[[Subject], Iterable[Finding]], subject: Subject) -> list[Finding]:
