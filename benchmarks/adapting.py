@@ -16,7 +16,7 @@ from pathlib import Path
 
 import regex
 from huggingface_hub import hf_hub_download
-from measuring import DATA, TOKENIZER, Cost, measured, print_table
+from measuring import DATA, PLAIN_SENTENCEPIECE, TOKENIZER, Cost, measured, print_table
 from sentencepiece import SentencePieceProcessor
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
@@ -35,10 +35,6 @@ ROWS = [
     ("InternLM", "Arabic", "--phrases"),
     ("Mistral v1", "Finnish", "--keep-text", DATA / "corpora/keep/de.txt"),
 ]
-PLAIN = """import sys, sentencepiece
-sentencepiece.SentencePieceTrainer.train(
-    input=sys.argv[1], model_prefix=sys.argv[2], model_type=sys.argv[3], vocab_size=32000, minloglevel=2)
-"""
 
 
 def read_model(path: Path) -> ModelProto:
@@ -81,7 +77,7 @@ def corpus(language: str) -> Path:
 
 @cache
 def yardstick(language: str, kind: str) -> tuple[Cost, ModelProto]:
-    cost = quickest([sys.executable, "-c", PLAIN, corpus(language), scratch / "plain", kind])
+    cost = quickest([sys.executable, "-c", PLAIN_SENTENCEPIECE, corpus(language), scratch / "plain", kind])
     return cost, read_model(scratch / "plain.model")
 
 

@@ -16,6 +16,10 @@ if "TOKENGRAFT_TEST_DATA" not in os.environ:
     sys.exit("Set TOKENGRAFT_TEST_DATA to the folder that holds corpora/ and bases/.")
 DATA = Path(os.environ["TOKENGRAFT_TEST_DATA"]).absolute()
 TOKENIZER = (sys.executable, "-m", "tokengraft")
+PLAIN_SENTENCEPIECE = """import sys, sentencepiece
+sentencepiece.SentencePieceTrainer.train(
+    input=sys.argv[1], model_prefix=sys.argv[2], model_type=sys.argv[3], vocab_size=32000, minloglevel=2)
+"""
 
 
 class Cost(NamedTuple):

@@ -77,7 +77,7 @@ def test_the_table_has_the_counts(mistral, tmp_path):
     with (tmp_path / "replaced_ids.csv").open() as file:
         counts = {row["new_piece"]: row["count"] for row in csv.DictReader(file)}
     assert (len(counts), counts["▁كتب"]) == (3, "9")
-    assert len(processor(tmp_path).encode("ملك")) == 4
+    assert processor(tmp_path).encode("ملك") == processor(mistral).encode("ملك")
 
 
 def test_rare_characters_do_not_take_the_ids_of_common_words(base):

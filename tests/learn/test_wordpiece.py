@@ -52,9 +52,9 @@ def test_no_readable_word_becomes_unknown(base, words, probes, grow):
 
 def test_keep_text_and_terms(base):
     keep = ["баба гав"]
-    adapted, _ = grafted(base, ["баба бабав вава гав"] * 3, keep=keep, terms=["вввв"], grow=20)
+    adapted, _ = grafted(base, ["баба бабав вава гав"] * 3, keep=keep, terms=["ввва"], grow=20)
     assert adapted.encode(keep) == base.encode(keep)
-    assert fertility(adapted, ["вава вввв"]) == 1
+    assert fertility(adapted, ["вава ввва"]) == 1
     with pytest.raises(TokengraftError, match="cuts it apart"):
         grafted(base, ["вава"] * 3, terms=["в.в"], grow=20)
 

@@ -124,7 +124,7 @@ class ByteLevelVocabulary(JsonVocabulary):
         return confined
 
     def sharing_a_start(self, text: str) -> str:
-        first = self.merger().split(self.spell(text))[:2]
+        first = [part for part in self.merger().split(self.spell(text)) if part != self.space][:2]
         return "".join(possible_characters(piece_bytes("".join(first))))
 
     def segment(self, texts: Sequence[str]) -> tuple[Ids, Ids]:
