@@ -18,7 +18,8 @@ from tokengraft.vocab.merging import splits, with_ingredients
 from tokengraft.vocab.vocabulary import Scored, Vocabulary
 
 _SURPLUS = (1.6, 1.25)  # the pool's size in slots, each time that it is topped up
-_PRUNE_TO = 0.93
+_PRUNE_TO, _LARGE_PRUNE_TO = 0.93, 0.85  # a large pool is slow to rebuild, and gained nothing from small steps
+_LARGE = 20_000
 DISPLACES = True  # a new piece can take over from pieces of the base
 _MARGIN = 0.05
 _JITTER = 0.25
@@ -122,7 +123,7 @@ def learn(vocabulary: Vocabulary, runs: Runs, slots: int, rules: Rules) -> list[
                 piece: characters.get(piece) or count * (1 if any(splits(piece, pool.has)) else 2)
                 for piece, count in zip(pool.scores, usage, strict=True)
             }
-            size = max(slots, int(len(gains) * _PRUNE_TO))
+            size = max(slots, int(len(gains) * (_PRUNE_TO if slots < _LARGE else _LARGE_PRUNE_TO)))
             ranked = sorted((piece for piece in gains if gains[piece] > 0), key=lambda piece: -gains[piece])
             ranked = [scored.piece for scored in pool.best(ranked, size)]
             pool.drop(gains.keys() - set(ranked))
