@@ -1,13 +1,14 @@
 """A base that has no `tokenizer.json`: the one to write for it, and the settings that go with it."""
 
 import json
+import re
 
 from tokengraft.errors import TokengraftError
 from tokengraft.export.configs import GENERIC_CLASS, carried, family
 from tokengraft.vocab.configs import added_token, post_processor, settings_of
 from tokengraft.vocab.formats.sentencepiece import tokenizer_json, with_metaspace
 from tokengraft.vocab.load import load
-from tokengraft.vocab.names import CONFIG, JSON, TOKENIZER_CONFIG, Files
+from tokengraft.vocab.names import CONFIG, JSON, TOKENIZER_CONFIG, VOCAB, Files
 from tokengraft.vocab.sentencepiece import SentencePieceVocabulary
 from tokengraft.vocab.tokenizer_json import Document, read_json, token_ids
 
@@ -27,11 +28,17 @@ _CONVERTIBLE: tuple[str, ...] = (
     "pegasus",
 )
 _CONVERTIBLE += ("reformer", "rembert", "seamless", "t5", "umt5", "xglm", "xlmroberta", "xlnet", "xmod")
+_BERTS = re.compile("(?i)((|distil|mobile|conv|squeeze)bert|electra|ernie|layoutlm|lxmert)(tokenizer(fast)?)?")
 # For these model types AutoTokenizer takes its generic class, whichever the config names.
 _GENERIC_TYPES = ("internlm2", "internlm3", "mistral", "mixtral", "phi3")
 
 
 def check_bare(files: Files) -> None:
+    if load(files).source[0] == VOCAB and (name := family(files)) and not _BERTS.fullmatch(name):
+        raise TokengraftError(
+            f"The base has no tokenizer.json, and a {name} tokenizer may cut text otherwise than BERT's does. "
+            "Give a folder that has one."
+        )
     if not load(files).model_file or not (name := family(files)) or name.lower().startswith(_PLAIN):
         return
     remedy = "No way is known to write one, so only the .model can be adapted, alone in an empty folder"
@@ -49,8 +56,13 @@ def bare_settings(files: Files) -> Document:
     if tokens.model_file and family(files) and "auto_map" not in config:
         return {}
     name, format = tokens.source
-    settings = {"clean_up_tokenization_spaces": False} | format.settings(files, name)
-    return {key: value for key, value in settings.items() if key not in config} | {"tokenizer_class": GENERIC_CLASS}
+    own = format.settings(files, name)
+    if "tokenizer_class" not in own:
+        own = {"clean_up_tokenization_spaces": False, **own, "tokenizer_class": GENERIC_CLASS}
+        config.pop("tokenizer_class", None)
+    elif family(files):
+        del own["tokenizer_class"]
+    return {key: value for key, value in own.items() if key not in config}
 
 
 def llama_scheme(files: Files) -> str | None:
@@ -80,7 +92,9 @@ def _as_transformers_reads(files: Files, model: SentencePieceVocabulary) -> Docu
 def bare_document(files: Files) -> Document:
     """The vocabulary's own tokenizer.json, with the tokens and the template that the configs add."""
     tokens = load(files)
-    document = (tokens.model and _as_transformers_reads(files, tokens.model)) or tokens.document
+    if not tokens.model:
+        return tokens.document
+    document = _as_transformers_reads(files, tokens.model) or tokens.document
     name, format = tokens.source
     added = {token["id"]: token for token in document["added_tokens"]}
     for _, i, text, flags in tokens.declared:

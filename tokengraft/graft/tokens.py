@@ -31,7 +31,7 @@ def wanted_tokens(tokens: Tokens, terms: Iterable[str], special: Sequence[str]) 
     for text in dict.fromkeys([*special, *filter(None, (" ".join(term.split()) for term in terms))]):
         if text in tokens.rows and tokens.rows[text] in tokens.added:
             wanted.known.append(text)
-        elif text in tokens.rows or base.spell(text) in base.ids:
+        elif text in tokens.rows or base.token_piece(text) in base.ids:
             if text in special:
                 raise TokengraftError(f"{text!r} is a piece of the base, so it cannot be special. Give another name.")
             wanted.known.append(text)
@@ -53,7 +53,7 @@ def _choose_ids(tokens: Tokens, wanted: Wanted, learnt: Learnt, grow: int) -> tu
     """An id for each new token, and how many are then left for pieces."""
     base, metadata, count = tokens.vocabulary, learnt.metadata, len(wanted.new)
     spare, only_spare = spare_ids(tokens, wanted.known)
-    needed = [base.pieces[i] for i in metadata.needed] + wanted.known + list(map(base.spell, wanted.known))
+    needed = [base.pieces[i] for i in metadata.needed] + wanted.known + list(map(base.token_piece, wanted.known))
     if set(metadata.targets) & set(metadata.replaced):  # only then can a new piece be built from an evictable one
         names = [piece for piece, _ in learnt.pieces]
         needed += with_ingredients(names, base.extended(learnt.pieces).ingredients(names))
@@ -101,9 +101,9 @@ def replace_with_tokens(
             "Remove the token from the list, or such lines from the keep text."
         )
 
-    # No text can reach a piece that holds a token. Whatever is built from such a piece holds the token too.
-    spelled, appended = list(map(base.spell, wanted.new)), len(extended.pieces) - len(base.pieces)
-    pieces = [scored for scored in learnt.pieces if not any(token in scored.piece for token in spelled)]
+    # Whatever is built from a hidden piece is hidden too.
+    spelled, appended = list(map(base.token_piece, wanted.new)), len(extended.pieces) - len(base.pieces)
+    pieces = [scored for scored in learnt.pieces if not any(base.hides(token, scored.piece) for token in spelled)]
     required = len(set(learnt.pieces[: learnt.metadata.required]).intersection(pieces))
     update = {
         "wanted": min(learnt.metadata.wanted or len(pieces), room),

@@ -22,7 +22,7 @@ from tokengraft.stages.text import stored_lines
 from tokengraft.storage.store import Artifact, Store
 from tokengraft.vocab.configs import Added
 from tokengraft.vocab.load import learning_files, load, load_vocabulary
-from tokengraft.vocab.names import JSON, MODEL_NAMES, TEKKEN
+from tokengraft.vocab.names import JSON, MODEL_NAMES, TEKKEN, VOCAB
 from tokengraft.vocab.scripts import count_by_script
 from tokengraft.vocab.slots import evictable, no_slots_error
 from tokengraft.vocab.source import fetch_base
@@ -65,7 +65,7 @@ class Exported(BaseModel):
 def short_name(location: str) -> str:
     """`org/gemma`, `models/gemma/tokenizer.model` and `gemma.model` are all `gemma`."""
     path = PurePosixPath(location)
-    name = path.parent.name if path.name in (JSON, TEKKEN, *MODEL_NAMES) else path.name
+    name = path.parent.name if path.name in (JSON, TEKKEN, VOCAB, *MODEL_NAMES) else path.name
     return name.removesuffix(".model").removesuffix(".json").removesuffix(".tiktoken").lstrip(".") or "base"
 
 

@@ -104,7 +104,9 @@ def verify(location: str, original: str | None = None, goal: Goal | None = None,
     trimmed = base and is_trimmed(subject, base)
     if base and trimmed:
         relative["trimming's promises"] = lambda one: trimming_promises(one, base, lines)
-    elif base and (subject.tokens.model or (not base.tokens.model and model_type(subject.document) == "BPE")):
+    elif base and (
+        subject.tokens.model or (not base.tokens.model and model_type(subject.document) in ("BPE", "WordPiece"))
+    ):
         relative["promises"] = lambda one: promises(one, base, goal or Goal(), lines)
     elif base and not base.tokens.model:
         relative["ids"] = lambda one: same_ids(one, base)

@@ -43,10 +43,12 @@ def promises(subject: Subject, original: Subject, goal: Goal, lines: Sequence[st
     base, adapted = old.vocabulary, new.vocabulary
     # Tokens that fine-tuning appended are not new pieces.
     appended = {new.pieces[i] for i in new.added if i >= old.size}
-    taken = [i for i in changed_ids(base, adapted) if not adapted.ordinary[i] and adapted.texts[i] in adapted.added]
+    spelled = {text: adapted.ids.get(text, adapted.ids.get(adapted.spell(text))) for text in adapted.added}
+    changed = set(changed_ids(base, adapted))
+    taken = {i: text for text, i in spelled.items() if i is not None and i in changed and not adapted.ordinary[i]}
     # Added tokens go in before the pieces do. Those that follow the appended pieces are fine-tuning's.
     first_piece = next((i for i in range(len(base.pieces), len(adapted.pieces)) if i not in taken), len(adapted.pieces))
-    tokens = [Added(i, adapted.texts[i], False) for i in taken if i < first_piece]
+    tokens = [Added(i, text, False) for i, text in sorted(taken.items()) if i < first_piece]
     whole, base = base, base.with_tokens(tokens) if tokens else base
     fresh = changed_ids(base, adapted)
     overwritten = [token.id for token in tokens if token.id < len(whole.pieces)]

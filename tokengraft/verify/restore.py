@@ -14,7 +14,7 @@ from tokengraft.vocab.formats import SENTENCEPIECE, formats_in, is_vocabulary_na
 from tokengraft.vocab.names import CONFIG, JSON, MODEL
 from tokengraft.vocab.source import ModelFolder
 from tokengraft.vocab.templates import chat_templates, template_file
-from tokengraft.vocab.tokenizer_json import is_byte_level, merge_pairs
+from tokengraft.vocab.tokenizer_json import merge_pairs
 from tokengraft.vocab.vocabulary import Scored
 
 _SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
@@ -70,7 +70,7 @@ def _copy(name: str, donor: Subject, subject: Subject) -> dict[str, bytes]:
     format, old = formats_in(donor.files)[name], donor.files[name]
     if subject is donor:
         return {name: old}
-    if not subject.document or donor.tokens.disagreement(name, old, format) or not is_byte_level(subject.document):
+    if not subject.document or donor.tokens.disagreement(name, old, format) or subject.tokens.goes_by_model:
         return {}
     content = format.write(old, subject.document)
     return {} if subject.tokens.disagreement(name, content, format) else {name: content}

@@ -13,7 +13,7 @@ from tokengraft.verify.subject import Finding, Subject
 from tokengraft.vocab.names import JSON, TOKENIZER_CONFIG
 from tokengraft.vocab.probing import cuts, marked_words, probes, splitter, whole_words
 from tokengraft.vocab.samples import sample_lines
-from tokengraft.vocab.tokenizer_json import Document, is_byte_level, piece_bytes, steps
+from tokengraft.vocab.tokenizer_json import Document, is_byte_level, model_type, piece_bytes, steps
 
 _MARK_AFTER_LETTER = regex.compile(r"\p{L}\p{M}")
 _UNCHECKED = "Its ids there are unchecked"
@@ -45,12 +45,20 @@ def changed_steps(subject: Subject, expected: Document, lines: Sequence[str]) ->
 
 
 def cut_pieces(subject: Subject, new: Collection[str]) -> Iterator[Finding]:
-    """New pieces that join marks are dead once the old split pattern is back."""
+    """New pieces are dead where text is cut inside them, as it is at marks once the old split pattern is back."""
+    if subject.document and model_type(subject.document) == "WordPiece":
+        tokenizer, prefix = splitter(subject.document), subject.document["model"].get("continuing_subword_prefix", "##")
+        added = {subject.tokens.pieces[i] for i in subject.tokens.added}
+        words = {piece: f"a{piece.removeprefix(prefix)}" if piece.startswith(prefix) else piece for piece in new}
+        dead = [
+            piece for piece, word in sorted(words.items()) if piece not in added and cuts(tokenizer, word) != [word]
+        ]
+        yield Finding("Dead new pieces, which the normalizer or pre-tokenizer never leaves whole", _SAVED, dead)
     if is_byte_level(subject.document):
         tokenizer = splitter({"pre_tokenizer": subject.document["pre_tokenizer"]})
         texts = (piece_bytes(piece).decode(errors="ignore") for piece in sorted(new))
-        words = [text for text in texts if _MARK_AFTER_LETTER.search(text) and len(cuts(tokenizer, text.strip())) > 1]
-        yield Finding("Dead new pieces, which the split pattern always cuts at a mark", _SAVED, words)
+        cut = [text for text in texts if _MARK_AFTER_LETTER.search(text) and len(cuts(tokenizer, text.strip())) > 1]
+        yield Finding("Dead new pieces, which the split pattern always cuts at a mark", _SAVED, cut)
 
 
 def auto_tokenizer(subject: Subject, lines: Sequence[str]) -> Iterator[Finding]:

@@ -19,6 +19,7 @@ from tokengraft.vocab.names import (
     JSON,
     SPECIAL_TOKENS,
     TOKENIZER_CONFIG,
+    VOCAB,
     Files,
     is_model_config,
     is_setting,
@@ -45,6 +46,7 @@ def learning_files(files: Files) -> dict[str, bytes]:
     """Those of a base's files that decide what is learnt. Of the model's configs, only the ids that they name do."""
     formats, model = formats_in(files), model_name(files)
     whole = {name for name, format in formats.items() if format.ranks_by_id or name == model}
+    whole |= {VOCAB} if JSON not in files else set()
     kept = {name: content for name, content in files.items() if name == JSON or name in whole or is_setting(name)}
     ids: set[int] = set()
     for name in filter(is_model_config, files):

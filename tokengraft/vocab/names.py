@@ -9,6 +9,7 @@ Files = Mapping[str, bytes]
 MODEL = "tokenizer.model"
 JSON = "tokenizer.json"
 MODEL_NAMES = (MODEL, "spiece.model", "sentencepiece.bpe.model", "sentencepiece.model", "spm.model")
+VOCAB = "vocab.txt"
 TEKKEN = "tekken.json"
 CONFIG = "config.json"
 MODEL_CONFIGS = (CONFIG, "generation_config.json", "preprocessor_config.json", "processor_config.json")

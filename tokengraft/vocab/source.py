@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from tokengraft.errors import TokengraftError
 from tokengraft.storage import hub
 from tokengraft.storage.locations import absolute, accessing, filesystem, is_s3
-from tokengraft.vocab.formats import FORMATS, is_vocabulary_name, main_file
+from tokengraft.vocab.formats import FORMATS, SENTENCEPIECE, is_vocabulary_name, main_file
 from tokengraft.vocab.inventory import Inventory
 from tokengraft.vocab.names import (
     CONFIG,
@@ -21,6 +21,7 @@ from tokengraft.vocab.names import (
     TEKKEN,
     TEMPLATES,
     TOKENIZER_CONFIG,
+    VOCAB,
     is_model_config,
     is_setting,
     model_name,
@@ -132,13 +133,13 @@ def stands_alone(folder: ModelFolder, name: str) -> bool:
         return sum(other.endswith(".tiktoken") for other in folder.names) > 1 or not {JSON, TOKENIZER_CONFIG} & {
             *folder.names
         }
-    return not (name in (JSON, TEKKEN) or (name == model_name(folder.names) and name in MODEL_NAMES))
+    return not (name in (JSON, TEKKEN, VOCAB) or (name == model_name(folder.names) and name in MODEL_NAMES))
 
 
 def _lone_file(name: str, content: bytes) -> dict[str, bytes]:
     """Its content decides its format, and it gets a name that the format's readers look for."""
     for format in FORMATS:
-        if format.alone and format.ranks_by_id and format.is_lone(content):
+        if format.alone and format is not SENTENCEPIECE and format.is_lone(content):
             return {name if name == MODEL or name.endswith(".tiktoken") else format.alone: content}
     return {JSON if name.lower().endswith(".json") else MODEL: content}
 
@@ -153,8 +154,8 @@ def _fetch(location: str, *, whole: bool) -> dict[str, bytes]:
     names = inventory.vocabulary if inventory else list(filter(is_vocabulary_name, folder.names))
     if JSON not in folder.names and not main_file(names):
         raise TokengraftError(
-            f"{location} holds neither a tokenizer.json, a tekken.json, nor exactly one .model or .tiktoken file. "
-            "Give a model's folder, or the tokenizer's file itself."
+            f"{location} holds neither a tokenizer.json, a tekken.json, a vocab.txt, nor exactly one .model or "
+            ".tiktoken file. Give a model's folder, or the tokenizer's file itself."
         )
     names += [name for name in folder.names if name == JSON or is_setting(name) or is_model_config(name)]
     if whole and inventory:

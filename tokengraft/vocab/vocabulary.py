@@ -285,6 +285,14 @@ class Vocabulary(ABC):
     def with_tokens(self, added: Sequence[Added]) -> Self:
         """A copy with added tokens at these ids. Ids past the end must follow it without a gap."""
 
+    def token_piece(self, text: str) -> str:
+        """The piece that an added token with this text would stand for."""
+        return self.spell(text)
+
+    def hides(self, token: str, piece: str) -> bool:
+        """Whether no text reaches a piece once `token_piece` is an added token."""
+        return token in piece
+
     @property
     def can_grow_past_added(self) -> bool:
         """Whether added tokens that follow the pieces keep their ids in every runtime when pieces are appended."""

@@ -143,6 +143,12 @@ class WordPieceVocabulary(JsonVocabulary):
         model = document["model"] | {"vocab": {by_id[i]: i for i in sorted(by_id)}}
         return self._with_context(type(self)(without_added(document, gone) | {"model": model}))
 
+    def token_piece(self, text: str) -> str:
+        return self.normalize([text])[0].strip()
+
+    def hides(self, token: str, piece: str) -> bool:
+        return token == piece  # an added token is found only as a whole word
+
 
 class WordShape(Shape):
     """Any part of a pre-token, unless it could strand a character that may not get a piece of its own."""

@@ -9,12 +9,26 @@ from tokengraft.vocab.tokenizer_json import model_type, unknown_id
 UNKNOWN = -1
 
 
+def _word_parts(tokens: Tokens, piece: str) -> list[int]:
+    """Longest match first, as WordPiece reads. It would give up the whole word for one character that it lacks."""
+    model = tokens.document["model"]
+    prefix, ids = model.get("continuing_subword_prefix", "##"), model["vocab"]
+    lead, rest, parts = (prefix if piece.startswith(prefix) else ""), piece.removeprefix(prefix), []
+    while rest:
+        size = next((size for size in range(len(rest), 0, -1) if lead + rest[:size] in ids), 1)
+        parts.append(ids.get(lead + rest[:size], ids.get(rest[0], ids.get(prefix + rest[0], UNKNOWN))))
+        lead, rest = prefix, rest[size:]
+    return parts or [UNKNOWN]
+
+
 def _parts(tokens: Tokens, piece: str) -> list[int]:
     """The encoding of exactly this piece, with UNKNOWN for each character that has no token.
 
     The model is asked directly: the whole tokenizer would add a prefix, and takes no part of a character.
     """
     unknown, parts = unknown_id(tokens.document), []
+    if model_type(tokens.document) == "WordPiece":
+        return _word_parts(tokens, piece)
     for token in tokens.tokenizer.model.tokenize(piece):
         characters = piece.encode()[slice(*token.offsets)].decode(errors="ignore")
         parts += [UNKNOWN] * max(1, len(characters)) if token.id == unknown else [token.id]
@@ -32,7 +46,7 @@ class Change:
 
 def compare(old: Tokens, new: Tokens, rows: int) -> Change:
     """What must change in a matrix of `rows` rows that was trained with `old`, for it to serve `new`."""
-    if (kind := model_type(old.document)) not in ("BPE", "Unigram"):
+    if (kind := model_type(old.document)) not in ("BPE", "Unigram", "WordPiece"):
         raise TokengraftError(f"The checkpoint's tokenizer is {kind}, which cannot be adapted. Give another model.")
     # A tokenizer's class can add tokens that no file of the checkpoint lists, as T5's does. Their rows are trained.
     # A token that a run added is in the vocabulary proper.

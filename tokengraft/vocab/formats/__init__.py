@@ -3,11 +3,12 @@
 from collections.abc import Collection
 
 from tokengraft.vocab.formats.format import Format
-from tokengraft.vocab.formats.lists import MergesTxt, VocabJson, VocabTxt
+from tokengraft.vocab.formats.lists import MergesTxt, VocabJson
 from tokengraft.vocab.formats.sentencepiece import SentencePieceModel
 from tokengraft.vocab.formats.tekken import TekkenJson
 from tokengraft.vocab.formats.tiktoken import TiktokenRanks
-from tokengraft.vocab.names import TEKKEN, Files, model_name
+from tokengraft.vocab.formats.wordpiece import VocabTxt
+from tokengraft.vocab.names import TEKKEN, VOCAB, Files, model_name
 
 SENTENCEPIECE = SentencePieceModel()
 # Beside tokenizer.json, which they are all read into and written from. Formats that share a name are told apart by
@@ -25,7 +26,7 @@ def main_file(names: Collection[str]) -> str | None:
         return model
     whole = [name for name in names if any(format.ranks_by_id and format.is_named(name) for format in FORMATS)]
     nearest = [name for name in whole if "/" not in name] or whole
-    return TEKKEN if TEKKEN in names else nearest[0] if len(nearest) == 1 else None
+    return next((name for name in (TEKKEN, *nearest * (len(nearest) == 1), VOCAB) if name in names), None)
 
 
 def formats_in(files: Files) -> dict[str, Format]:
