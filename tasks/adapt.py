@@ -42,4 +42,4 @@ export = cached(adapt.export, "export", "{base.name}", key=lambda base, **_: {"b
 evaluate = cached(adapt.evaluate, "evaluate", "{base.name}", key=_evaluate_key)
 inspect_checkpoint = uncached(weights.inspect_checkpoint, "inspect", "{name}")
 initialize = cached(weights.initialize, "weights", "{checkpoint.name}", key=_weights_key)
-calibrate = cached(weights.calibrate, "calibrate", "{checkpoint.name}", key=_calibrate_key)
+calibrate = cached(weights.calibrate, "calibrate", "{checkpoint.name}", version=2, key=_calibrate_key)

@@ -59,6 +59,16 @@ class Corpus(Record):
     notes: list[str] = []
 
 
+class Generated(Record):
+    """How the base and the adapted model go on from a prompt, and what is wrong with each text."""
+
+    prompt: str
+    base: str
+    base_fault: str | None
+    adapted: str
+    fault: str | None
+
+
 class Weights(Record):
     checkpoint: str
     architecture: str
@@ -69,6 +79,7 @@ class Weights(Record):
     notes: list[str]
     bits_per_byte: dict[str, float] = {}
     steps: int = 0
+    generated: list[Generated] = []
 
 
 class StageRun(Record):

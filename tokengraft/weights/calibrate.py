@@ -13,9 +13,11 @@ import numpy as np
 
 from tokengraft.errors import TokengraftError
 from tokengraft.vocab.load import load
+from tokengraft.vocab.samples import prose_lines
+from tokengraft.weights import generation
 from tokengraft.weights.changes import compare
 from tokengraft.weights.checkpoint import Checkpoint
-from tokengraft.weights.fitting import match_frequencies, train_rows
+from tokengraft.weights.fitting import fit_output_rows, train_rows
 from tokengraft.weights.initialize import Weights, with_rows
 from tokengraft.weights.language_model import LanguageModel
 from tokengraft.weights.safetensors import Floats, Rows, read_rows, read_tensors, to_bytes, to_floats
@@ -69,8 +71,11 @@ def calibrated(
         yield start
         return
     fitting, measuring = split_text(text, test, steps)
+    prompts = generation.prompts_from(measuring)
     with checkpoint.local() as paths:
-        bits = {"base": LanguageModel(paths, checkpoint.tokens).bits_per_byte(measuring)}
+        model = LanguageModel(paths, checkpoint.tokens)
+        bits, written = {"base": model.bits_per_byte(measuring)}, model.continuations(prompts, generation.TOKENS)
+    del model  # two need not fit in memory
     model = LanguageModel(start.files, tokens)
     bits["before"] = model.bits_per_byte(measuring)
     windows = model.windows(fitting)
@@ -91,7 +96,12 @@ def calibrated(
     if len(set(homes.values())) < len({matrix.data_ptr() for matrix in model.matrices.values()}):
         raise TokengraftError("This model changes its embeddings as it loads, so use --weights without --calibrate.")
 
-    match_frequencies(model, ids, windows, CALIBRATION_TOKENS)
+    averaged = {role: current(role) for role in model.matrices}
+
+    def put(role: str, values: Floats) -> None:
+        model.matrices[role][ids] = model.matrices[role].new_tensor(values)
+
+    fit_output_rows(model, ids, windows, model.windows(prose_lines()["English"]), CALIBRATION_TOKENS)
     if steps:
         bits["calibrated"] = model.bits_per_byte(measuring)
         train_rows(model, ids, windows, steps)
@@ -99,7 +109,7 @@ def calibrated(
     for tensor, role in homes.items():
         # What is measured is what will be saved.
         values = to_floats(to_bytes(current(role), tensor.dtype), tensor.dtype).reshape(len(ids), -1)
-        model.matrices[role][ids] = model.matrices[role].new_tensor(values)
+        put(role, values)
         edits[tensor] = Rows(index, values)
     bits["after"] = model.bits_per_byte(measuring)
     if not all(map(math.isfinite, bits.values())):
@@ -108,13 +118,17 @@ def calibrated(
     notes = list(start.summary["notes"])
     if bits["after"] > bits["before"]:
         edits = {}
+        for role, values in averaged.items():
+            put(role, values)
         notes.insert(0, "Calibration made the test text less likely, so the averaged rows were kept. Try more text.")
+    samples = generation.judged(prompts, written, model.continuations(prompts, generation.TOKENS))
     summary: dict[str, Any] = start.summary | {
         "bits_per_byte": {name: round(value, 4) for name, value in bits.items()},
         "test_bytes": sum(len(line.encode()) for line in measuring),
         "steps": steps,
         "device": model.device,
-        "notes": notes,
+        "generated": samples,
+        "notes": [*generation.warnings(samples), *notes],
     }
     with tempfile.TemporaryDirectory(prefix="tokengraft-") as scratch:
         yield Weights(start.files | with_rows(start.files, edits, Path(scratch)), summary)

@@ -1,0 +1,33 @@
+import pytest
+
+from tokengraft.weights.generation import ENGLISH, fault, judged, prompts_from, warnings
+
+
+@pytest.mark.parametrize(
+    ("prompt", "text", "found"),
+    [
+        ("ሰላም እና", " ጤና ይስጥልኝ", None),
+        ("ሰላም እና", " ጤና ይስ\ufffd", None),
+        ("ሰላም እና", " ጤ\ufffdና", "is not valid UTF-8"),
+        ("ሰላም እና", "\ufffd\ufffd", "is not valid UTF-8"),
+        ("The council", " في المدينة the", "leaves the prompt's script"),
+        ("في عام", " 2010 (BBC) أعلنت الحكومة", None),
+        ("東京都", "はとてもきれいです", None),
+        ("في عام", " 2010" + " في" * 9, "repeats itself"),
+        ("The end", "", None),
+    ],
+)
+def test_faults(prompt, text, found):
+    assert fault(prompt, text) == found
+
+
+def test_only_a_fault_that_the_base_lacks_is_warned_of():
+    prompts, broken = ["ሰላም", "እና"], [" ጤ\ufffdና"] * 2
+    assert not list(warnings(judged(prompts, broken, broken)))
+    (warning,) = warnings(judged(prompts, [broken[0], " ጤና"], broken))
+    assert "1 of 2 prompts, such as 'እና'" in warning and "not valid UTF-8" in warning
+
+
+def test_prompts_end_with_a_word_and_hold_letters():
+    lines = ["1984", "كلمة " * 20, "ก" * 100]
+    assert prompts_from(lines) == [" ".join(["كلمة"] * 8), "ก" * 40, *ENGLISH]
