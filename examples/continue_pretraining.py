@@ -46,7 +46,8 @@ def train(model, new_ids, data, args, callbacks=()):
     row_rate = 0.02 * tables[0].weight[:1000].float().std().item()
     torch.manual_seed(0)
     model = get_peft_model(
-        model, LoraConfig(r=args.rank, lora_alpha=2 * args.rank, target_modules="all-linear", trainable_token_indices=rows)
+        model,
+        LoraConfig(r=args.rank, lora_alpha=2 * args.rank, target_modules="all-linear", trainable_token_indices=rows),
     )
     lora = [parameter for name, parameter in model.named_parameters() if "lora_" in name]
     for phase, (steps, rate) in enumerate([(args.row_steps, row_rate), (args.lora_steps, args.learning_rate)]):

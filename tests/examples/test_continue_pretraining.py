@@ -60,7 +60,11 @@ def test_the_new_rows_train_first_and_then_the_layers(cli, recipe, small, tmp_pa
 def test_llama_cpp_converts_a_trained_smollm2_and_writes_arabic(cli, recipe, hub_model, tmp_path):
     torch, transformers = module("torch"), module("transformers")
     converter, completion = program("convert_hf_to_gguf.py"), program("llama-completion")
-    result, trained, gguf = adapt(hub_model(SMOL), TEXT, tmp_path / "ar", "--grow", 60), tmp_path / "t", tmp_path / "m.gguf"
+    result, trained, gguf = (
+        adapt(hub_model(SMOL), TEXT, tmp_path / "ar", "--grow", 60),
+        tmp_path / "t",
+        tmp_path / "m.gguf",
+    )
     assert cli("weights", result).status == 0
     recipe(result, trained, "--row-steps", 1, "--lora-steps", 1)
     assert cli("verify", trained, "--original", SMOL).status == 0

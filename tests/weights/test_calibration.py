@@ -57,7 +57,7 @@ def test_rows_that_calibration_made_worse_are_not_written(cli, grown, arabic, tm
     def overshoot(model, ids, *_):
         model.matrices["output"][ids] *= 1000
 
-    monkeypatch.setattr(calibrate, "match_frequencies", overshoot)
+    monkeypatch.setattr(calibrate, "fit_output_rows", overshoot)
     assert cli("weights", grown, "--output", tmp_path / "plain").status == 0
     result = cli("weights", grown, "--output", tmp_path / "fitted", "--calibrate", "--training-data", arabic)
     assert "the averaged rows were kept" in result.out

@@ -15,7 +15,10 @@ _LONGEST_LOOP, _REPEATS = 12, 6
 def prompts_from(lines: Sequence[str]) -> list[str]:
     """The first words of some lines, then English."""
     starts = (line[:_PROMPT_LENGTH].rsplit(" ", len(line) > _PROMPT_LENGTH)[0].strip() for line in lines)
-    return [*sorted(filter(scripts_in, starts), key=lambda start: len(start) < _PROMPT_LENGTH // 2)[:_PROMPTS], *ENGLISH]
+    return [
+        *sorted(filter(scripts_in, starts), key=lambda start: len(start) < _PROMPT_LENGTH // 2)[:_PROMPTS],
+        *ENGLISH,
+    ]
 
 
 def fault(prompt: str, text: str) -> str | None:

@@ -111,7 +111,9 @@ class LanguageModel:
     @torch.no_grad()
     def continuations(self, prompts: Sequence[str], tokens: int) -> list[str]:
         """Sampled from the likeliest tokens, the same each time. A small model's greedy text only repeats itself."""
-        rows = [window[-self.window // 2 :] for window in ([self.start, *ids] for ids in self.tokens.encode([*prompts]))]
+        rows = [
+            window[-self.window // 2 :] for window in ([self.start, *ids] for ids in self.tokens.encode([*prompts]))
+        ]
         width = max(map(len, rows))
         ids = torch.tensor([[-1] * (width - len(row)) + row for row in rows], device=self.device)
         with torch.random.fork_rng(), _quiet(), working("Generating samples"):
