@@ -135,7 +135,7 @@ def test_every_field_of_a_form_is_described(flow):
     fields = {name: field for model in models for name, field in model["properties"].items()}
     assert {"keep_text" if flow == "trim" else "training_data", "text_column"} <= fields.keys()
     assert [name for name, field in fields.items() if not field.get("description")] == []
-    assert [name for name in fields if "token" in name] == ["hf_token_block"]
+    assert {name for name in fields if "token" in name} - {"add_tokens", "add_special_tokens"} == {"hf_token_block"}
 
 
 def test_the_example_reads_the_same_as_windows_saves_it(tmp_path):

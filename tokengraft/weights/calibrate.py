@@ -118,8 +118,8 @@ def calibrated(
     notes = list(start.summary["notes"])
     if bits["after"] > bits["before"]:
         edits = {}
-        for role, values in averaged.items():
-            put(role, values)
+        for name, values in averaged.items():
+            put(name, values)
         notes.insert(0, "Calibration made the test text less likely, so the averaged rows were kept. Try more text.")
     samples = generation.judged(prompts, written, model.continuations(prompts, generation.TOKENS))
     summary: dict[str, Any] = start.summary | {
