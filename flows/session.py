@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, Protocol
 
 from prefect.blocks.system import Secret
+from prefect.context import FlowRunContext
 from prefect.exceptions import Abort
 from prefect.task_runners import ThreadPoolTaskRunner
 
@@ -25,6 +26,17 @@ _open_store = uncached(write_whole, "open store")
 class _Settings(Protocol):
     store: str | None
     hf_token_block: str | None
+
+
+class _NoLinks(dict[int, Any]):
+    def __setitem__(self, address: int, link: Any) -> None:
+        pass
+
+
+def _edges_from_futures_alone() -> Any:
+    """Prefect also guesses edges from the memory addresses of strings and lists, which joins unrelated branches."""
+    context: Any = FlowRunContext.get()
+    return context.model_copy(update={"run_results": _NoLinks()})
 
 
 def task_runner() -> Any:
@@ -53,6 +65,7 @@ def session(settings: _Settings) -> Iterator[Run]:
     with (
         using_token(_token(settings.hf_token_block)),
         caching_in(store) as run,
+        _edges_from_futures_alone(),
         in_use(store, _open_store),
         stoppable(),
         progress_artifacts(),

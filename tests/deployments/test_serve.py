@@ -80,6 +80,15 @@ class Service:
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
+    def processes_of(self, run):
+        for process in self.descendants():
+            with suppress(psutil.NoSuchProcess):
+                if run in process.environ().values():
+                    yield process
+
+    def tasks_of(self, run):
+        return self.post("/task_runs/filter", flow_runs={"id": {"any_": [run]}})
+
 
 @pytest.fixture(scope="module")
 def service(tmp_path_factory, hub, mistral, shards, write_settings):
@@ -224,7 +233,7 @@ def test_the_server_has_the_graph_with_a_branch_for_each_base(service, mistral, 
     assert service.end_of(run)["name"] == "Completed"
 
     def recorded():
-        tasks = service.post("/task_runs/filter", flow_runs={"id": {"any_": [run]}})
+        tasks = service.tasks_of(run)
         return any(task["name"] == "compare" for task in tasks) and tasks
 
     tasks = wait_until(recorded, what="the task runs")
@@ -239,26 +248,37 @@ def test_the_server_has_the_graph_with_a_branch_for_each_base(service, mistral, 
         assert not [edge for edge in edges if edge[0].endswith(base) and edge[1].endswith(other)]
 
 
-@pytest.fixture
-def endless(service, mistral, tmp_path):
-    """Starts a run and freezes its trainer, which can then end only by being killed. Returns both."""
+@pytest.fixture(scope="module")
+def noise(tmp_path_factory):
+    """Words that never repeat, so that learning many pieces from them takes long."""
     letters, choose = "ابتثجحخدذرزسشصضطظعغفقكلمنهوي", random.Random(0).choices
-    (corpus := tmp_path / "words.txt").write_text("\n".join("".join(choose(letters, k=9)) for _ in range(40_000)))
+    path = tmp_path_factory.mktemp("noise") / "words.txt"
+    path.write_text("\n".join("".join(choose(letters, k=12)) for _ in range(400_000)))
+    return str(path)
 
-    def trainer(run):
-        for process in service.descendants():
+
+def frozen_trainer(service, noise, output):
+    """Starts a build and freezes its trainer, which can then end only by being killed. Returns both."""
+    run = service.start("build", recipe="sentencepiece", training_data=[noise], output=str(output))
+
+    def trainer():
+        for process in service.processes_of(run):
             with suppress(psutil.NoSuchProcess):
-                if "SentencePieceTrainer" in str(process.cmdline()) and run in process.environ().values():
+                if "SentencePieceTrainer" in str(process.cmdline()):
                     process.suspend()
                     return process
         return None
 
-    def start(*more_bases):
-        bases = [str(mistral), *map(str, more_bases)]
-        run = service.adapt(original=bases, training_data=[str(corpus)], output=str(tmp_path / "out"))
-        return run, wait_until(lambda: trainer(run), 240, "training")
+    return run, wait_until(trainer, 120, "training")
 
-    return start
+
+def cancel(service, run):
+    processes = list(service.processes_of(run))
+    assert processes
+    service.post(f"/flow_runs/{run}/set_state", state={"type": "CANCELLING"})
+    # After 30 seconds the worker would kill the run, which must not be what stops it.
+    wait_until(lambda: all(map(has_ended, processes)), 25, "the run to stop by itself")
+    assert service.end_of(run)["name"] == "Cancelled"
 
 
 def has_ended(process):
@@ -275,15 +295,23 @@ def test_the_worker_builds_a_tokenizer_from_scratch(service, tmp_path):
     assert (built.vocab_size, built.token_to_id("[CLS]")) == (300, 2)
 
 
-def test_cancelling_stops_training(service, endless, mistral, tmp_path):
-    # Training runs outside the thread that gets the signal.
-    run, trainer = endless(mistral.with_name("mistral_instruct_tokenizer_240323.model.v3"))
-    flow = trainer.parent()
-    service.post(f"/flow_runs/{run}/set_state", state={"type": "CANCELLING"})
-    # After 30 seconds the worker would kill the run, which must not be what stops it.
-    wait_until(lambda: has_ended(trainer) and has_ended(flow), 25, "the run to stop by itself")
-    assert service.end_of(run)["name"] == "Cancelled"
+def test_cancelling_stops_learning_in_every_thread(service, noise, mistral, tmp_path):
+    bases = [str(mistral), str(mistral.with_name("mistral_instruct_tokenizer_240323.model.v3"))]
+    run = service.adapt(original=bases, training_data=[noise], grow=300_000, output=str(tmp_path / "out"))
+
+    def training():
+        return [task["state_type"] for task in service.tasks_of(run) if task["name"].startswith("train ")]
+
+    wait_until(lambda: training() == ["RUNNING"] * 2, 120, "training")
+    cancel(service, run)
+    assert "COMPLETED" not in training()
     assert not list(tmp_path.rglob("tokenizer.model"))
+
+
+def test_cancelling_ends_sentencepieces_trainer(service, noise, tmp_path):
+    run, trainer = frozen_trainer(service, noise, tmp_path)
+    cancel(service, run)
+    assert has_ended(trainer) and not list(tmp_path.iterdir())
 
 
 def test_the_schedule_and_the_event_each_start_a_retraining(service, shards):
@@ -313,8 +341,8 @@ def test_the_schedule_and_the_event_each_start_a_retraining(service, shards):
     assert service.state(run)["message"].startswith("version 2 ")
 
 
-def test_ctrl_c_stops_the_run_the_worker_and_the_server(service, endless):
-    run, _ = endless()
+def test_ctrl_c_stops_the_run_the_worker_and_the_server(service, noise, tmp_path):
+    run, _ = frozen_trainer(service, noise, tmp_path)
     everything = service.descendants()
     os.killpg(service.process.pid, signal.SIGINT)
     assert service.process.wait(120) == 0

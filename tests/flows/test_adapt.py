@@ -88,7 +88,7 @@ def test_several_bases_share_the_corpus_and_outlive_a_failure(pipeline, base, hu
     assert len(folders) == 3
 
     table = pipeline("--grow", 300, "--test-text", ARABIC, bases=bases[:3]).out.splitlines()[-4:]
-    assert "Fertility after" in table[0]
+    assert "Fertility" in table[0] and all(" -> " in row for row in table[1:])
     assert {row.split()[0] for row in table[1:]} == folders
 
 

@@ -89,7 +89,9 @@ def test_real_bases_through_the_commands(cli, hub_model, tmp_path, repo):
         assert cli(*train, "--output-prefix", tmp_path / "new").status == 0
     report = cli("merge", *goal, "--new", tmp_path / "new.json", "--output", tmp_path / "out", "--json").json
     assert report["pieces"]["replaced"] > 20
-    assert not {"vocab.json", "merges.txt"} & {path.name for path in (tmp_path / "out").iterdir()}
+    model = json.loads((tmp_path / "out/tokenizer.json").read_bytes())["model"]
+    vocab, merges = models.BPE.read_file(str(tmp_path / "out/vocab.json"), str(tmp_path / "out/merges.txt"))
+    assert (vocab, list(map(list, merges))) == (model["vocab"], model["merges"])
     before, after = AutoTokenizer.from_pretrained(repo), AutoTokenizer.from_pretrained(tmp_path / "out")
     assert (len(after), after.chat_template) == (len(before) + 100, before.chat_template)
     english = [*SAMPLES["English"], *SAMPLES["Code"], "<|endoftext|>Hello"]

@@ -170,7 +170,7 @@ def test_evaluate_compares_every_tokenizer_on_every_text(cli, mistral, tmp_path)
         (str(mistral), str(english), 2),
         (str(tmp_path), str(english), 7),
     ]
-    assert cli("evaluate", *arguments).out.rstrip().endswith("7 (+250.0%)")
+    assert cli("evaluate", *arguments).out.rstrip().endswith("7 (+250.0%)  100.0% of 1")
 
 
 def test_evaluate_measures_the_file_that_is_named(cli, files, tmp_path):
