@@ -91,7 +91,7 @@ def test_real_bases_through_the_commands(cli, hub_model, tmp_path, repo):
     assert report["pieces"]["replaced"] > 20
     model = json.loads((tmp_path / "out/tokenizer.json").read_bytes())["model"]
     vocab, merges = models.BPE.read_file(str(tmp_path / "out/vocab.json"), str(tmp_path / "out/merges.txt"))
-    assert (vocab, list(map(list, merges))) == (model["vocab"], model["merges"])
+    assert (vocab, list(map(" ".join, merges))) == (model["vocab"], model["merges"])
     before, after = AutoTokenizer.from_pretrained(repo), AutoTokenizer.from_pretrained(tmp_path / "out")
     assert (len(after), after.chat_template) == (len(before) + 100, before.chat_template)
     english = [*SAMPLES["English"], *SAMPLES["Code"], "<|endoftext|>Hello"]

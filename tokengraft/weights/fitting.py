@@ -14,15 +14,14 @@ from tokengraft.progress import working
 from tokengraft.weights.language_model import LanguageModel, Window
 from tokengraft.weights.successors import Successors, contexts
 
-STEP_TOKENS = 512
+_FIT_TOKENS, _TRAIN_TOKENS = 512, 160  # in a step, at least
 FIT_STEPS = 100  # in each round
 _ROUNDS = (1, 2, 3, 4)  # shares of the tokens
-_MEMORY = 4
 _KEPT_TOKENS = 128  # of other languages, in each step
 _KEPT_WEIGHT = 0.5
-_RIDGE = 3.0
-_FIT_RATE, _BIAS_RATE = 0.015, 0.2  # in logits
-_TRAIN_RATE = 0.005  # as a share of a typical value in the rows
+_RIDGE = 0.5
+_FIT_RATE, _BIAS_RATE = 0.003, 0.05  # in logits. Faster rates move a tied row so far that the states go stale
+_TRAIN_RATE = 0.01  # as a share of a typical value in the rows
 
 
 class States(NamedTuple):
@@ -98,7 +97,7 @@ def fit_output_rows(
         for share in _ROUNDS:
             # Learning that every text starts with a new token would cost every other language.
             read.append(_states(model, new, _take(unread, tokens * share // sum(_ROUNDS)), first=1))
-            states, reached = _joined(read[-_MEMORY:]), rows.detach()
+            states, reached = _joined(read), rows.detach()
             basis, direction = (part / scale for part in _whitening(states.hidden))
             correction, bias = (torch.zeros_like(like, requires_grad=True) for like in (start, start[:, :1]))
             optimizer = torch.optim.Adam(
@@ -107,7 +106,7 @@ def fit_output_rows(
             schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / FIT_STEPS)
             for _ in range(FIT_STEPS):
                 rows = reached + correction @ basis.T + bias * direction
-                batch, other = some(states, STEP_TOKENS), some(others, _KEPT_TOKENS)
+                batch, other = some(states, _FIT_TOKENS), some(others, _KEPT_TOKENS)
                 total = loss(rows, batch, successors.draw(batch.contexts.cpu()).to(model.device))
                 total += _KEPT_WEIGHT * loss(rows, other, other.targets[:, None])
                 optimizer.zero_grad()
@@ -153,7 +152,7 @@ def train_rows(model: LanguageModel, ids: Sequence[int], windows: Sequence[Windo
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / steps)
         for _ in range(steps):
             optimizer.zero_grad()
-            for _, real, logits, targets in model.predict(_take(stream, STEP_TOKENS)):
+            for _, real, logits, targets in model.predict(_take(stream, _TRAIN_TOKENS)):
                 later = real.nonzero()[:, 1] > 0  # as in the fit
                 torch.nn.functional.cross_entropy(logits, targets.where(later, -100), reduction="sum").backward()
             for copy in rows.values():
