@@ -149,6 +149,13 @@ def test_byte_level_pieces_and_weights_without_an_evaluation(report, weights, vi
     assert page.locator("#scripts svg").count() == 1
 
 
+def test_what_a_model_writes_stays_text(report, weights, visit):
+    sample = {"prompt": MARKUP, "base": MARKUP, "base_fault": None, "adapted": MARKUP, "fault": "repeats itself"}
+    page = visit(render(report | {"weights": weights | {"generated": [sample]}}, {}), bypass_csp=True)
+    assert page.locator("#generated dd").all_inner_texts() == [MARKUP * 2, f"{MARKUP * 2} This repeats itself."]
+    assert page.locator("img").count() == 0
+
+
 def as_json(model):
     return {"tokenizer.json": Tokenizer(model).to_str().encode()}
 

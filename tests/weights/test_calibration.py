@@ -3,7 +3,10 @@ from small_models import SMOL, T5, adapt, llama, tensors
 from support import module
 
 module("torch")
-from tokengraft.weights import calibrate  # noqa: E402
+from tokengraft.vocab.load import load  # noqa: E402
+from tokengraft.vocab.scripts import scripts_in  # noqa: E402
+from tokengraft.weights import calibrate, fitting, generation  # noqa: E402
+from tokengraft.weights.language_model import LanguageModel  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -26,9 +29,11 @@ def test_smollm2_closes_much_of_the_gap_and_keeps_its_english(cli, hub_model, ar
     torch, transformers = module("torch"), module("transformers")
     plain, fitted = adapt(hub_model(SMOL), arabic, tmp_path / "plain", "--grow", 300), tmp_path / "fitted"
     assert cli("weights", plain).status == 0
-    bits = cli("weights", plain, "--output", fitted, "--calibrate", "--training-data", arabic, "--json").json[
-        "bits_per_byte"
-    ]
+    summary = cli("weights", plain, "--output", fitted, "--calibrate", "--training-data", arabic, "--json").json
+    bits, samples = summary["bits_per_byte"], summary["generated"]
+    assert [one["prompt"] for one in samples[-2:]] == generation.ENGLISH
+    assert all("Arabic" in scripts_in(one["adapted"]) for one in samples[:-2]) and samples[:-2]
+    assert not any("\ufffd" in one["adapted"].rstrip("\ufffd") for one in samples)
     assert bits["before"] - bits["after"] > 0.4 * (bits["before"] - bits["base"]) > 0
     assert rows_that_differ(plain, fitted) == {"model.embed_tokens.weight": list(range(49152, 49452))}
 
@@ -51,6 +56,34 @@ def test_steps_train_the_new_rows_and_nothing_else(cli, grown, small, arabic, tm
     names = ["model.embed_tokens.weight", "lm_head.weight"][: 2 - tied]
     differing = rows_that_differ(tmp_path / "plain", tmp_path / "fitted")
     assert differing.keys() == set(names) and min(map(min, differing.values())) >= 8000
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_the_new_rows_get_the_gradient_that_the_whole_matrix_would_give(small, tmp_path, tied):
+    torch, folder = module("torch"), llama(tmp_path, small, tie_word_embeddings=tied)
+    files = {path.name: path for path in folder.iterdir()}
+    model, new = LanguageModel(files, load({"tokenizer.model": small.read_bytes()})), torch.tensor([7001, 12, 300])
+
+    def backward():
+        (batch,) = model.predict([[1, 12, 55, 300, 7001, 12], [1, 300, 9]])
+        torch.nn.functional.cross_entropy(batch.logits, batch.targets).backward()
+
+    with fitting._differentiable(model, new) as rows:
+        backward()
+    assert len(rows) == 2 - tied and all(parameter.grad is None for parameter in model.model.parameters())
+    model.model.requires_grad_(True)
+    backward()
+    for role, copy in rows.items():
+        assert copy.grad.abs().sum(1).all()
+        torch.testing.assert_close(copy.grad, model.matrices[role].grad[new])
+
+
+def test_broken_text_is_warned_of_and_shown(cli, grown, arabic, tmp_path, monkeypatch):
+    written = iter([" sound", " bro\ufffdken"])  # by the base, then by the result
+    monkeypatch.setattr(LanguageModel, "continuations", lambda _, prompts, tokens: [next(written)] * len(prompts))
+    result = cli("weights", grown, "--output", tmp_path / "out", "--calibrate", "--training-data", arabic)
+    assert "after 5 of 5 prompts" in result.out and "is not valid UTF-8, unlike the base's" in result.out
+    assert (tmp_path / "out/report.html").read_text().count("This is not valid UTF-8.") == 5
 
 
 def test_rows_that_calibration_made_worse_are_not_written(cli, grown, arabic, tmp_path, monkeypatch):
@@ -76,6 +109,6 @@ def test_what_cannot_be_calibrated_is_refused(cli, grown, hub_model, shared, ara
 
 def test_the_text_measured_on_is_never_fitted_to():
     lines = [f"line {n} " * (1 + n % 90) for n in range(500)]
-    fitting, measuring = calibrate.split_text(lines, (), 0)
-    assert fitting and measuring and set(fitting).isdisjoint(measuring)
-    assert calibrate.split_text(reversed(lines), (), 0) == (fitting, measuring)
+    fitted, measured = calibrate.split_text(lines, (), 0)
+    assert fitted and measured and set(fitted).isdisjoint(measured)
+    assert calibrate.split_text(reversed(lines), (), 0) == (fitted, measured)
