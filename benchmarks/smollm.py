@@ -31,11 +31,14 @@ def loaded(folder: str | Path) -> tuple:
 
 @torch.no_grad()
 def bits_per_byte(model, tokenizer, count: int) -> list[float]:
-    """On the last lines of each test text: news, which neither training nor calibration sees."""
-    figures = []
+    """On the last lines of each test text: news, which neither training nor calibration sees.
+
+    Each line follows a line break. After its start token, a chat model expects the name of a role.
+    """
+    figures, newline = [], tokenizer.encode("\n")
     for path in TESTS.values():
         lines, nats = path.read_text(encoding="utf-8").splitlines()[-count:], 0.0
-        encoded = sorted(([tokenizer.bos_token_id, *ids] for ids in tokenizer(lines)["input_ids"]), key=len)
+        encoded = sorted(([*newline, *ids] for ids in tokenizer(lines)["input_ids"]), key=len)
         for start in range(0, len(encoded), 6):
             batch = encoded[start : start + 6]
             labels = torch.tensor([ids + [-100] * (len(batch[-1]) - len(ids)) for ids in batch], device=model.device)

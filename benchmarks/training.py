@@ -55,7 +55,7 @@ def plot(curves: dict[str, Curve], base: list[float]) -> None:
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--plot", default="training.png", help="where to draw the curves (default: training.png)")
-SIZES = {"row-steps": 80, "lora-steps": 160, "batch-size": 2, "length": 256, "every": 40, "lines": 50}
+SIZES = {"row-steps": 40, "lora-steps": 80, "batch-size": 2, "length": 256, "every": 20, "lines": 50}
 for name, default in SIZES.items():
     parser.add_argument(f"--{name}", type=int, default=default, help=f"(default: {default})")
 args = parser.parse_args()

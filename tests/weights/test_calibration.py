@@ -6,6 +6,7 @@ module("torch")
 from tokengraft.vocab.load import load  # noqa: E402
 from tokengraft.vocab.scripts import scripts_in  # noqa: E402
 from tokengraft.weights import calibrate, fitting, generation  # noqa: E402
+from tokengraft.weights.checkpoint import Checkpoint  # noqa: E402
 from tokengraft.weights.language_model import LanguageModel  # noqa: E402
 
 
@@ -76,6 +77,16 @@ def test_the_new_rows_get_the_gradient_that_the_whole_matrix_would_give(small, t
     for role, copy in rows.items():
         assert copy.grad.abs().sum(1).all()
         torch.testing.assert_close(copy.grad, model.matrices[role].grad[new])
+
+
+def test_text_starts_as_it_does_when_the_model_reads_it(hub_model, small, tmp_path):
+    def start(name):
+        checkpoint = Checkpoint(str(name))
+        with checkpoint.local() as files:
+            return checkpoint.tokens.pieces[LanguageModel(files, checkpoint.tokens).windows(["Hello"])[0][0]]
+
+    assert start(hub_model(SMOL)) == "Ċ"  # not <|im_start|>, which only a role's name follows
+    assert start(llama(tmp_path, small)) == "<s>"
 
 
 def test_broken_text_is_warned_of_and_shown(cli, grown, arabic, tmp_path, monkeypatch):

@@ -22,7 +22,7 @@ from tokengraft.weights.initialize import Weights, with_rows
 from tokengraft.weights.language_model import LanguageModel
 from tokengraft.weights.safetensors import Floats, Rows, read_rows, read_tensors, to_bytes, to_floats
 
-CALIBRATION_TOKENS = 8_000
+CALIBRATION_TOKENS = 16_000
 TEST_BYTES = 16_000
 _LINES = 10_000
 _LINE_LENGTH = 400

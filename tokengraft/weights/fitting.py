@@ -16,10 +16,11 @@ from tokengraft.weights.successors import Successors, contexts
 
 _FIT_TOKENS, _TRAIN_TOKENS = 512, 160  # in a step, at least
 FIT_STEPS = 100  # in each round
-_ROUNDS = (1, 2, 3, 4)  # shares of the tokens
+_ROUNDS = (1, 1, 2, 2, 3, 3, 4)  # shares of the tokens
 _KEPT_TOKENS = 128  # of other languages, in each step
 _KEPT_WEIGHT = 0.5
-_RIDGE = 0.5
+_FIRST_EVERY = 3  # learning that every text starts with a new token would cost every other language
+_RIDGE = 1.0
 _FIT_RATE, _BIAS_RATE = 0.003, 0.05  # in logits. Faster rates move a tied row so far that the states go stale
 _TRAIN_RATE = 0.01  # as a share of a typical value in the rows
 
@@ -49,14 +50,17 @@ def _joined(parts: Iterable[States]) -> States:
 
 
 @torch.no_grad()
-def _states(model: LanguageModel, new: torch.Tensor, windows: Sequence[Window], first: int = 0) -> States:
-    """Of each window's places from `first` on."""
-    seen, parts = [], []
+def _states(model: LanguageModel, new: torch.Tensor, windows: Sequence[Window], first_every: int = 1) -> States:
+    """Of the windows' places, but of the first place in only one window of every so many."""
+    seen, parts, count = [], [], 0
     with model.head.register_forward_hook(lambda _, given, made: seen.append(given[0])):
         for batch, real, logits, targets in model.predict(windows):
             rest = logits.index_fill_(1, new, -torch.inf).logsumexp(1)
             whole = (seen.pop()[real].float(), rest, contexts(batch).to(model.device), targets)
-            parts.append(States(*(values[real.nonzero()[:, 1] >= first] for values in whole)))
+            window, place = real.nonzero().T
+            wanted = (place > 0) | ((count + window) % first_every == 0)
+            parts.append(States(*(values[wanted] for values in whole)))
+            count += len(batch)
     return _joined(parts)
 
 
@@ -95,8 +99,7 @@ def fit_output_rows(
 
     with working("Calibrating the new rows", sum(_ROUNDS)) as advance, torch.enable_grad():
         for share in _ROUNDS:
-            # Learning that every text starts with a new token would cost every other language.
-            read.append(_states(model, new, _take(unread, tokens * share // sum(_ROUNDS)), first=1))
+            read.append(_states(model, new, _take(unread, tokens * share // sum(_ROUNDS)), _FIRST_EVERY))
             states, reached = _joined(read), rows.detach()
             basis, direction = (part / scale for part in _whitening(states.hidden))
             correction, bias = (torch.zeros_like(like, requires_grad=True) for like in (start, start[:, :1]))
@@ -153,7 +156,7 @@ def train_rows(model: LanguageModel, ids: Sequence[int], windows: Sequence[Windo
         for _ in range(steps):
             optimizer.zero_grad()
             for _, real, logits, targets in model.predict(_take(stream, _TRAIN_TOKENS)):
-                later = real.nonzero()[:, 1] > 0  # as in the fit
+                later = real.nonzero()[:, 1] > 0  # the fit has set how often a text starts with a new token
                 torch.nn.functional.cross_entropy(logits, targets.where(later, -100), reduction="sum").backward()
             for copy in rows.values():
                 copy.grad.nan_to_num_(0, 0, 0)

@@ -15,6 +15,7 @@ from transformers.utils import logging
 from tokengraft.errors import TokengraftError
 from tokengraft.progress import working
 from tokengraft.vocab.load import Tokens
+from tokengraft.vocab.names import JSON
 
 Window = list[int]  # a start token, then the tokens to predict
 _WINDOW = 256
@@ -44,6 +45,14 @@ def _quiet() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
+def _line_break(tokens: Tokens) -> int | None:
+    """Where the tokenizer adds no start token, the config's may open a chat turn, and a role's name must follow it."""
+    if tokens.model_file or JSON not in tokens.files or tokens.tokenizer.encode("").ids:
+        return None
+    (ids,) = tokens.encode(["\n"])
+    return ids[0] if len(ids) == 1 else None
+
+
 class LanguageModel:
     def __init__(self, files: Mapping[str, Path], tokens: Tokens) -> None:
         self.tokens, self.device = tokens, "cuda" if torch.cuda.is_available() else "cpu"
@@ -51,7 +60,7 @@ class LanguageModel:
         with tempfile.TemporaryDirectory(prefix="tokengraft-") as folder, _quiet(), working("Loading the model"):
             for name, path in files.items():
                 if "/" not in name:
-                    Path(folder, name).symlink_to(path)
+                    Path(folder, name).symlink_to(path.absolute())
             try:
                 model, found = AutoModelForCausalLM.from_pretrained(
                     folder,
@@ -77,7 +86,7 @@ class LanguageModel:
         self.window = min(_WINDOW, getattr(config, "max_position_embeddings", None) or _WINDOW)
         self.ends = set(torch.tensor(getattr(config, "eos_token_id", None) or []).flatten().tolist())
         starts = (getattr(config, f"{role}_token_id", None) for role in ("bos", "eos", "pad"))
-        self.start = next((i for i in starts if isinstance(i, int) and i < tokens.size), 0)
+        self.start = next((i for i in (_line_break(tokens), *starts) if isinstance(i, int) and i < tokens.size), 0)
 
     def windows(self, lines: Sequence[str]) -> list[Window]:
         step = self.window - 1
