@@ -31,6 +31,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # A vocabulary is a million small objects with no cycles, which the collector would walk again and again.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)  # and once more on the way out, for up to a second
+    # Arrow's own allocator holds on to 100 MB after counting, which no later stage can use.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     # Libraries would draw bars and print advice of their own between ours.
     for name in ("HF_HUB_DISABLE_PROGRESS_BARS", "HF_DATASETS_DISABLE_PROGRESS_BARS"):
         os.environ.setdefault(name, "1")

@@ -18,6 +18,7 @@ from tokengraft.report.models import Analysis, Model
 from tokengraft.settings import Goal
 from tokengraft.settings.languages import AUTO
 from tokengraft.stages.corpus import CorpusRef, load_corpus
+from tokengraft.stages.memory import release_memory
 from tokengraft.stages.text import stored_lines
 from tokengraft.storage.store import Artifact, Store
 from tokengraft.vocab.configs import Added
@@ -103,6 +104,7 @@ def train(
     """Learn new pieces on top of the base's."""
     if not (goal.replacement_languages or goal.grow or goal.vocab_size):  # only tokens are added, in placeholders
         return store.put(_LEARNT.dump_json(Learnt([], Metadata(replaced=[], targets=[]))))
+    release_memory()
     texts = list(stored_lines(store, keep)), list(stored_lines(store, terms))
     learnt = learn(vocabulary_in(store, base.tokenizer), load_corpus(store, corpus), goal, *texts)
     return store.put(_LEARNT.dump_json(learnt))
@@ -124,6 +126,7 @@ def replace(
     tokens: Artifact | None = None,
 ) -> Replaced:
     """Put the added tokens and the learnt pieces in their ids, and check the promises. Survivors keep their ids."""
+    release_memory()
     loaded = load(store.read_all(base.tokenizer))
     name = loaded.vocabulary.file_name
     earlier = vocabulary_in(store, {name: previous[name]}) if previous and name in previous else None
@@ -135,6 +138,7 @@ def replace(
 
 def export(store: Store, base: Base, replaced: Replaced, gguf: bool, previous: Files | None) -> Exported:
     """Write the adapted vocabulary for each runtime, and check that they agree."""
+    release_memory()
     before, after = vocabulary_in(store, base.tokenizer), vocabulary_in(store, replaced.files)
     written = folder.export(
         store.read_all(base.files), before, after, gguf=gguf, added=replaced.added, counts=replaced.replacement.counts
