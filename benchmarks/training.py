@@ -40,7 +40,7 @@ def starts(folder: Path, corpus: Path):
 
 
 def plot(curves: dict[str, Curve], base: list[float]) -> None:
-    figure = Figure((9, 3.6), layout="constrained")
+    figure = Figure((9, 4), layout="constrained")
     for n, (axes, language) in enumerate(zip(figure.subplots(1, 2), TESTS, strict=True)):
         for name, curve in curves.items():
             thousands, bits = [tokens / 1000 for tokens in curve], [both[n] for both in curve.values()]
@@ -49,7 +49,7 @@ def plot(curves: dict[str, Curve], base: list[float]) -> None:
         shade = (0, args.row_steps * args.batch_size * args.length / 1000)
         axes.axvspan(*shade, color="#f0f2f5", zorder=0, label="Only the new rows train")
         axes.set(title=language, xlabel="Thousands of training tokens", ylabel="Bits per byte")
-    figure.axes[0].legend(frameon=False)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     figure.savefig(args.plot, dpi=110)
 
 
