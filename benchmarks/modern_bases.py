@@ -1,6 +1,6 @@
 """Llama 3, Qwen, Tekken, SmolLM2 and mBERT: fertility beside plain continued BPE, and the whole command's speed.
 
-python benchmarks/modern_bases.py fertility [WORD ...]    # only the rows whose name has all these words
+python benchmarks/modern_bases.py fertility [--rank-files] [WORD ...]    # only the rows whose name has all these words
 python benchmarks/modern_bases.py wordpiece
 python benchmarks/modern_bases.py speed [--repeats N] [WORD ...]
 """
@@ -70,6 +70,8 @@ def base(name: str) -> str:
     if name == "Mistral v1":
         return path
     (folder := scratch / name).mkdir()
+    if args.rank_files:
+        shutil.copy(path, folder / ("tekken.json" if name == "Tekken" else Path(path).name))
     (folder / "tokenizer.json").write_text(
         json.dumps(load(fetch_tokenizer(path)).document, ensure_ascii=False, indent=2)
     )
@@ -163,6 +165,7 @@ parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.R
 parser.add_argument("part", choices=["fertility", "wordpiece", "speed"])
 parser.add_argument("words", nargs="*")
 parser.add_argument("--repeats", type=int, default=1)
+parser.add_argument("--rank-files", action="store_true", help="keep the makers' file too, so that ids are ranks")
 args = parser.parse_intermixed_args()
 SPEED_ROWS = [("Mistral v1",), ("Mistral v1", True), ("Llama 3",), ("InternLM",)]
 header, make_row, rows = {
