@@ -5,27 +5,23 @@ import hashlib
 import io
 import json
 import multiprocessing
-import os
 import re
-import socket
 import threading
 import zipfile
 from concurrent.futures import ProcessPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from unittest import mock
 from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from corpora import prepare_corpus
+from loopback import TOKEN, on_loopback
 
 from tokengraft.corpus.read.sources import fingerprint, listing
 from tokengraft.errors import NetworkError, TokengraftError
 from tokengraft.settings.corpus import CountOptions, ReadOptions
-from tokengraft.storage.hub import using_token
 
-TOKEN = "hf_dummy"
 CARD = b"""---
 configs:
 - config_name: fi
@@ -138,24 +134,6 @@ def hub():
         server.commit("org/sly", {"README.md": b"---\nconfigs:\n- {config_name: a, data_files: ../plain/*}\n---\n"})
         yield server
         server.shutdown()
-
-
-def on_loopback(function, *args):
-    """With the token given as an argument would be, and with any other host refused before it is looked up."""
-    hosts, look_up = set(), socket.getaddrinfo
-
-    def guarded(host, *rest, **named):
-        hosts.add(host)
-        if host != "127.0.0.1":
-            raise OSError(host)
-        return look_up(host, *rest, **named)
-
-    with mock.patch("socket.getaddrinfo", guarded), using_token(TOKEN):
-        try:
-            return function(*args)
-        finally:
-            assert hosts <= {"127.0.0.1"}
-            assert TOKEN not in os.environ.values()
 
 
 @pytest.fixture(scope="module")
