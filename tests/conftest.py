@@ -25,6 +25,7 @@ os.environ.update(
     PREFECT_API_URL=f"http://127.0.0.1:{PREFECT_PORT}/api",
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
     DO_NOT_TRACK="1",
+    OMP_NUM_THREADS="1",  # torch's threads spin while they wait for a core that another test has
     TOKENGRAFT_STORE=str(HOME / "store"),
     AWS_ACCESS_KEY_ID="dummy-key",
     AWS_SECRET_ACCESS_KEY="dummy-secret",

@@ -65,6 +65,9 @@ def fill_the_disk():
 
 
 def without_patience():
+    from s3fs import S3FileSystem
+
     from tokengraft.tasks import caching
 
     caching.RETRY_DELAYS[:] = [0.01]
+    S3FileSystem.retries = 1
