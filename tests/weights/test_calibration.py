@@ -5,6 +5,7 @@ from support import module
 module("torch")
 from tokengraft.vocab.load import load  # noqa: E402
 from tokengraft.vocab.scripts import scripts_in  # noqa: E402
+from tokengraft.vocab.tokenizer_json import piece_bytes  # noqa: E402
 from tokengraft.weights import calibrate, fitting, generation  # noqa: E402
 from tokengraft.weights.checkpoint import Checkpoint  # noqa: E402
 from tokengraft.weights.language_model import LanguageModel  # noqa: E402
@@ -26,6 +27,18 @@ def rows_that_differ(first, second):
     return {name: found.tolist() for name, found in rows.items() if len(found)}
 
 
+def chance_of_invalid_utf8(model, tokenizer, lines):
+    """For the next token, averaged over the text. A few sampled texts would change with the processor's rounding."""
+    torch, chances = module("torch"), []
+    pieces = tokenizer.convert_ids_to_tokens(range(len(tokenizer)))
+    continues = torch.tensor([0x80 <= piece_bytes(piece)[0] < 0xC0 for piece in pieces])
+    for line in lines:
+        ids = tokenizer("\n" + line, return_tensors="pt")["input_ids"]
+        with torch.no_grad():
+            chances.append((model(ids).logits[0, :-1].softmax(1) * (continues != continues[ids[0, 1:], None])).sum(1))
+    return torch.cat(chances).mean().item()
+
+
 def test_smollm2_closes_much_of_the_gap_and_keeps_its_english(cli, hub_model, arabic, shared, tmp_path):
     torch, transformers = module("torch"), module("transformers")
     plain, fitted = adapt(hub_model(SMOL), arabic, tmp_path / "plain", "--grow", 300), tmp_path / "fitted"
@@ -34,17 +47,24 @@ def test_smollm2_closes_much_of_the_gap_and_keeps_its_english(cli, hub_model, ar
     bits, samples = summary["bits_per_byte"], summary["generated"]
     assert [one["prompt"] for one in samples[-2:]] == generation.ENGLISH
     assert all("Arabic" in scripts_in(one["adapted"]) for one in samples[:-2]) and samples[:-2]
-    assert not any("\ufffd" in one["adapted"].rstrip("\ufffd") for one in samples)
     assert bits["before"] - bits["after"] > 0.4 * (bits["before"] - bits["base"]) > 0
     assert rows_that_differ(plain, fitted) == {"model.embed_tokens.weight": list(range(49152, 49452))}
 
     english = (shared / "corpora/keep/en.txt").read_text(encoding="utf-8")[:600]
-    ids = transformers.AutoTokenizer.from_pretrained(fitted)(english, return_tensors="pt")["input_ids"]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(fitted)
+    model = transformers.AutoModelForCausalLM.from_pretrained(fitted, dtype=torch.float32)
+    ids = tokenizer(english, return_tensors="pt")["input_ids"]
     with torch.no_grad():
-        logits = transformers.AutoModelForCausalLM.from_pretrained(fitted, dtype=torch.float32)(ids).logits[0, :-1]
+        logits = model(ids).logits[0, :-1]
     # The other rows are the base's, so the base's logits are the first 49,152.
     was, now = (torch.nn.functional.cross_entropy(part, ids[0, 1:]) for part in (logits[:, :49152], logits))
     assert now < 1.005 * was
+
+    lines = arabic.read_text(encoding="utf-8").splitlines()[::80]
+    assert chance_of_invalid_utf8(model, tokenizer, lines) < 0.003
+    # The measure sees the fault: new rows that read as the first byte of a letter.
+    model.get_input_embeddings().weight.data[49152:] = model.get_input_embeddings().weight[tokenizer.vocab["Ø"]]
+    assert chance_of_invalid_utf8(model, tokenizer, lines[:1]) > 0.1
 
 
 @pytest.mark.parametrize("tied", [False, True])
