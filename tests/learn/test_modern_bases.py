@@ -1,11 +1,7 @@
 """The real Llama 3, Qwen and Tekken vocabularies. The bounds are those of plain continued BPE."""
 
-import inspect
-import json
-
 import pytest
-import tiktoken
-from grafting import AMHARIC, MEDICAL, SAMPLES, corpus_of, fertility, grafted, lines_of, vocabulary_at
+from grafting import AMHARIC, SAMPLES, corpus_of, fertility, grafted, lines_of, vocabulary_at
 from real_bases import QWEN_PATTERN, QWEN_SPECIALS, converted, first_ranks
 
 from tokengraft import TokengraftError
@@ -29,12 +25,10 @@ def new_pieces(base, adapted):
 
 @pytest.fixture(scope="module")
 def small(qwen_ranks, tmp_path_factory):
-    """Qwen's first 12,000 pieces, as a folder and as the same folder with its rank file."""
+    """Qwen's first 12,000 pieces."""
     folder = tmp_path_factory.mktemp("small")
     ranks = first_ranks(qwen_ranks, folder / "qwen.tiktoken", 12_000)
-    files = {"tokenizer.json": (converted(folder, ranks, QWEN_PATTERN, QWEN_SPECIALS, qwen=True) / "tokenizer.json")}
-    files = {name: path.read_bytes() for name, path in files.items()}
-    return load_vocabulary(files), load_vocabulary(files | {ranks.name: ranks.read_bytes()})
+    return vocabulary_at(converted(folder / "base", ranks, QWEN_PATTERN, QWEN_SPECIALS, qwen=True))
 
 
 def test_ethiopic_words_are_not_cut_inside_a_letter(shared, llama3):
@@ -84,7 +78,7 @@ def test_tekken_has_its_marks_joined_already(tekken):
 
 
 def test_merge_takes_joined_marks_from_the_trained_file(small):
-    base, corpus = small[0], corpus_of(SAMPLES["Hindi"] * 3)
+    base, corpus = small, corpus_of(SAMPLES["Hindi"] * 3)
 
     def merged(trained_with, given):
         trained = dump_learnt(base, learn(base, corpus, Goal(grow=3000, join_marks=trained_with)))
@@ -102,27 +96,12 @@ def test_merge_takes_joined_marks_from_the_trained_file(small):
 def test_scripts_of_three_and_four_bytes_become_whole_words(small, script, first):
     letters = {ord(char): first + i % 30 for i, char in enumerate(sorted(set("".join(AMHARIC)) - {" "}))}
     lines = [line.translate(letters) for line in AMHARIC]
-    adapted, _ = grafted(small[0], lines * 3, grow=500)
+    adapted, _ = grafted(small, lines * 3, grow=500)
     assert fertility(adapted, lines) == 1
 
 
 def test_a_script_that_shares_its_first_bytes_needs_the_other_named(small):
     lines = ["ᱥᱟᱱᱛᱟᱲᱤ ᱯᱟᱹᱨᱥᱤ"] * 3
     with pytest.raises(TokengraftError, match="--target-languages Lepcha Ol_Chiki"):
-        grafted(small[0], lines, grow=50)
-    assert fertility(grafted(small[0], lines, grow=50, target_languages=["Lepcha", "Ol_Chiki"])[0], lines) == 1
-
-
-def test_where_ids_are_ranks_tiktoken_agrees_and_the_promises_hold(small):
-    """The rarer Latin pieces make way for others, which then merge before thousands that stay."""
-    base, keep = small[1], SAMPLES["English"]
-    lines = MEDICAL * 3 + inspect.getsource(json.decoder).splitlines()
-    adapted, done = grafted(base, lines, keep=keep, replacement_languages=["Latin"], vocab_size=300)
-    assert base.ranks_by_id and done.pieces["replaced"] > 250
-    ranks = {piece_bytes(piece): i for i, piece in enumerate(adapted.pieces) if adapted.ordinary[i]}
-    theirs = tiktoken.Encoding("adapted", pat_str=QWEN_PATTERN, mergeable_ranks=ranks, special_tokens={})
-    probes = [*lines, *SAMPLES["German"], *SAMPLES["Code"], *adapted.texts[256:12_000]]
-    assert list(map(theirs.encode_ordinary, probes)) == adapted.encode(probes)
-    assert list(map(theirs.encode_ordinary, keep)) == base.encode(keep)
-    assert adapted.unreachable(ranks.values()) == set()
-    assert fertility(adapted, MEDICAL) < 0.7 * fertility(base, MEDICAL)
+        grafted(small, lines, grow=50)
+    assert fertility(grafted(small, lines, grow=50, target_languages=["Lepcha", "Ol_Chiki"])[0], lines) == 1

@@ -54,10 +54,9 @@ def place(
     earlier = {scored: i for scored in pieces if previous and (i := previous.ids.get(scored.piece)) is not None}
     ids = _choose_ids(slots, free, count, earlier.values(), range(size, size + grow))
     if base.ranks_by_id:
-        held = {i: piece for (piece, _), i in earlier.items()}
         # An id that stays unfilled keeps its piece, which the others must then be placed around.
-        while len(changes := place_by_rank(base, pieces, learnt.pieces[count:], ids, held, keep)) < len(ids):
-            ids = _choose_ids(slots, free, len(changes), held, range(size, size + grow))
+        while len(changes := place_by_rank(base, learnt, count, ids, previous, keep)) < len(ids):
+            ids = _choose_ids(slots, free, len(changes), earlier.values(), range(size, size + grow))
         if not changes or set(names[: metadata.required]) - {piece for piece, _ in changes.values()}:
             raise TokengraftError(
                 "In this base an id is also a merge rank, and the freed ids would merge the new pieces too early. "

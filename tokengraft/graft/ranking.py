@@ -1,18 +1,18 @@
 """Placing pieces where an id is also a merge rank, as in tiktoken.
 
 A new piece in a low id merges before most of the base's, so it can block the way to another piece or change the keep
-text. The ids are therefore filled in order, and each piece is tried on all that contains it.
+text. The low ids therefore go to the pieces that disturb least, and each piece is tried on all that contains it.
 """
 
-from collections import deque
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Mapping, Sequence
+from itertools import compress
 
+from tokengraft.learn.learnt import Learnt
 from tokengraft.learn.trials import words_containing
 from tokengraft.progress import working
 from tokengraft.vocab.merging import Merger
 from tokengraft.vocab.vocabulary import Scored, Vocabulary
-
-_RETRIES = 30  # how often, in all, the pieces that did not fit are tried again
 
 
 class _Ranks:
@@ -41,36 +41,49 @@ class _Ranks:
         return True
 
 
-def place_by_rank(
-    base: Vocabulary,
-    pieces: Sequence[Scored],
-    spare: Sequence[Scored],
-    ids: set[int],
-    held: Mapping[int, str],
-    keep: Sequence[str],
-) -> dict[int, Scored]:
-    """A piece for as many of the ids as possible, in the order of their merges. `held` has first claim on an id."""
-    names = [piece for piece, _ in [*sorted(pieces, key=lambda scored: -scored.score), *spare]]
-    ranks = _Ranks(base, ids, names, keep)
-    claims = {piece: i for i, piece in held.items() if i in ids}
-    queue, waiting, reserve = deque(names[: len(pieces)]), list[str](), deque(names[len(pieces) :])
-    changes: dict[int, Scored] = {}
+def _wanted_ids(pieces: list[Scored], ids: list[int], overlaps: Mapping[str, int], last: int) -> dict[str, int]:
+    """The more often a piece overlaps the base's tokens, the later its id. With no corpus, the shorter it is."""
+    in_order = [piece for piece, _ in sorted(pieces, key=lambda scored: -scored.score)]
+    by_harm = sorted(in_order, key=lambda piece: overlaps.get(piece, 0) if overlaps else -len(piece))
+    # Past the base's last piece there is nothing to disturb, and the order of learning is best.
+    early = by_harm[: bisect_right(ids, last)]
+    return dict(zip(dict.fromkeys([*early, *in_order]), ids, strict=False))
 
-    def first_that_fits(candidates: deque[str], i: int) -> str | None:
-        while candidates:
-            if (piece := candidates.popleft()) not in ranks:
-                if claims.get(piece, i) <= i and ranks.add(piece, i):
-                    return piece
-                waiting.append(piece)
-        return None
+
+def place_by_rank(
+    base: Vocabulary, learnt: Learnt, count: int, ids: set[int], previous: Vocabulary | None, keep: Sequence[str]
+) -> dict[int, Scored]:
+    """A piece for as many of the ids as possible. Those after the first `count` stand in for any that fit no id.
+
+    A piece that `previous` has in one of the ids gets that one or none, since its row is trained.
+    """
+    names = [piece for piece, _ in learnt.pieces]
+    held = {piece: i for piece in names if previous and (i := previous.ids.get(piece, -1)) in ids}
+    claimed = {held[piece] for piece in names[:count] if piece in held}
+    free, last = sorted(ids - claimed), max(compress(range(len(base.pieces)), base.ordinary))
+    others = [scored for scored in learnt.pieces[:count] if scored.piece not in held]
+    wanted = _wanted_ids(others, free, learnt.metadata.overlaps, last)
+    ranks, changes = _Ranks(base, ids, names, keep), dict[int, Scored]()
+
+    def place(piece: str) -> None:
+        if piece in held:
+            choices = [held[piece]]
+        else:
+            at = bisect_left(free, wanted.get(piece, 0))
+            choices = [*free[at : at + 1], *free[-1:]]
+        for i in dict.fromkeys(choices):
+            if piece not in ranks and i not in changes and ranks.add(piece, i):
+                changes[i] = Scored(piece, -i)
+                del free[bisect_left(free, i) : bisect_right(free, i)]
+                advance(1)
 
     with working("Ranking pieces", len(ids)) as advance:
-        for number, i in enumerate(sorted(ids)):
-            found = held[i] if i in held and held[i] not in ranks and ranks.add(held[i], i) else None
-            if not queue or number % (len(ids) // _RETRIES + 1) == 0:
-                queue.extendleft(reversed(waiting))
-                waiting.clear()
-            if found := found or first_that_fits(queue, i) or first_that_fits(reserve, i):
-                changes[i] = Scored(found, -i)
-            advance(1)
+        # What does not fit at first may do so once another piece gives it a second way to be built.
+        for piece in names[:count] * 2:
+            place(piece)
+        free = sorted(ids - changes.keys())
+        for piece in names[: learnt.metadata.required]:  # an added term must have an id, if need be another
+            held.pop(piece, None)
+        for piece in names:
+            place(piece)
     return changes

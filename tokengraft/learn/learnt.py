@@ -27,6 +27,7 @@ class Metadata(BaseModel):
     floor: float | None = None  # the fewest tokens a word that the split pattern allows, if that holds the result back
     unknown: dict[str, float] = {}  # the frequent characters that the base cannot read, with their share of the corpus
     counts: dict[str, int] = {}  # how often each new piece is a token of the corpus
+    overlaps: dict[str, int] = {}  # where ids are ranks, how often each starts or ends inside a token of the base
     min_count: int | None = None
     usage: dict[int, int] = {}  # of the base's evictable ids
     needed: list[int] = []  # ids that the keep text, the added terms or the target's own text cannot do without
