@@ -3,6 +3,7 @@
 import inspect
 import json
 import random
+from collections import Counter
 from itertools import accumulate
 
 import pytest
@@ -15,11 +16,11 @@ from real_bases import QWEN_PATTERN, QWEN_SPECIALS, converted, first_ranks
 from tokengraft.graft.placing import place
 from tokengraft.graft.replace import replace
 from tokengraft.learn.learning import learn
-from tokengraft.learn.piece_counts import count_overlaps
+from tokengraft.learn.learnt import base_for
+from tokengraft.learn.overlaps import find_overlaps
 from tokengraft.learn.runs import WEIGHT, Runs
 from tokengraft.settings import Goal
 from tokengraft.vocab.tokenizer_json import piece_bytes
-from tokengraft.vocab.vocabulary import Scored
 
 LINES = MEDICAL * 3 + inspect.getsource(json.decoder).splitlines()
 # The rarer Latin pieces make way for others, which then merge before thousands that stay.
@@ -32,6 +33,11 @@ def base(qwen_ranks, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranked")
     ranks = first_ranks(qwen_ranks, folder / "qwen.tiktoken", 12_000)
     return vocabulary_at(converted(folder, ranks, QWEN_PATTERN, QWEN_SPECIALS, qwen=True))
+
+
+@pytest.fixture(scope="module")
+def ranked_llama3(llama3_ranks):
+    return vocabulary_at(llama3_ranks)
 
 
 def adapted_to(base, lines, keep=(), previous=None):
@@ -66,16 +72,28 @@ def test_retraining_keeps_the_ids_of_the_pieces_that_stay(base):
     assert {piece: after[piece] for piece in staying} == {piece: before[piece] for piece in staying}
 
 
-def test_llama_3s_own_thai_pieces_are_hardly_disturbed(llama3_ranks, shared):
+@pytest.mark.parametrize(("size", "most"), [(2000, 1.001), (None, 1.005)])
+def test_a_script_that_llama_3_reads_as_bytes_loses_little(ranked_llama3, shared, size, most):
+    """In the lowest ids a Khmer letter would break up tokens of bytes. In the later ones no piece need move."""
+    lines = lines_of(shared / "corpora/small/km.train.txt")
+    goal = Goal(replacement_languages=["CJK_merged"], vocab_size=size, join_marks=True)
+    learnt = learn(ranked_llama3, corpus_of(lines[:-250]), goal)
+    base = base_for(ranked_llama3, learnt.metadata)
+    changes, _ = place(base, learnt)
+    merged_last = fertility(base.extended(learnt.pieces[: len(changes)]), lines[-250:])
+    assert fertility(base.edited(changes), lines[-250:]) < most * merged_last
+
+
+def test_llama_3s_own_thai_pieces_are_hardly_disturbed(ranked_llama3, shared):
     """Its Han ids lie among and before its Thai ones. Filled in the order of learning, they cost far more."""
-    base, lines = vocabulary_at(llama3_ranks), lines_of(shared / "corpora/th.train.txt.gz", 3000)
+    base, lines = ranked_llama3, lines_of(shared / "corpora/th.train.txt.gz", 3000)
     goal, train, test = Goal(replacement_languages=["CJK_merged"]), lines[:-300], lines[-300:]
     learnt = learn(base, corpus_of(train), goal)
     merged_last, first = fertility(base.extended(learnt.pieces[:4990]), test), base.edited(place(base, learnt)[0])
     assert fertility(first, test) < 1.002 * merged_last
     again = place(base, learn(base, corpus_of(lines), goal), previous=first)[0]
     assert len(again) == 4990 and [piece for i, (piece, _) in again.items() if first.ids.get(piece, i) != i] == []
-    learnt.metadata.overlaps = {}  # as for a model that was trained elsewhere
+    learnt.metadata.overlaps = None  # as for a model that was trained elsewhere
     assert fertility(base.edited(place(base, learnt)[0]), test) < 1.005 * merged_last
 
 
@@ -84,11 +102,11 @@ def test_llama_3s_own_thai_pieces_are_hardly_disturbed(llama3_ranks, shared):
     pieces=st.sets(st.text("einrst", min_size=2, max_size=3), min_size=1, max_size=20),
 )
 def test_an_overlap_is_a_place_where_a_piece_starts_or_ends_inside_a_token(base, counts, pieces):
-    expected = dict.fromkeys(pieces, 0)
+    expected = Counter()
     for word, count in counts.items():
         cuts = {0, *accumulate(len(token.value) for token in base.tokenizer.model.tokenize(word))}
         for piece in pieces:
             starts = (at for at in range(len(word)) if word.startswith(piece, at))
             expected[piece] += count * sum(not cuts >= {at, at + len(piece)} for at in starts)
     runs = Runs.of({word: count * WEIGHT for word, count in counts.items()})
-    assert count_overlaps(base, [Scored(piece, 0) for piece in sorted(pieces)], runs) == expected
+    assert find_overlaps(base, sorted(pieces), runs, base.ids).counts == +expected

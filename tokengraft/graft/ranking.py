@@ -5,10 +5,11 @@ text. The low ids therefore go to the pieces that disturb least, and each piece 
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Mapping, Sequence
-from itertools import compress
+from collections.abc import Collection, Sequence
 
-from tokengraft.learn.learnt import Learnt
+from tokengraft.learn.learnt import Learnt, Overlaps
+from tokengraft.learn.overlaps import find_overlaps
+from tokengraft.learn.runs import WEIGHT, Runs
 from tokengraft.learn.trials import words_containing
 from tokengraft.progress import working
 from tokengraft.vocab.merging import Merger
@@ -41,13 +42,14 @@ class _Ranks:
         return True
 
 
-def _wanted_ids(pieces: list[Scored], ids: list[int], overlaps: Mapping[str, int], last: int) -> dict[str, int]:
-    """The more often a piece overlaps the base's tokens, the later its id. With no corpus, the shorter it is."""
-    in_order = [piece for piece, _ in sorted(pieces, key=lambda scored: -scored.score)]
-    by_harm = sorted(in_order, key=lambda piece: overlaps.get(piece, 0) if overlaps else -len(piece))
-    # Past the base's last piece there is nothing to disturb, and the order of learning is best.
-    early = by_harm[: bisect_right(ids, last)]
-    return dict(zip(dict.fromkeys([*early, *in_order]), ids, strict=False))
+def _wanted_ids(pieces: list[Scored], ids: list[int], overlaps: Overlaps) -> dict[str, int]:
+    """The ids before the overlapped tokens go to the pieces that overlap least, the rest in the order of learning."""
+    scores = dict(pieces)
+    # Of equals the longest and rarest go first, as they also disturb the other new pieces least.
+    by_harm = sorted(scores, key=lambda piece: (overlaps.counts.get(piece, 0), -len(piece), scores[piece]))
+    early = bisect_left(ids, overlaps.last_id)
+    late = sorted(by_harm[early:], key=lambda piece: -scores[piece])
+    return dict(zip([*by_harm[:early], *late], ids, strict=False))
 
 
 def place_by_rank(
@@ -59,10 +61,10 @@ def place_by_rank(
     """
     names = [piece for piece, _ in learnt.pieces]
     held = {piece: i for piece in names if previous and (i := previous.ids.get(piece, -1)) in ids}
-    claimed = {held[piece] for piece in names[:count] if piece in held}
-    free, last = sorted(ids - claimed), max(compress(range(len(base.pieces)), base.ordinary))
-    others = [scored for scored in learnt.pieces[:count] if scored.piece not in held]
-    wanted = _wanted_ids(others, free, learnt.metadata.overlaps, last)
+    free = sorted(ids - {held[piece] for piece in names[:count] if piece in held})
+    # A model that was trained elsewhere brings no corpus, so its pieces serve as one.
+    overlaps = learnt.metadata.overlaps or find_overlaps(base, names, Runs.of(dict.fromkeys(names, WEIGHT)), base.ids)
+    wanted = _wanted_ids([scored for scored in learnt.pieces[:count] if scored.piece not in held], free, overlaps)
     ranks, changes = _Ranks(base, ids, names, keep), dict[int, Scored]()
 
     def place(piece: str) -> None:

@@ -11,7 +11,8 @@ from tokengraft.learn import bpe, unigram, wordpiece
 from tokengraft.learn.languages import replaced_scripts, target_scripts, used_scripts
 from tokengraft.learn.learnt import Learnt, Metadata
 from tokengraft.learn.marks import floor_of, joined_base
-from tokengraft.learn.piece_counts import count_overlaps, count_pieces
+from tokengraft.learn.overlaps import find_overlaps
+from tokengraft.learn.piece_counts import count_pieces
 from tokengraft.learn.reading import joiner_notes, normalizer_notes, unbuildable_note, unknown_shares
 from tokengraft.learn.rules import Rules
 from tokengraft.learn.runs import WEIGHT, Runs, cut_runs, phrase_runs, words_for, words_with
@@ -151,7 +152,7 @@ def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = ()
         join_marks=join_marks,
         floor=floor,
         counts=count_pieces(subset, pieces, counted, scale),
-        overlaps=count_overlaps(subset, pieces, counted) if base.ranks_by_id else {},
+        overlaps=find_overlaps(subset, [p for p, _ in pieces], counted, base.ids) if base.ranks_by_id else None,
         min_count=goal.min_piece_count,
         unknown=unknown_shares(subset, pieces, corpus),
         notes=[*notes, *floor_notes, *normalizer_notes(base, corpus, targets), *joiner_notes(base, pieces, corpus)],

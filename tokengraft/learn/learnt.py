@@ -12,6 +12,11 @@ from tokengraft.vocab.vocabulary import Scored, Vocabulary
 LEARNT_FORMAT = 2
 
 
+class Overlaps(BaseModel):
+    counts: dict[str, int]  # how often each new piece starts or ends inside a token of the base
+    last_id: int  # most of those tokens have this id or a lower one
+
+
 class Metadata(BaseModel):
     """What the corpus showed, so that `merge` needs no corpus to give the pipeline's result."""
 
@@ -27,7 +32,7 @@ class Metadata(BaseModel):
     floor: float | None = None  # the fewest tokens a word that the split pattern allows, if that holds the result back
     unknown: dict[str, float] = {}  # the frequent characters that the base cannot read, with their share of the corpus
     counts: dict[str, int] = {}  # how often each new piece is a token of the corpus
-    overlaps: dict[str, int] = {}  # where ids are ranks, how often each starts or ends inside a token of the base
+    overlaps: Overlaps | None = None  # only where ids are ranks
     min_count: int | None = None
     usage: dict[int, int] = {}  # of the base's evictable ids
     needed: list[int] = []  # ids that the keep text, the added terms or the target's own text cannot do without

@@ -1,4 +1,4 @@
-"""How often each new piece occurs in the corpus. A row that is seldom seen is never trained."""
+"""How often each new piece is a token of the corpus. A row that is seldom seen is never trained."""
 
 from collections.abc import Collection, Mapping
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from tokengraft.learn.greedy import Encoded
 from tokengraft.learn.runs import WEIGHT, Runs
-from tokengraft.learn.trials import Trials, as_letter, as_words, codes_of, occurrences
+from tokengraft.learn.trials import Trials, as_letter, as_words
 from tokengraft.vocab.merging import with_ingredients
 from tokengraft.vocab.vocabulary import Scored, Vocabulary
 
@@ -29,21 +29,6 @@ def count_pieces(base: Vocabulary, pieces: list[Scored], runs: Runs, scale: floa
     else:
         usage = runs.usage(base.extended(pieces))[len(base.pieces) :].tolist()
     return {piece: round(count * scale / WEIGHT) for (piece, _), count in zip(pieces, usage, strict=True)}
-
-
-def count_overlaps(base: Vocabulary, pieces: list[Scored], runs: Runs) -> dict[str, int]:
-    """How often a piece starts or ends inside a token of the base. Merged early, it could break that token up."""
-    names, (ids, lengths) = [piece for piece, _ in pieces], runs.segmented(base)
-    tokens = np.insert(ids, np.cumsum(lengths), len(base.pieces))
-    spelled = [*base.pieces, "\n", "\n"]  # the end of a run, and a token that nothing may be built from
-    sizes = np.fromiter(map(len, spelled), np.int64)[tokens]
-    letters = codes_of("".join(map(spelled.__getitem__, tokens.tolist())))
-    inside = np.ones(len(letters) + 1, bool)
-    inside[0] = inside[np.cumsum(sizes)] = False
-    weights, totals = np.repeat(np.repeat(runs.counts, lengths + 1), sizes), np.zeros(len(names))
-    for size, (found, at) in enumerate(occurrences(names, letters), 1):
-        totals += np.bincount(found, weights[at] * (inside[at] | inside[at + size]), len(names))
-    return dict(zip(names, np.rint(totals / WEIGHT).astype(int).tolist(), strict=True))
 
 
 def counts_of(kept: Collection[str], counts: Mapping[str, int], parts: Parts) -> dict[str, int]:
