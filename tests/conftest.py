@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -33,6 +34,12 @@ os.environ.update(
     AWS_ENDPOINT_URL=f"http://127.0.0.1:{S3_PORT}",
     AWS_EC2_METADATA_DISABLED="true",
 )
+
+
+def pytest_collection_finish():
+    """Or every full collection scans all of torch, transformers and Prefect."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 def pytest_unconfigure():
