@@ -102,10 +102,10 @@ def corpus_of(lines, **counting):
         return prepare_corpus([str(path)], counting=CountOptions(**counting))
 
 
-def grafted(base, lines, keep=(), terms=(), **goal):
+def grafted(base, lines, keep=(), terms=(), previous=None, **goal):
     """Learn and replace in memory, and return the adapted vocabulary with what was done."""
     goal = Goal(**goal).goal()
-    return replace(base, learn(base, corpus_of(lines), goal, keep, terms), goal, keep)
+    return replace(base, learn(base, corpus_of(lines), goal, keep, terms), goal, keep, previous)
 
 
 def vocabulary_at(location):

@@ -20,9 +20,9 @@ def small_llama3(ranks, folder):
     return converted(folder, first_ranks(ranks, folder / "original/tokenizer.model", SIZE), LLAMA3_PATTERN, SPECIALS)
 
 
-def small_qwen(ranks, folder):
+def small_qwen(ranks, folder, size=SIZE):
     folder.mkdir(exist_ok=True)
-    return converted(folder, first_ranks(ranks, folder / "qwen.tiktoken", SIZE), QWEN_PATTERN, QWEN_SPECIALS, qwen=True)
+    return converted(folder, first_ranks(ranks, folder / "qwen.tiktoken", size), QWEN_PATTERN, QWEN_SPECIALS, qwen=True)
 
 
 def small_tekken(source, path):

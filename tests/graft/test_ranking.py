@@ -8,13 +8,13 @@ from itertools import accumulate
 
 import pytest
 import tiktoken
-from grafting import MEDICAL, SAMPLES, corpus_of, fertility, lines_of, vocabulary_at
+from grafting import MEDICAL, SAMPLES, corpus_of, fertility, grafted, lines_of, vocabulary_at
 from hypothesis import given
 from hypothesis import strategies as st
-from real_bases import QWEN_PATTERN, QWEN_SPECIALS, converted, first_ranks
+from ranked_bases import small_qwen
+from real_bases import QWEN_PATTERN
 
 from tokengraft.graft.placing import place
-from tokengraft.graft.replace import replace
 from tokengraft.learn.learning import learn
 from tokengraft.learn.learnt import base_for
 from tokengraft.learn.overlaps import find_overlaps
@@ -24,15 +24,13 @@ from tokengraft.vocab.tokenizer_json import piece_bytes
 
 LINES = MEDICAL * 3 + inspect.getsource(json.decoder).splitlines()
 # The rarer Latin pieces make way for others, which then merge before thousands that stay.
-LATIN = Goal(replacement_languages=["Latin"], vocab_size=300)
+LATIN = {"replacement_languages": ["Latin"], "vocab_size": 300}
 
 
 @pytest.fixture(scope="module")
 def base(qwen_ranks, tmp_path_factory):
     """Qwen's first 12,000 pieces, with their rank file."""
-    folder = tmp_path_factory.mktemp("ranked")
-    ranks = first_ranks(qwen_ranks, folder / "qwen.tiktoken", 12_000)
-    return vocabulary_at(converted(folder, ranks, QWEN_PATTERN, QWEN_SPECIALS, qwen=True))
+    return vocabulary_at(small_qwen(qwen_ranks, tmp_path_factory.mktemp("ranked"), 12_000))
 
 
 @pytest.fixture(scope="module")
@@ -41,16 +39,16 @@ def ranked_llama3(llama3_ranks):
 
 
 def adapted_to(base, lines, keep=(), previous=None):
-    return replace(base, learn(base, corpus_of(lines), LATIN, keep), LATIN, keep, previous)[0]
+    return grafted(base, lines, keep, previous=previous, **LATIN)[0]
 
 
 def new_ids(base, adapted):
     return {piece: i for piece, i in adapted.ids.items() if piece not in base.ids}
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_tiktoken_agrees_and_the_promises_hold(base, seed):
-    keep = random.Random(seed).sample(SAMPLES["English"], 8)
+@pytest.mark.parametrize(("seed", "kept"), [(0, len(SAMPLES["English"])), (0, 8), (1, 8), (2, 8)])
+def test_tiktoken_agrees_and_the_promises_hold(base, seed, kept):
+    keep = random.Random(seed).sample(SAMPLES["English"], kept)
     adapted = adapted_to(base, LINES + SAMPLES["German"] * seed, keep)
     assert base.ranks_by_id and len(new_ids(base, adapted)) > 250
     ranks = {piece_bytes(piece): i for i, piece in enumerate(adapted.pieces) if adapted.ordinary[i]}

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from tokengraft.learn.greedy import Encoded
 from tokengraft.learn.learnt import Overlaps
 from tokengraft.learn.runs import WEIGHT, Runs
 from tokengraft.learn.trials import codes_of, occurrences
@@ -14,12 +15,11 @@ _MOST = 0.9  # one stray token in a late id must not upset the order of all new 
 
 def find_overlaps(vocabulary: Vocabulary, pieces: list[str], runs: Runs, ranks: Mapping[str, int]) -> Overlaps:
     """`ranks` has the base's ids, since the vocabulary may be a part of it with ids of its own."""
-    ids, lengths = runs.segmented(vocabulary)
+    tokens, token_weights = Encoded.of(vocabulary, runs)
     spelled = [*vocabulary.pieces, "\n"]  # the last ends a run, and stands for a token that nothing is built from
-    tokens = np.insert(ids, np.cumsum(lengths), -1)
     sizes = np.fromiter(map(len, spelled), np.int64)[tokens]
     letters = codes_of("".join(map(spelled.__getitem__, tokens.tolist())))
-    weights = np.repeat(np.repeat(runs.counts / WEIGHT, lengths + 1), sizes)
+    weights = np.repeat(token_weights / WEIGHT, sizes)
     # For each place, the id of the token that it lies inside, or 0 between two tokens.
     inside = np.append(np.repeat(np.array([ranks.get(piece, 0) for piece in spelled])[tokens], sizes), 0)
     inside[0] = inside[np.cumsum(sizes)] = 0
