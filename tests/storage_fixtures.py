@@ -3,12 +3,17 @@
 import itertools
 import json
 import shutil
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support import EXAMPLES
 
+from tokengraft.storage import locks
 from tokengraft.storage.locations import filesystem
 
 
@@ -55,8 +60,28 @@ class Killed(BaseException):
     pass
 
 
+@contextmanager
+def before_each_change(hook):
+    """In the block, `hook` is called before every change to storage."""
+
+    def hooked(change):
+        def call(*args, **kwargs):
+            hook()
+            return change(*args, **kwargs)
+
+        return call
+
+    s3 = filesystem("s3://any")[0]
+    targets = [(Path, name) for name in ("rename", "replace", "unlink", "symlink_to")]
+    targets += [(s3, name) for name in ("pipe_file", "put_file", "cp_file", "rm", "rm_file")]
+    with pytest.MonkeyPatch.context() as patch:
+        for owner, name in [*targets, (shutil, "rmtree")]:
+            patch.setattr(owner, name, hooked(getattr(owner, name)))
+        yield
+
+
 @pytest.fixture
-def killed_at(monkeypatch):
+def killed_at():
     """In its block, the nth change to storage and every later one fail to happen, as if the process had died.
 
     It yields a list, which is empty afterwards if the block got to its end first.
@@ -66,22 +91,38 @@ def killed_at(monkeypatch):
     def block(step):
         count, died = itertools.count(), []
 
-        def mortal(change):
-            def call(*args, **kwargs):
-                if next(count) >= step:
-                    died.append(change)
-                    raise Killed
-                return change(*args, **kwargs)
+        def die():
+            if next(count) >= step:
+                died.append(step)
+                raise Killed
 
-            return call
+        with before_each_change(die), suppress(Killed):
+            yield died
 
-        s3 = filesystem("s3://any")[0]
-        targets = [(Path, name) for name in ("rename", "replace", "unlink", "symlink_to")]
-        targets += [(s3, name) for name in ("pipe_file", "put_file", "cp_file", "rm", "rm_file")]
-        with monkeypatch.context() as patch:
-            for owner, name in [*targets, (shutil, "rmtree")]:
-                patch.setattr(owner, name, mortal(getattr(owner, name)))
-            with suppress(Killed):
-                yield died
+    return block
+
+
+@pytest.fixture
+def overtaken_at(monkeypatch):
+    """In its block, another run starts before the nth change to S3, and goes on alone until it ends or has to wait.
+
+    It yields a list, which is empty afterwards if the block got to its end first.
+    """
+
+    @contextmanager
+    def block(step, other):
+        count, started, stopped = itertools.count(), [], threading.Event()
+        monkeypatch.setattr(locks, "time", SimpleNamespace(sleep=lambda pause: (stopped.set(), time.sleep(pause))))
+
+        def overtake():
+            if next(count) == step:
+                started.append(pool.submit(other))
+                started[0].add_done_callback(lambda _: stopped.set())
+                assert stopped.wait(120)
+
+        with before_each_change(overtake), ThreadPoolExecutor(1) as pool:
+            yield started
+        for run in started:
+            run.result()
 
     return block

@@ -93,6 +93,17 @@ def test_of_overlapping_runs_one_adds_the_next_version(place, holds):
         assert holds(f"{place}/latest") == holds(f"{place}/versions/{number}") == winner
 
 
+def test_latest_on_s3_is_the_last_choice_whenever_two_runs_copy_to_it(s3, holds, overtaken_at):
+    assert add(opened(s3), "a") and add(opened(s3), "b")
+    for step in range(1, 100):  # the first change is the entry, which the next run must see
+        with overtaken_at(step, lambda: History(s3).roll_back(2)) as other:
+            History(s3).roll_back(1)
+        assert holds(f"{s3}/latest") == ("b" if other else "a")
+        if not other:
+            break
+    assert not other and step > 5
+
+
 def test_after_a_kill_at_any_step_a_version_is_whole_or_absent(place, holds, killed_at):
     assert add(opened(place), "first")
     outcomes, latest = set(), "first"

@@ -1,5 +1,4 @@
 import json
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -47,22 +46,6 @@ def test_a_folder_that_was_emptied_can_be_written_again(output, contents):
         check_output(f"{output}/new.txt")
 
 
-def test_removing_the_lock_file_lets_no_two_writers_in(tmp_path):
-    inside = []
-
-    def write(_):
-        with publish._locked(tmp_path / "lock"):
-            inside.append(None)
-            time.sleep(0.002)
-            together = len(inside)
-            inside.pop()
-        return together
-
-    with ThreadPoolExecutor(8) as pool:
-        assert set(pool.map(write, range(100))) == {1}
-    assert not list(tmp_path.iterdir())
-
-
 def test_nothing_of_the_users_is_overwritten(output, contents):
     write_whole(f"{output}/theirs/config.json", b"{}")
     with pytest.raises(TokengraftError, match="not empty"):
@@ -91,17 +74,35 @@ def test_a_kill_at_any_step_leaves_no_mixture_that_loads(output, contents, kille
 
 
 def test_runs_that_write_one_folder_at_once_leave_one_whole_result(output, contents):
-    publish_folder(output, dict.fromkeys(["tokenizer.json", "config.json"], b"first"), {})
-
-    def write(mark):
-        return publish_folder(output, dict.fromkeys(["tokenizer.json", "config.json"], mark.encode()), {"mark": mark})
-
-    for marks in ("ab", "cd", "ef"):
-        with ThreadPoolExecutor(2) as pool:
-            list(pool.map(write, marks))
+    for marks in ("ab", "cde"):  # into an empty folder, and over an earlier result
+        with ThreadPoolExecutor(len(marks)) as pool:
+            list(pool.map(lambda mark: publish_folder(output, result(mark), {"mark": mark}), marks))
         found = contents(output)
         mark = json.loads(found.pop("report.json"))["mark"]
-        assert mark in marks and found == dict.fromkeys(["tokenizer.json", "config.json"], mark.encode())
+        assert mark in marks and found == result(mark)
+
+
+def test_a_run_that_is_overtaken_at_any_step_on_s3_leaves_one_whole_result(s3, contents, overtaken_at):
+    def write(mark):
+        publish_folder(s3, {f"{mark}.txt": b""}, {"mark": mark})
+
+    for step in range(100):
+        with overtaken_at(step, lambda: write("second")) as other:
+            write("first")
+        found = contents(s3)
+        mark = json.loads(found.pop("report.json"))["mark"]
+        assert found.keys() == {f"{mark}.txt"}
+        if not other:
+            break
+    assert not other and step > 5
+
+
+def test_a_run_that_lost_its_lock_says_that_another_wrote_into_its_result(s3, monkeypatch):
+    fs = filesystem(s3)[0]
+    copy = fs.cp_file
+    monkeypatch.setattr(fs, "cp_file", lambda *paths: (copy(*paths), write_whole(f"{s3}/config.json", b"other")))
+    with pytest.raises(TokengraftError, match="Another run wrote into"):
+        publish_folder(s3, result("new"), {})
 
 
 @pytest.mark.parametrize("inside", ["cache", "deep/cache", ""])

@@ -5,7 +5,7 @@
     latest                   a link to one of them (on S3, a copy)
 
 A version is written as a draft, and exists from the moment its entry does. Only one writer can create an entry, so
-overlapping runs need no lock that a crash could leave behind. `settle` makes the folders agree with the log.
+overlapping runs build their versions without a lock. `settle` makes the folders agree with the log.
 """
 
 import re
@@ -17,9 +17,10 @@ from typing import Any
 from tokengraft.errors import TokengraftError
 from tokengraft.output.history_log import Entry, Version, has_entry, now, read_log, write_entry
 from tokengraft.output.installing import differing, in_order, install
-from tokengraft.output.ownership import REPORT, foreign_names, read_report
+from tokengraft.output.ownership import LOCK, REPORT, foreign_names, read_report
 from tokengraft.storage import folders
 from tokengraft.storage.locations import absolute, accessing, filesystem, is_s3
+from tokengraft.storage.locks import locked
 from tokengraft.storage.store import digest_at
 
 
@@ -145,15 +146,19 @@ class History:
             if not is_s3(latest):
                 folders.link(latest, f"versions/{self.latest.number}")
             elif differing(latest, self.latest.files):
-                self.require_intact(self.latest)
-                with accessing(latest):
-                    present = [f"s3://{path}".removeprefix(f"{latest}/") for path in filesystem(latest)[0].find(latest)]
-                install(self.folder(self.latest), latest, self.latest.files, present)
+                self._copy_to(latest, self.latest)
             if self.is_current():
                 return
             # Another run may have linked a newer version before this one linked an older.
             self.entries = read_log(self.location)
             self.settle(link=False)
+
+    def _copy_to(self, latest: str, version: Version) -> None:
+        self.require_intact(version)
+        with locked(f"{self.location}/{LOCK}"), accessing(latest):
+            if differing(latest, version.files):  # the run that held the lock may have done it
+                present = [f"s3://{path}".removeprefix(f"{latest}/") for path in filesystem(latest)[0].find(latest)]
+                install(self.folder(version), latest, version.files, present)
 
     def _put_in_place(self, draft: str, version: Version) -> None:
         """Another run may be doing the same, and may remove the draft as soon as it is done."""

@@ -1,7 +1,5 @@
 """Replacing a result file by file, where its folder cannot be renamed: on S3, or at a mount point."""
 
-import random
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -35,7 +33,7 @@ def differing(folder: str, files: Digests) -> list[str]:
 def install(source: str, target: str, files: Digests, earlier: Iterable[str]) -> None:
     """Put these files, a report among them, in place of the earlier ones, so that old and new never load together.
 
-    S3 has no lock, so the result is checked, and written again if another run wrote into it meanwhile.
+    The caller holds the folder's lock. On S3 a run that stalls can lose it, so the result is checked.
     """
     (fs, origin), (_, root) = filesystem(source), filesystem(target)
     claimed = in_order({*earlier, *files} - {REPORT})
@@ -46,25 +44,19 @@ def install(source: str, target: str, files: Digests, earlier: Iterable[str]) ->
         "files": dict.fromkeys(claimed, ""),
     }
     with accessing(target, "write"):
-        for attempt in range(8):
-            started = time.monotonic()
+        if is_s3(target):
+            fs.pipe_file(f"{root}/{REPORT}", encode_report(unfinished))
+        else:  # by way of the draft, so that a kill leaves no stray file
+            Path(origin, OURS).write_bytes(encode_report(unfinished))
+            Path(origin, OURS).replace(Path(root, REPORT))
+        for name in reversed(claimed):
+            with suppress(FileNotFoundError):
+                fs.rm_file(f"{root}/{name}")
+        for name in in_order(files):
             if is_s3(target):
-                fs.pipe_file(f"{root}/{REPORT}", encode_report(unfinished))
-            else:  # by way of the draft, so that a kill leaves no stray file
-                Path(origin, OURS).write_bytes(encode_report(unfinished))
-                Path(origin, OURS).replace(Path(root, REPORT))
-            for name in reversed(claimed):
-                with suppress(FileNotFoundError):
-                    fs.rm_file(f"{root}/{name}")
-            for name in in_order(files):
-                if is_s3(target):
-                    fs.cp_file(f"{origin}/{name}", f"{root}/{name}")
-                else:
-                    Path(root, name).parent.mkdir(exist_ok=True)
-                    Path(origin, name).replace(Path(root, name))
-            if not differing(target, files):
-                return
-            time.sleep(random.uniform(0, 2**attempt) * (time.monotonic() - started))  # so that one of them gets through
-            if not differing(target, files):
-                return
-    raise TokengraftError(f"Another run keeps writing {target}. Give each run its own output.")
+                fs.cp_file(f"{origin}/{name}", f"{root}/{name}")
+            else:
+                Path(root, name).parent.mkdir(exist_ok=True)
+                Path(origin, name).replace(Path(root, name))
+    if differing(target, files):
+        raise TokengraftError(f"Another run wrote into {target} meanwhile. Run again, or give each run its own output.")

@@ -15,6 +15,7 @@ from tokengraft.vocab.names import JSON
 REPORT = "report.json"
 REPORT_FORMAT = 1
 OURS = ".tokengraft-"  # starts the name of a draft or a lock
+LOCK = f"{OURS}lock"
 Digests = Mapping[str, str]  # a file's name -> its SHA-256
 
 

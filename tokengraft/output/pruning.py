@@ -7,20 +7,18 @@ active/  one file for each run in progress, rewritten while it lasts
 import hashlib
 import json
 import re
-import threading
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 
 from tokengraft.errors import TokengraftError
 from tokengraft.storage.locations import absolute, accessing, filesystem
+from tokengraft.storage.locks import SILENCE_SECONDS, heartbeat
 from tokengraft.storage.store import Store, write_whole
 
 PIN_FORMAT = 1
-HEARTBEAT_SECONDS = 20
-SILENCE_SECONDS = 120  # after which a run counts as killed
 
 # A store may share its folder with other files, so only these names are ever removed.
 _CACHED = re.compile(
@@ -41,27 +39,9 @@ class Usage:
     outputs: list[str]  # whose versions need something
 
 
-@contextmanager
-def in_use(store: Store, first_write: Callable[[str, bytes], None] = write_whole) -> Iterator[None]:
+def in_use(store: Store, first_write: Callable[[str, bytes], None] = write_whole) -> AbstractContextManager[None]:
     """Hold off pruning while the block lasts. A killed run falls silent, and so holds nothing for long."""
-    marker, done = f"{store.location}/active/{uuid.uuid4().hex}", threading.Event()
-
-    def beat() -> None:
-        while not done.wait(HEARTBEAT_SECONDS):
-            with suppress(TokengraftError):
-                write_whole(marker, b"")
-
-    first_write(marker, b"")
-    heart = threading.Thread(target=beat, daemon=True)
-    heart.start()
-    try:
-        yield
-    finally:
-        done.set()
-        heart.join()
-        fs, path = filesystem(marker)
-        with suppress(TokengraftError), accessing(marker):
-            fs.rm_file(path)
+    return heartbeat(f"{store.location}/active/{uuid.uuid4().hex}", first_write)
 
 
 def pin(store: Store, output: str, urls: Iterable[str]) -> None:

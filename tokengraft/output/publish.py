@@ -1,18 +1,18 @@
 """Putting a result in its folder: whole or not at all, and over nothing but an earlier result."""
 
 import os
+import re
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock
 
 from tokengraft.errors import TokengraftError
 from tokengraft.output.installing import install
 from tokengraft.output.ownership import (
+    LOCK,
     OURS,
     REPORT,
     REPORT_FORMAT,
@@ -26,6 +26,7 @@ from tokengraft.output.ownership import (
 )
 from tokengraft.storage import folders
 from tokengraft.storage.locations import accessing, is_s3
+from tokengraft.storage.locks import locked
 from tokengraft.storage.store import Artifact, write_whole
 
 __all__ = ["check_output", "publish_folder", "read_report"]
@@ -43,17 +44,14 @@ def publish_folder(
     contents = {**files, REPORT: encode_report(report)}
     digests = digests | {REPORT: Artifact.of(contents[REPORT]).digest}
     with accessing(location, "write"):
-        if is_s3(target):
-            _replace_files(target, contents, digests, earlier_files(target, digests, protected))
-            return report
         folder = Path(target)
-        if _must_stay(folder):
-            with _locked(folder / f"{OURS}lock"):
+        if is_s3(target) or _must_stay(folder):
+            with locked(f"{target}/{LOCK}"):
                 _replace_files(target, contents, digests, earlier_files(target, digests, protected))
             return report
         folder.parent.mkdir(parents=True, exist_ok=True)
         draft, old, lock = beside(folder)
-        with _locked(lock):
+        with locked(str(lock)):
             if old.exists() and not folder.exists():  # a run was killed between its two renames
                 old.rename(folder)
             try:
@@ -69,22 +67,14 @@ def publish_folder(
     return report
 
 
-@contextmanager
-def _locked(lock: Path) -> Iterator[None]:
-    with FileLock(lock):
-        try:
-            yield
-        finally:
-            # A waiter that then gets the lock finds that the file has no name left (filelock checks), and tries again.
-            lock.unlink(missing_ok=True)
-
-
 def _must_stay(folder: Path) -> bool:
     """A mount point cannot be renamed. A shell or a store inside a renamed folder would be left in the old one."""
     if not folder.exists():
         return False
-    in_use = folder == Path.cwd() or any(folder.rglob("active/" + "[0-9a-f]" * 32))
-    return in_use or folder.is_mount() or not os.access(folder.parent, os.W_OK)
+    # Another run may rename the folder meanwhile. `os.walk` and `os.path.ismount` bear that, and pathlib does not.
+    paths = (f"{parent}/{name}" for parent, _, names in os.walk(folder) for name in names)
+    in_use = folder == Path.cwd() or any(re.search(r"/active/[0-9a-f]{32}$", path) for path in paths)
+    return in_use or os.path.ismount(folder) or not os.access(folder.parent, os.W_OK)
 
 
 def _fill_draft(draft: Path, folder: Path, files: Files, earlier: set[str]) -> None:
@@ -107,16 +97,12 @@ def _replace_files(target: str, files: Files, digests: Digests, earlier: set[str
     """Where no rename is possible. The slow part, which may fail, leaves the earlier result as it was."""
     drafts = f"{target}/{OURS}drafts"
     draft = f"{drafts}/{uuid.uuid4().hex}"
-    for last_try in (False, False, True):
-        try:
-            for name, content in files.items():
-                write_whole(f"{draft}/{name}", content)
-            install(draft, target, digests, earlier)
-            break
-        except TokengraftError as error:
-            # A run that finishes clears away killed runs' drafts, and on S3 cannot tell them from a live one's.
-            if last_try or not isinstance(error.__cause__, FileNotFoundError):
-                with suppress(TokengraftError):
-                    folders.remove(draft)
-                raise
-    folders.remove(drafts)
+    try:
+        for name, content in files.items():
+            write_whole(f"{draft}/{name}", content)
+        install(draft, target, digests, earlier)
+    except TokengraftError:
+        with suppress(TokengraftError):
+            folders.remove(draft)
+        raise
+    folders.remove(drafts)  # killed runs' too
