@@ -13,10 +13,10 @@ from prefect.runtime import flow_run
 
 from tokengraft.stages.adapt import short_name
 
-# What the UI's form suggests, before the user types anything.
+# What the UI's form suggests, before the user types anything. Not all are ASCII: `Rustic-Vicuña`.
 _SUGGESTED = re.compile(
     "(Awesome|Ergonomic|Fantastic|Generic|Gorgeous|Handcrafted|Handmade|Incredible|Intelligent|Licensed|Practical"
-    r"|Refined|Rustic|Sleek|Small|Tasty|Unbranded)-[a-zA-Z]{1,6}"
+    r"|Refined|Rustic|Sleek|Small|Tasty|Unbranded)-[A-Z][^\W\d_]{1,5}"
 )
 
 

@@ -155,6 +155,7 @@ def test_a_newcomers_run_from_the_form_to_its_artifacts(service, page):
     assert created.ok, created.text()
     end = service.end_of(run := created.json()["id"])
     assert end["name"] == "Completed", end["message"]
+    assert "base on arabic.txt" in service.get(f"/flow_runs/{run}")["name"], f"suggested: {created.json()['name']}"
 
     page.goto(f"{service.address}/v2/runs/flow-run/{run}")
     page.get_by_role("navigation", name="breadcrumb").get_by_text("base on arabic.txt").wait_for()

@@ -1,3 +1,7 @@
+import re
+from pathlib import Path
+
+import prefect
 import pytest
 from prefect.utilities.names import generate_slug
 
@@ -9,7 +13,15 @@ from tokengraft.settings.languages import BY_LANGUAGE
 
 def test_prefects_names_are_told_from_typed_ones():
     assert all(is_generated(generate_slug(2)) for _ in range(200)) and is_generated("Rustic-Dog")
-    assert not any(map(is_generated, ["my-test", "arabic-v2", "first-try", "Thai run", "otter"]))
+    assert not any(map(is_generated, ["my-test", "arabic-v2", "first-try", "Thai run", "otter", "Small-test"]))
+
+
+def test_every_animal_that_the_form_suggests_is_known():
+    scripts = Path(prefect.__file__).parent.glob("server/ui-v2/assets/*.js")
+    listed = {one for path in scripts for one in re.findall(r"`(Aardvark\.[^`]+)`", path.read_text(encoding="utf-8"))}
+    animals = [animal for one in listed for animal in one.split(".") if len(animal) <= 6]
+    assert "Vicuña" in animals
+    assert [animal for animal in animals if not is_generated(f"Rustic-{animal}")] == []
 
 
 def test_a_deployments_messages_name_fields(monkeypatch):
