@@ -10,13 +10,12 @@ from pathlib import Path, PurePosixPath
 from tokengraft.errors import TokengraftError
 from tokengraft.storage import hub
 from tokengraft.storage.locations import absolute, accessing, filesystem, is_s3
-from tokengraft.vocab.formats import FORMATS, SENTENCEPIECE, is_vocabulary_name, main_file
+from tokengraft.vocab.formats import is_vocabulary_name, lone_name, main_file
 from tokengraft.vocab.inventory import Inventory
 from tokengraft.vocab.names import (
     CONFIG,
     JSON,
     LEFT_OUT,
-    MODEL,
     MODEL_NAMES,
     TEKKEN,
     TEMPLATES,
@@ -133,21 +132,16 @@ def stands_alone(folder: ModelFolder, name: str) -> bool:
         return sum(other.endswith(".tiktoken") for other in folder.names) > 1 or not {JSON, TOKENIZER_CONFIG} & {
             *folder.names
         }
-    return not (name in (JSON, TEKKEN, VOCAB) or (name == model_name(folder.names) and name in MODEL_NAMES))
-
-
-def _lone_file(name: str, content: bytes) -> dict[str, bytes]:
-    """Its content decides its format, and it gets a name that the format's readers look for."""
-    for format in FORMATS:
-        if format.alone and format is not SENTENCEPIECE and format.is_lone(content):
-            return {name if name == MODEL or name.endswith(".tiktoken") else format.alone: content}
-    return {JSON if name.lower().endswith(".json") else MODEL: content}
+    if name in (TEKKEN, VOCAB):  # or a .model among them would be taken in its place
+        return JSON not in folder.names and main_file(folder.names) != name
+    return not (name == JSON or (name == model_name(folder.names) and name in MODEL_NAMES))
 
 
 def _fetch(location: str, *, whole: bool) -> dict[str, bytes]:
     folder, pointed = folder_of(location)
     if pointed and stands_alone(folder, pointed):
-        return _lone_file(pointed, folder.read(pointed))
+        content = folder.read(pointed)
+        return {lone_name(pointed, content): content}
     # Without a config.json, a file that was pointed at may lie among anything.
     is_model = not pointed or CONFIG in folder.names
     inventory = Inventory(folder) if is_model else None

@@ -37,11 +37,19 @@ def read_json(files: Mapping[str, bytes], name: str) -> Document:
     """One of a model's JSON files, or {} if it has none of that name."""
     try:
         document = json.loads(files.get(name, b"{}"))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise TokengraftError(f"{name} is damaged ({error}). Fetch it again.") from error
     if not isinstance(document, dict):
         raise TokengraftError(f"{name} is damaged: it is not a JSON object. Fetch it again.")
     return document
+
+
+def json_object(content: bytes) -> Document:
+    """Or {} if the content is anything else."""
+    try:
+        return read_json({"": content}, "")
+    except TokengraftError:
+        return {}
 
 
 def backend(source: Document | bytes) -> Tokenizer:

@@ -22,7 +22,7 @@ class Format:
         return True
 
     def is_lone(self, content: bytes) -> bool:
-        """The same, for a file whose name says nothing."""
+        """Whether the content parses as this format, for a file whose name says nothing."""
         return self.holds(content)
 
     def pattern(self, content: bytes) -> str | None:

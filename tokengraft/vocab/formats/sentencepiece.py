@@ -4,6 +4,7 @@ import base64
 import re
 from collections.abc import Mapping
 
+from google.protobuf.message import DecodeError
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
 from tokengraft.vocab.configs import added_token
@@ -106,6 +107,12 @@ class SentencePieceModel(Format):
 
     names = r".*\.model(\.v\w+)?"
     alone = MODEL
+
+    def is_lone(self, content: bytes) -> bool:
+        try:
+            return any(entry.type == PieceType.UNKNOWN for entry in ModelProto.FromString(content).pieces)
+        except DecodeError:
+            return False
 
     def read(self, files: Files, name: str) -> Document:
         return tokenizer_json(parse_model(files[name])[0])

@@ -9,7 +9,7 @@ from tokengraft.errors import TokengraftError
 from tokengraft.vocab.formats.ranks import RankedFormat, ordinary_ids
 from tokengraft.vocab.names import TEKKEN, Files
 from tokengraft.vocab.probing import split_patterns
-from tokengraft.vocab.tokenizer_json import Document, piece_bytes, read_json, spell_bytes
+from tokengraft.vocab.tokenizer_json import Document, json_object, piece_bytes, read_json, spell_bytes
 
 # Files up to version 7 list no special tokens, and mistral-common takes them to be these.
 _UNLISTED = (
@@ -57,7 +57,8 @@ class TekkenJson(RankedFormat):
     alone = TEKKEN
 
     def is_lone(self, content: bytes) -> bool:
-        return b'"token_bytes"' in content and b'"default_num_special_tokens"' in content
+        document = json_object(content)
+        return isinstance(document.get("config"), dict) and isinstance(document.get("vocab"), list)
 
     def ids(self, content: bytes) -> dict[str, int]:
         return _parse(content).ids

@@ -24,7 +24,7 @@ class VocabTxt(Format):
     alone = VOCAB
 
     def is_lone(self, content: bytes) -> bool:
-        return b"[UNK]" in content and b"\n##" in content
+        return _ROLES["unk"] in lines_of(content)
 
     def settings(self, files: Files, name: str) -> Document:
         pieces = lines_of(files[name])
