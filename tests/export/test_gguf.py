@@ -2,6 +2,7 @@ import argparse
 import json
 import shutil
 import subprocess
+from ast import literal_eval
 from pathlib import Path
 from re import search
 from unicodedata import normalize
@@ -15,9 +16,10 @@ from small_models import SMOL, TEMPLATE, adapt, editing
 from support import program
 
 from tokengraft import TokengraftError
+from tokengraft.export import llama_cpp
 from tokengraft.export.folder import check_exportable
 from tokengraft.vocab.load import load_vocabulary
-from tokengraft.vocab.probing import probes
+from tokengraft.vocab.probing import cuts, probes, splitter
 from tokengraft.vocab.source import fetch_tokenizer
 
 GPT2 = "openai-community/gpt2"
@@ -143,13 +145,34 @@ def test_qwen_with_marks_joined_is_qwen35(cli, alibaba, tamil, shared, tmp_path)
     ]
     ids, said = llama_ids(cli, folder, lines)
     assert [ids] == json_ids(folder, ["\n".join(lines)])
+    assert "Ollama, for the models that it runs on its own engine, such as Qwen3" in notes(folder)
     assert "qwen35 also joins the marks of all other scripts" in said and "ZWJ" in said
 
 
-def test_llama_3_with_marks_joined_is_refused_before_the_corpus_is_read(meta):
-    files = fetch_tokenizer(str(meta))
+def test_llama_3_with_marks_joined_is_k2_horizon_and_names_the_build(cli, meta, tamil, shared, tmp_path):
+    folder = adapt(meta, tamil, tmp_path / "ta", "--grow", 200, "--join-marks")
+    said = " ".join(cli("gguf", folder, "--output", tmp_path / "ta.gguf", "--json").json["notes"])
+    assert GGUFReader(tmp_path / "ta.gguf").fields["tokenizer.ggml.pre"].contents() == "k2-horizon"
+    assert "later than 9222" in said and "later than 9222" in notes(folder) and "ZWJ" not in said
+    document = json.loads((folder / "tokenizer.json").read_bytes())
+    ours, theirs = splitter(document), splitter(llama_cpp.builtin_for(document).document)
+    lines = lines_of(shared / "corpora/small/ta.test.txt", 200)
+    assert [cuts(ours, line) for line in lines] == [cuts(theirs, line) for line in lines]
+
+
+def test_gpt_2_with_marks_joined_is_refused_before_the_corpus_is_read(hub_model):
+    files = fetch_tokenizer(hub_model(GPT2))
     with pytest.raises(TokengraftError, match="none is this one with marks joined"):
         check_exportable(files, load_vocabulary(files), phrases=False, grow=9, join_marks=True, gguf=True)
+
+
+def test_the_hashed_text_is_the_converters():
+    source = Path(program("convert_hf_to_gguf.py")).with_name("conversion") / "base.py"
+    assert literal_eval(search("chktxt = (.*)", source.read_text("utf-8"))[1]) == llama_cpp.HASHED_TEXT
+
+
+def test_it_replaces_its_own_file_on_s3(cli, chat, s3):
+    assert [cli("gguf", chat, "--output", f"{s3}/vocabulary.gguf").status for _ in range(2)] == [0, 0]
 
 
 def test_a_run_that_changes_the_converters_hash_says_so(meta, shared, tmp_path):

@@ -63,10 +63,12 @@ def gguf_notes(files: Files) -> Iterator[str]:
         ):
             yield "llama.cpp puts a space before the text after a user-defined piece, and SentencePiece does not."
     elif builtin := llama_cpp.builtin_for(tokens.document):
-        differing = "; ".join(llama_cpp.differences(tokens.document, builtin))
-        yield f"The GGUF names the pre-tokenizer {builtin.name}." + f" Its ids differ here: {differing}." * bool(
-            differing
-        )
+        note = f"The GGUF names the pre-tokenizer {builtin.name}."
+        if builtin.build:
+            note += f" It needs {builtin.build}."
+        if differing := "; ".join(llama_cpp.differences(tokens.document, builtin)):
+            note += f" Its ids differ here: {differing}."
+        yield note
 
 
 def vocabulary_gguf(files: Files) -> bytes:
@@ -111,7 +113,7 @@ def write_gguf(files: Files, location: str) -> None:
     """Write the file, over nothing but an earlier one of ours."""
     fs, path = filesystem(location)
     with accessing(location):
-        header = (b"" if fs.isdir(path) else fs.cat_file(path, 0, 200)) if fs.exists(path) else None
+        header = (b"" if fs.isdir(path) else fs.cat_file(path, start=0, end=200)) if fs.exists(path) else None
     if header is not None and not _OURS.match(header):
         raise TokengraftError(f"{location} exists, and tokengraft did not write it. Give another file's name.")
     write_whole(location, vocabulary_gguf(files))

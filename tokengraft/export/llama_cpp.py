@@ -14,12 +14,12 @@ _CASED_CAVEAT = (
     "llama.cpp tells capitals from small letters only in ASCII, so it cuts words such as “éÉ” differently, and builds "
     "up to at least 9222 cut words at vowel signs and other marks. Both hold for the base too"
 )
-# The words with letters in the text whose ids llama.cpp's converter hashes, with what stands beside each. No run can
-# change the ids of the rest, which is spaces, digits and punctuation.
-_HASHED = (
-    " 'D| 'M| 'RE| 'told| (multiple| (normal)| ?我想在apple工作1314151天～| I'll| I've| We'Ve| a'lL"
-    "| been| concatenated)| emojis| he's| it,| like| make| not| some| sure?| tea?| there,| you"
-    "| Български| на| нещо| កាន់តែពិសេសអាច😁| 😶\u200d🌫️"
+# llama.cpp's converter hashes the ids of exactly this text.
+HASHED_TEXT = (
+    "\n \n\n \n\n\n \t \t\t \t\n  \n   \n    \n     \n🚀 (normal) 😶\u200d🌫️ (multiple emojis concatenated) ✅ 🦙🦙 "
+    "3 33 333 3333 33333 333333 3333333 33333333 3.3 3..3 3...3 កាន់តែពិសេសអាច😁 ?我想在apple工作1314151天～ "
+    "------======= нещо на Български ''''''```````\"\"\"\"......!!!!!!?????? I've been 'told he's there, "
+    "'RE you sure? 'M not sure I'll make it, 'D you like some tea? We'Ve a'lL"
 )
 
 
@@ -28,6 +28,7 @@ class Builtin(NamedTuple):
     patterns: list[str]
     ignore_merges: bool = False
     caveat: str = ""
+    build: str = ""  # which builds have it, if some in use do not
 
     @property
     def document(self) -> Document:
@@ -46,6 +47,11 @@ def _cased(suffix: str, digits: str) -> str:
 BUILTINS = (
     Builtin("llama-bpe", [LLAMA3_PATTERN], ignore_merges=True),
     Builtin("smaug-bpe", [LLAMA3_PATTERN]),
+    Builtin(
+        "k2-horizon",
+        [LLAMA3_PATTERN.replace(r"\p{L}+", "[\\p{L}\\p{M}\u200c\u200d]+")],
+        build="a build of llama.cpp later than 9222, such as commit 005fc90",
+    ),
     Builtin("qwen2", [QWEN_PATTERN]),
     Builtin("qwen35", [QWEN_PATTERN.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")]),
     Builtin("gpt-2", [GPT2_PATTERN]),
@@ -93,4 +99,4 @@ def differences(document: Document, builtin: Builtin) -> Iterator[str]:
 
 def changes_hash(before: Tokenizer, after: Tokenizer) -> bool:
     """Whether the converter, which knows a tokenizer by the ids of one text, will take these for two."""
-    return any(before.encode(word).ids != after.encode(word).ids for word in _HASHED.split("|"))
+    return before.encode(HASHED_TEXT).ids != after.encode(HASHED_TEXT).ids
