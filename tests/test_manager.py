@@ -48,6 +48,30 @@ def test_a_loaded_tokenizers_tokenizer_gives_what_its_file_gives(tmp_path):
         manager.weights()
 
 
+@pytest.mark.parametrize("library", ["transformers", "tokenizers"])
+def test_a_loaded_result_is_never_replaced_by_what_is_made_from_it(place, contents, library):
+    module(library)
+    first, _ = adapted(BYTE_BASE, place)
+    before = contents(place)
+    second = TokenizerManager(first.load_tokenizer(library), ARABIC, output_path=place, grow=10, keep_languages="Latin")
+    second.train()
+    for step in (second.merge, second.run_full_pipeline, second.trim):
+        with pytest.raises(TokengraftError, match="Choose another output folder"):
+            step()
+    assert contents(place) == before
+
+
+def test_a_loaded_result_is_not_replaced_as_one_of_several_bases(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    adapted(BYTE_BASE, "all/first")
+    (tmp_path / "all/report.json").write_text('{"tool": "tokengraft", "kind": "comparison"}')
+    bases = [module("transformers").AutoTokenizer.from_pretrained("all/first"), BYTE_BASE]
+    manager = TokenizerManager(bases, ARABIC, output_path=tmp_path / "all", grow=10)
+    monkeypatch.chdir(ROOT)
+    with pytest.raises(TokengraftError, match="first is the base's own folder"):
+        manager.run_full_pipeline()
+
+
 @pytest.mark.parametrize(
     ("base", "options", "message"),
     [(7, {}, "Cannot use a int"), ([None], {}, "Cannot use a NoneType"), ("a/b", {"add_tokens": ["a\nb"]}, "one line")],

@@ -89,6 +89,18 @@ class TokenizerManager:
         with using_token(self._token):
             return given.save_tokenizer(self._store, base), given.origin_of(base)
 
+    def _protect_bases(self, output: str) -> None:
+        """A flow sees only the store's copy of a loaded tokenizer, so it cannot tell the folder that it came from."""
+        folders = [output]
+        if len(self._bases) > 1:
+            from tokengraft.flows.bases import base_names
+
+            folders += [f"{output.rstrip('/')}/{name}" for name in base_names(self._bases).values()]
+        for base, origin in self._checkpoints.items():
+            if origin != base:
+                for folder in folders:
+                    given.check_not_origin(folder, base, origin)
+
     def _sources(self, data: Any) -> list[str]:
         settings = self._settings(training_data=["-"], grow=1, keep_text=[], test_text=[])
         return [] if data is None else as_sources(data, self._store, settings.reading)
@@ -139,6 +151,7 @@ class TokenizerManager:
         settings = self._settings(evaluate=wanted, test_text=[] if evaluate_result is False else test)
         if settings.weights and any(base != place for base, place in self._checkpoints.items()):
             settings.checkpoint = self._checkpoint()
+        self._protect_bases(settings.output)
         warm_up()
         from tokengraft.flows.adapt import adapt
 
@@ -178,6 +191,7 @@ class TokenizerManager:
         settings = self._settings(training_data=["-"])
         if settings.weights:
             raise TokengraftError("merge writes no weights. Use run_full_pipeline, or weights() afterwards.")
+        self._protect_bases(settings.output)
         with self._working():
             if new_tokenizer_path:
                 new = fetch_tokenizer(os.fspath(new_tokenizer_path))
@@ -212,6 +226,7 @@ class TokenizerManager:
         settings, data = self._settings(training_data=["-"], grow=1, **asked), self._options["training_data"]
         if settings.calibrate and not data:
             raise TokengraftError("Calibrating needs the corpus. Give the manager its training_data.")
+        self._protect_bases(settings.output)
         with self._working():
             text = read_lines(data, settings.reading) if settings.calibrate else None
             test = read_lines(settings.test_text, settings.reading) if settings.test_text else ()
@@ -245,8 +260,10 @@ class TokenizerManager:
             "weights": weights or own.weights,
         }
         shared = {name: getattr(own, name) for name in ("test_text", "reading", "store", "hf_token_block")}
+        settings = _checked(TrimSettings, options | shared)
+        self._protect_bases(settings.output)
         with self._working():
-            return run_trim(_checked(TrimSettings, options | shared))
+            return run_trim(settings)
 
     def load_tokenizer(self, library: Literal["transformers", "tokenizers"] = "transformers") -> Any:
         """The result, as that library's tokenizer."""
@@ -260,7 +277,9 @@ class TokenizerManager:
             return AutoTokenizer.from_pretrained(absolute(self._result), trust_remote_code=False)
         with tempfile.TemporaryDirectory(prefix="tokengraft-") as folder:
             Tokenizer.load(self._result).save(folder)
-            return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        tokenizer.name_or_path = self._result  # where its model lies, should it become a base
+        return tokenizer
 
     def _repr_html_(self) -> str | None:
         return notebook.report_frame(self._options["output"])

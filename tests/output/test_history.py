@@ -104,6 +104,17 @@ def test_latest_on_s3_is_the_last_choice_whenever_two_runs_copy_to_it(s3, holds,
     assert not other and step > 5
 
 
+def test_latest_on_s3_loses_nothing_that_was_saved_into_it(s3, contents):
+    assert add(opened(s3), "a")
+    write_whole(f"{s3}/latest/notes.md", b"mine")
+    assert add(opened(s3), "b")
+    write_whole(f"{s3}/latest/model.safetensors", b"trained for weeks")
+    before = contents(f"{s3}/latest")
+    with pytest.raises(TokengraftError, match="goes with the tokenizer"):
+        add(opened(s3), "c")
+    assert contents(f"{s3}/latest") == before and (before["notes.md"], before["tokenizer.json"]) == (b"mine", b"b")
+
+
 def test_after_a_kill_at_any_step_a_version_is_whole_or_absent(place, holds, killed_at):
     assert add(opened(place), "first")
     outcomes, latest = set(), "first"

@@ -1,13 +1,15 @@
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from filelock import FileLock, Timeout
 
 from tokengraft.errors import TokengraftError
 from tokengraft.output import publish
 from tokengraft.output.history import History
-from tokengraft.output.ownership import already_published, check_output, read_report
+from tokengraft.output.ownership import already_published, beside, check_output, read_report
 from tokengraft.output.pruning import in_use
 from tokengraft.output.publish import publish_folder
 from tokengraft.storage.locations import filesystem
@@ -56,6 +58,87 @@ def test_nothing_of_the_users_is_overwritten(output, contents):
     with pytest.raises(TokengraftError, match="safetensors is not a file that tokengraft wrote"):
         publish_folder(f"{output}/ours", result("new"), {})
     assert contents(output) == before
+
+
+def tokenizer_only(mark):
+    return dict.fromkeys(["tokenizer.json", "config.json"], mark.encode())
+
+
+@pytest.mark.parametrize(
+    "theirs",
+    ["model.safetensors", "pytorch_model.bin", "onnx/model.onnx", "step-5/adapter_model.safetensors", "vocab.json"],
+)
+def test_what_was_made_with_a_tokenizer_keeps_it(output, contents, theirs):
+    publish_folder(output, tokenizer_only("old"), {})
+    write_whole(f"{output}/{theirs}", b"trained for weeks")
+    before = contents(output)
+    for files in (tokenizer_only("new"), {}):  # the second is the report of several bases
+        with pytest.raises(TokengraftError, match=f"{theirs} is not a file that tokengraft wrote, and goes with"):
+            publish_folder(output, files, {})
+    assert contents(output) == before
+
+
+def test_a_model_with_its_own_tokenizer_and_other_data_are_no_obstacle(output, contents):
+    publish_folder(output, tokenizer_only("old"), {})
+    theirs = dict.fromkeys(["step-5/model.safetensors", "step-5/tokenizer.json", "counts.pkl", "ar.model"], b"mine")
+    for name, content in theirs.items():
+        write_whole(f"{output}/{name}", content)
+    publish_folder(output, tokenizer_only("new"), {})
+    assert contents(output).items() >= (theirs | tokenizer_only("new")).items()
+
+
+def test_the_same_tokenizer_again_leaves_a_trained_model_its_config_and_hides_no_weights(output, contents):
+    publish_folder(output, tokenizer_only("old"), {})
+    theirs = dict.fromkeys(["model-00001-of-00002.safetensors", "config.json"], b"trained for weeks")
+    for name, content in theirs.items():
+        write_whole(f"{output}/{name}", content)
+    for mark in "ab":
+        assert publish_folder(output, tokenizer_only("old"), {"mark": mark}) == read_report(output)
+        assert contents(output).items() >= theirs.items()
+    with pytest.raises(TokengraftError, match="would put other weights there"):
+        publish_folder(output, result("old"), {})
+
+
+@pytest.mark.parametrize("base", ["", "tekken.json", "original", "original/tokenizer.model"])
+def test_no_part_of_an_earlier_result_is_both_base_and_output(tmp_path, base):
+    publish_folder(str(tmp_path), dict.fromkeys(["tekken.json", "original/tokenizer.model"], b""), {})
+    with pytest.raises(TokengraftError, match="base's own folder"):
+        check_output(str(tmp_path), [str(tmp_path / base)])
+    assert check_output(str(tmp_path), [str(tmp_path / "my-base")])
+
+
+def test_a_run_from_inside_the_folder_and_one_from_outside_take_turns(tmp_path, contents, monkeypatch):
+    output, inside, install = str(tmp_path / "out"), threading.current_thread(), publish.install
+    publish_folder(output, result("old"), {})
+    monkeypatch.setattr(publish, "_must_stay", lambda _: threading.current_thread() is inside)
+    waits, locked, others = threading.Event(), publish.locked, []
+
+    def noting(lock):
+        if threading.current_thread() is not inside:
+            waits.set()
+        return locked(lock)
+
+    def overtaken(*arguments):
+        others.append(pool.submit(publish_folder, output, result("outside"), {}))
+        assert waits.wait(120)
+        with pytest.raises(Timeout):
+            FileLock(beside(Path(output))[2]).acquire(blocking=False)
+        install(*arguments)
+
+    monkeypatch.setattr(publish, "locked", noting)
+    monkeypatch.setattr(publish, "install", overtaken)
+    with ThreadPoolExecutor(1) as pool:
+        publish_folder(output, result("inside"), {})
+    assert others[0].result() == read_report(output)
+    assert contents(output).items() >= result("outside").items()
+
+
+def test_a_shell_anywhere_inside_the_folder_stays_in_it(tmp_path, monkeypatch):
+    publish_folder(str(tmp_path), result("old"), {})
+    (tmp_path / "notes").mkdir()
+    monkeypatch.chdir(tmp_path / "notes")
+    publish_folder("..", result("new"), {})
+    assert Path("../new.txt").exists()
 
 
 def test_a_kill_at_any_step_leaves_no_mixture_that_loads(output, contents, killed_at):

@@ -17,7 +17,8 @@ from typing import Any
 from tokengraft.errors import TokengraftError
 from tokengraft.output.history_log import Entry, Version, has_entry, now, read_log, write_entry
 from tokengraft.output.installing import differing, in_order, install
-from tokengraft.output.ownership import LOCK, REPORT, foreign_names, read_report
+from tokengraft.output.ownership import LOCK, REPORT, foreign_names, listed_files, read_report
+from tokengraft.output.trained import files_to_spare
 from tokengraft.storage import folders
 from tokengraft.storage.locations import absolute, accessing, filesystem, is_s3
 from tokengraft.storage.locks import locked
@@ -157,8 +158,11 @@ class History:
         self.require_intact(version)
         with locked(f"{self.location}/{LOCK}"), accessing(latest):
             if differing(latest, version.files):  # the run that held the lock may have done it
-                present = [f"s3://{path}".removeprefix(f"{latest}/") for path in filesystem(latest)[0].find(latest)]
-                install(self.folder(version), latest, version.files, present)
+                report = read_report(latest) or {"files": {name: "" for one in self.versions for name in one.files}}
+                ours = listed_files(report)
+                spared = files_to_spare(latest, version.files, ours)
+                files = {name: digest for name, digest in version.files.items() if name not in spared}
+                install(self.folder(version), latest, files, ours.keys() - spared)
 
     def _put_in_place(self, draft: str, version: Version) -> None:
         """Another run may be doing the same, and may remove the draft as soon as it is done."""

@@ -56,7 +56,7 @@ def install(source: str, target: str, files: Digests, earlier: Iterable[str]) ->
             if is_s3(target):
                 fs.cp_file(f"{origin}/{name}", f"{root}/{name}")
             else:
-                Path(root, name).parent.mkdir(exist_ok=True)
+                Path(root, name).parent.mkdir(parents=True, exist_ok=True)
                 Path(origin, name).replace(Path(root, name))
     if differing(target, files):
         raise TokengraftError(f"Another run wrote into {target} meanwhile. Run again, or give each run its own output.")

@@ -86,9 +86,11 @@ def resolved(location: str) -> str:
 def check_output(location: str, protected: Iterable[str] = ()) -> dict[str, str]:
     """Refuse a folder that is not ours to write. Returns the digests of the earlier result's files, by name."""
     target = resolved(location)
-    for base in (resolved(one) for one in protected if not hub.looks_like_id(one)):
-        if target == base or (target == base.rpartition("/")[0] and base.endswith((".model", JSON))):
-            raise TokengraftError(f"{location} is the base's own folder. Choose another output folder.")
+    bases = [resolved(one) for one in protected if not hub.looks_like_id(one)]
+    inside = [base.removeprefix(f"{target}/") for base in bases if base.startswith(f"{target}/")]
+    own_folder = TokengraftError(f"{location} is the base's own folder. Choose another output folder.")
+    if target in bases or any("/" not in name and name.endswith((".model", JSON)) for name in inside):
+        raise own_folder
     fs, root = filesystem(target)
     with accessing(location, "write"):
         if not is_s3(target):
@@ -105,7 +107,14 @@ def check_output(location: str, protected: Iterable[str] = ()) -> dict[str, str]
         )
     if "version" in report:
         raise TokengraftError(f"{location} is a version from a retraining, and never changes. Choose another folder.")
-    # A report can be edited, and nothing outside the folder may be removed on its word.
+    earlier = listed_files(report)
+    if any(name == base or name.startswith(f"{base}/") for base in inside for name in earlier):
+        raise own_folder
+    return earlier
+
+
+def listed_files(report: Mapping[str, Any]) -> dict[str, str]:
+    """A report can be edited, and nothing outside its folder may be removed on its word."""
     listed = report.get("files", {}).items()
     return {
         name: digest for name, digest in listed if ".." not in (path := PurePosixPath(name)).parts and not path.root
@@ -114,20 +123,3 @@ def check_output(location: str, protected: Iterable[str] = ()) -> dict[str, str]
 
 def is_weights(name: str) -> bool:
     return name.endswith(".safetensors")
-
-
-def earlier_files(target: str, digests: Digests, protected: Iterable[str]) -> set[str]:
-    """The files that may be replaced or removed."""
-    earlier = check_output(target, protected)
-    fs, root = filesystem(target)
-    for name in sorted({*digests, *earlier} - {REPORT}):
-        if not fs.exists(f"{root}/{name}"):
-            continue
-        theirs = name not in earlier
-        if earlier.get(name) and is_weights(name):  # weights that were trained in place cannot be made again
-            theirs = digest_at(f"{target}/{name}") not in (earlier[name], digests.get(name))
-        if theirs:
-            raise TokengraftError(
-                f"{target}/{name} is not a file that tokengraft wrote. Move it away, or choose another output folder."
-            )
-    return set(earlier)

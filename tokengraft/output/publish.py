@@ -4,8 +4,8 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,78 +19,113 @@ from tokengraft.output.ownership import (
     Digests,
     beside,
     check_output,
-    earlier_files,
     encode_report,
     read_report,
     resolved,
 )
+from tokengraft.output.trained import check_room_for_weights, files_to_spare
 from tokengraft.storage import folders
 from tokengraft.storage.locations import accessing, is_s3
 from tokengraft.storage.locks import locked
 from tokengraft.storage.store import Artifact, write_whole
 
-__all__ = ["check_output", "publish_folder", "read_report"]
+__all__ = ["check_output", "check_output_for_weights", "publish_folder", "read_report"]
 
 Files = Mapping[str, bytes | Path]
 
 
 def publish_folder(
-    location: str, files: Files, report: dict[str, Any], protected: Iterable[str] = ()
+    location: str, files: Files, report: dict[str, Any], protected: Iterable[str] = (), kept: Collection[str] = ()
 ) -> dict[str, Any]:
-    """Write the files and their report, and return the report as written."""
+    """Write the files and their report, and return the report as written.
+
+    `kept` names files in the folder that are to stay as the user left them.
+    """
     target = resolved(location)
-    digests = {name: Artifact.of(content).digest for name, content in sorted(files.items())}
-    report = {"tool": "tokengraft", "format": REPORT_FORMAT} | report | {"files": digests}
-    contents = {**files, REPORT: encode_report(report)}
-    digests = digests | {REPORT: Artifact.of(contents[REPORT]).digest}
-    with accessing(location, "write"):
-        folder = Path(target)
-        if is_s3(target) or _must_stay(folder):
-            with locked(f"{target}/{LOCK}"):
-                _replace_files(target, contents, digests, earlier_files(target, digests, protected))
-            return report
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        draft, old, lock = beside(folder)
-        with locked(str(lock)):
-            if old.exists() and not folder.exists():  # a run was killed between its two renames
-                old.rename(folder)
-            try:
+    digests = {name: Artifact.of(content).digest for name, content in files.items() if name not in kept}
+    with accessing(location, "write"), _taking_turns(target) as in_place:
+        earlier = check_output(target, protected)
+        replaced = {name: digest for name, digest in earlier.items() if name not in kept}
+        spared = {*kept, *files_to_spare(target, digests, replaced)}
+        # A spared file keeps the digest that it was written with, so that the next run sees the user's edit too.
+        listed = digests | {name: earlier[name] for name in spared & earlier.keys()}
+        report = {"tool": "tokengraft", "format": REPORT_FORMAT} | report | {"files": dict(sorted(listed.items()))}
+        contents = {name: files[name] for name in digests if name not in spared} | {REPORT: encode_report(report)}
+        if in_place:
+            digests[REPORT] = Artifact.of(contents[REPORT]).digest
+            _replace_files(target, contents, {name: digests[name] for name in contents}, earlier.keys() - spared)
+        else:
+            _replace_folder(Path(target), contents, earlier.keys() - spared)
+    return report
+
+
+def check_output_for_weights(location: str, protected: Sequence[str] = ()) -> None:
+    """Refuse now, and not after hours of work, a folder that could not take new weights."""
+    if check_output(location, protected):
+        target = resolved(location)
+        with accessing(location, "write"), _taking_turns(target):
+            check_room_for_weights(target, check_output(target, protected))
+
+
+@contextmanager
+def _taking_turns(target: str) -> Iterator[bool]:
+    """Hold the folder against other runs, and yield whether its files must be replaced one by one.
+
+    Runs can differ on that, as when one was started inside the folder. So each takes the lock beside it, if it may.
+    """
+    with ExitStack() as locks:
+        if not is_s3(target):
+            folder = Path(target)
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            draft, old, lock = beside(folder)
+            if os.access(folder.parent, os.W_OK):
+                locks.enter_context(locked(str(lock)))
+                if old.exists() and not folder.exists():  # a run was killed between its two renames
+                    old.rename(folder)
                 for leftover in (draft, old):
                     shutil.rmtree(leftover, ignore_errors=True)
-                _fill_draft(draft, folder, contents, earlier_files(target, digests, protected))
-                if folder.exists():
-                    folder.rename(old)
-                draft.rename(folder)
-                shutil.rmtree(old, ignore_errors=True)
-            finally:
-                shutil.rmtree(draft, ignore_errors=True)
-    return report
+        if in_place := is_s3(target) or _must_stay(Path(target)):
+            locks.enter_context(locked(f"{target}/{LOCK}"))
+        yield in_place
 
 
 def _must_stay(folder: Path) -> bool:
     """A mount point cannot be renamed. A shell or a store inside a renamed folder would be left in the old one."""
     if not folder.exists():
         return False
-    # Another run may rename the folder meanwhile. `os.walk` and `os.path.ismount` bear that, and pathlib does not.
+    with suppress(FileNotFoundError):  # another run has replaced the working folder
+        if Path.cwd().is_relative_to(folder):
+            return True
     paths = (f"{parent}/{name}" for parent, _, names in os.walk(folder) for name in names)
-    in_use = folder == Path.cwd() or any(re.search(r"/active/[0-9a-f]{32}$", path) for path in paths)
-    return in_use or os.path.ismount(folder) or not os.access(folder.parent, os.W_OK)
+    has_store = any(re.search(r"/active/[0-9a-f]{32}$", path) for path in paths)
+    return has_store or os.path.ismount(folder) or not os.access(folder.parent, os.W_OK)
 
 
-def _fill_draft(draft: Path, folder: Path, files: Files, earlier: set[str]) -> None:
+def _replace_folder(folder: Path, files: Files, earlier: set[str]) -> None:
     def ours(parent: str, names: list[str]) -> list[str]:
-        return [name for name in names if Path(parent, name).relative_to(folder).as_posix() in {*earlier, REPORT}]
+        paths = {name: Path(parent, name).relative_to(folder).as_posix() for name in names}
+        return [name for name, path in paths.items() if path in earlier or path == REPORT or path.startswith(OURS)]
 
     def link(source: str, destination: str) -> None:
+        if os.path.lexists(destination):
+            raise TokengraftError(f"{source} appeared while the result was being written. Move it away, and run again.")
         try:
             os.link(source, destination)
         except OSError:  # a file system without hard links
             shutil.copy2(source, destination)
 
-    if folder.exists():
-        shutil.copytree(folder, draft, symlinks=True, ignore=ours, copy_function=link)
-    for name, content in files.items():
-        write_whole(str(draft / name), content)
+    draft, old, _ = beside(folder)
+    try:
+        for name, content in files.items():
+            write_whole(str(draft / name), content)
+        if folder.exists():
+            # Last, so that what the user saved while the weights were being written is not left behind.
+            shutil.copytree(folder, draft, symlinks=True, ignore=ours, copy_function=link, dirs_exist_ok=True)
+            folder.rename(old)
+        draft.rename(folder)
+        shutil.rmtree(old, ignore_errors=True)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def _replace_files(target: str, files: Files, digests: Digests, earlier: set[str]) -> None:

@@ -4,16 +4,20 @@ import hashlib
 import json
 import tempfile
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import tokenizers
 
 from tokengraft.errors import NetworkError, TokengraftError
+from tokengraft.output.ownership import check_output, read_report
 from tokengraft.stages.adapt import short_name
+from tokengraft.storage.locations import absolute
 from tokengraft.storage.store import Store, write_whole
+from tokengraft.vocab.load import load
 from tokengraft.vocab.names import JSON, is_setting
-from tokengraft.vocab.source import LEFT_OUT, fetch_base
+from tokengraft.vocab.source import LEFT_OUT, fetch_base, fetch_tokenizer
 
 
 def is_tokenizer(given: Any) -> bool:
@@ -22,7 +26,23 @@ def is_tokenizer(given: Any) -> bool:
 
 def origin_of(tokenizer: Any) -> str | None:
     """Where transformers loaded it from, and so where its model lies."""
-    return getattr(tokenizer, "name_or_path", None) or None
+    origin = getattr(tokenizer, "name_or_path", None) or None
+    # The working folder may change before the run.
+    return absolute(str(origin)) if origin and Path(origin).exists() else origin
+
+
+def check_not_origin(output: str, saved: str, origin: str | None) -> None:
+    """Refuse an output that the tokenizer in `saved` was loaded from. Where it has no origin, its pieces tell."""
+    if origin:
+        check_output(output, [origin])
+    elif read_report(output) and _pieces_at(output) == _pieces_at(saved):
+        raise TokengraftError(f"{output} holds the base itself. Choose another output folder.")
+
+
+def _pieces_at(location: str) -> Any:
+    with suppress(TokengraftError):  # a damaged result is no one's base
+        return load(fetch_tokenizer(location)).document["model"]["vocab"]
+    return None
 
 
 def save_tokenizer(store: Store, tokenizer: Any) -> str:

@@ -1,18 +1,23 @@
 """From a tokenizer's folder and a checkpoint to a model's folder, without Prefect."""
 
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 from tokengraft.errors import TokengraftError
-from tokengraft.output.ownership import check_output, read_report
-from tokengraft.output.publish import publish_folder
+from tokengraft.output.ownership import read_report, resolved
+from tokengraft.output.publish import check_output_for_weights, publish_folder
 from tokengraft.report.models import Report, Weights
 from tokengraft.report.page import render
 from tokengraft.report.summary import PAGE
 from tokengraft.stages.weights import ROWS_NOTE
 from tokengraft.storage.locations import absolute
-from tokengraft.vocab.source import fetch_tokenizer, folder_of
+from tokengraft.storage.store import Artifact
+from tokengraft.vocab.configs import vocab_size
+from tokengraft.vocab.names import CONFIG, is_weights
+from tokengraft.vocab.source import ModelFolder, fetch_tokenizer, folder_of
+from tokengraft.vocab.tokenizer_json import read_json
 from tokengraft.weights import check_checkpoint
 from tokengraft.weights.checkpoint import INDEX, Checkpoint
 from tokengraft.weights.initialize import initialized
@@ -26,6 +31,31 @@ def _with_weights(report: Report, weights: Weights) -> Report:
     notes = [note for note in report.notes if note not in outdated]
     # A copy of a retraining's version is an ordinary result, which may be written again.
     return Report.model_validate(report.model_dump(exclude={"version"}) | {"weights": weights, "notes": notes})
+
+
+def _users_files(
+    folder: ModelFolder, report: Mapping[str, Any], files: Mapping[str, bytes], checkpoint: Checkpoint
+) -> dict[str, bytes]:
+    """What the user added to a result's tokenizer, and added or edited where the checkpoint has a file of its own."""
+    written = report.get("files", {})
+    names = (files.keys() - written.keys()) | set(checkpoint.companions).intersection(folder.sizes)
+    found = {name: folder.read(name) for name in sorted(names) if not is_weights(name)}
+    return {name: content for name, content in found.items() if Artifact.of(content).digest != written.get(name)}
+
+
+def _has_config_of(checkpoint: Checkpoint, location: str | None) -> bool:
+    with suppress(TokengraftError):  # it may be gone
+        return location is not None and read_json(fetch_tokenizer(location), CONFIG) == checkpoint.config
+    return False
+
+
+def _check_size(config: bytes, written: Path, location: str) -> None:
+    """A config.json that stays as the user left it must still give the matrix's size."""
+    stated, needed = (vocab_size(read_json({CONFIG: one}, CONFIG)) for one in (config, written.read_bytes()))
+    if stated != needed:
+        raise TokengraftError(
+            f"{location}/{CONFIG} was edited, and does not fit the weights. Set its vocab_size to {needed}."
+        )
 
 
 def write_model(
@@ -50,21 +80,33 @@ def write_model(
     if report.get("kind") == "trim":
         raise TokengraftError(f"{tokenizer} was trimmed, so its rows are sliced. Run `tokenizer trim` with --weights.")
     # Falling back to the base would throw away the training of a checkpoint that was given earlier.
-    checkpoint = checkpoint or (report.get("weights") or {}).get("checkpoint") or report.get("base")
+    last = (report.get("weights") or {}).get("checkpoint") or report.get("base")
+    checkpoint = checkpoint or last
     if not checkpoint or not (output or report):
         raise TokengraftError(
             f"{tokenizer} is no result of an adaptation. Name the model with --checkpoint and a folder with --output."
         )
     output = absolute(output or folder.location)
-    check_output(output, [checkpoint])
+    check_output_for_weights(output, [checkpoint])
     check_checkpoint(checkpoint, calibrate=text is not None)
     # Earlier weights may be in other shards than the new ones, and must not stay beside them.
     ours = [name for name in report.get("files", {}) if name in folder.sizes and name not in files]
     files |= {name: folder.read(name) for name in ours if not name.endswith((".safetensors", INDEX))}
 
     source = Checkpoint(checkpoint)
+    theirs = _users_files(folder, report, files, source) if report else {}
+    in_place = not folder.on_hub and resolved(output) == resolved(folder.location)
+    if CONFIG in theirs and source.files[CONFIG] != theirs[CONFIG] and not _has_config_of(source, last):
+        if in_place:
+            raise TokengraftError(
+                f"{folder.location}/{CONFIG} was edited, and that of {checkpoint} would take its place. "
+                "Name another folder with --output."
+            )
+        del theirs[CONFIG]
     with ExitStack() as stack:
         weights = stack.enter_context(initialized(source, files))
+        if CONFIG in theirs:
+            _check_size(theirs[CONFIG], weights.files[CONFIG], folder.location)
         if text is not None:
             from tokengraft.weights.calibrate import calibrated
 
@@ -73,4 +115,5 @@ def write_model(
         updated = _with_weights(earlier, Weights(**weights.summary))
         if PAGE in files:
             files[PAGE] = render(updated, files)
-        return output, publish_folder(output, {**files, **weights.files}, updated.model_dump(mode="json"), [checkpoint])
+        document, kept = updated.model_dump(mode="json"), theirs if in_place else {}
+        return output, publish_folder(output, {**files, **weights.files, **theirs}, document, [checkpoint], kept)
