@@ -8,9 +8,10 @@ from tokenizers import Tokenizer, models, processors
 
 from tokengraft.trim.choosing import Chooser
 from tokengraft.trim.folder import trimmed_files
-from tokengraft.trim.numbering import class_defaults, renumbered_configs
+from tokengraft.trim.numbering import renumbered_configs
 from tokengraft.trim.original import Original
 from tokengraft.trim.usage import Usage
+from tokengraft.vocab.numbering import class_defaults
 
 SIZE = 1000
 

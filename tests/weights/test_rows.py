@@ -116,6 +116,33 @@ def test_in_place_it_replaces_earlier_shards_and_leaves_the_users_files(cli, bas
     assert (folder / "notes.txt").read_text() == "mine"
 
 
+def test_what_the_user_added_or_edited_outlasts_every_run(cli, adapted, small, tmp_path):
+    folder = shutil.copytree(adapted, tmp_path / "model")
+    with editing(folder / "config.json") as config:
+        config["max_position_embeddings"] = 77
+    with editing(folder / "generation_config.json") as config:
+        config["max_new_tokens"] = 7
+    with editing(folder / "report.json") as report:
+        del report["files"]["chat_template.jinja"]  # as if the base had none
+    (folder / "chat_template.jinja").write_text("mine")
+    theirs = {name: contents(folder)[name] for name in ("config.json", "generation_config.json", "chat_template.jinja")}
+    for output in (folder, folder, tmp_path / "other"):
+        assert cli("weights", folder, "--output", output).status == 0
+        assert contents(output).items() >= theirs.items()
+    assert "chat_template.jinja" not in json.loads((folder / "report.json").read_bytes())["files"]
+    assert "config.json was edited" in cli("weights", folder, "--checkpoint", llama(tmp_path / "new", small)).err
+    with editing(folder / "config.json") as config:
+        config["vocab_size"] = 9000
+    assert "Set its vocab_size to 8000" in cli("weights", folder).err
+
+
+def test_pieces_that_the_tokenizer_lost_from_its_end_are_not_produced(cli, adapted, grown, tmp_path):
+    trained = llama(tmp_path / "trained", grown, vocab_size=8100)
+    assert "last 100 pieces" in cli("weights", adapted, "--checkpoint", trained, "--output", tmp_path / "out").out
+    mean = tensors(trained)[HEAD].mean(0).expand(100, -1)
+    module("torch").testing.assert_close(tensors(tmp_path / "out")[HEAD][8000:], mean)
+
+
 def test_running_again_starts_from_the_same_checkpoint_and_not_from_the_base(cli, adapted, small, tmp_path):
     trained, out = llama(tmp_path / "trained", small, "float16"), tmp_path / "out"
     assert cli("weights", adapted, "--checkpoint", trained, "--output", out).status == 0
@@ -152,6 +179,12 @@ def _append_pad_token(folder):
         config["pad_token_id"] = 8000
 
 
+def _end_at_an_added_token(folder):
+    (folder / "added_tokens.json").write_text('{"<end>": 8100}')
+    with editing(folder / "generation_config.json") as config:
+        config["eos_token_id"] = [2, 8100]
+
+
 def _reverse_pieces(folder):
     with editing(folder / "tokenizer.model") as proto:
         for entry, piece in zip(proto.pieces[259:], [entry.piece for entry in proto.pieces[:258:-1]], strict=True):
@@ -171,6 +204,7 @@ REFUSALS = {
     "has no tokenizer": lambda folder: (folder / "tokenizer.model").unlink(),
     "has no config.json": lambda folder: (folder / "config.json").unlink(),
     "pad_token_id is 8000": _append_pad_token,
+    "eos_token_id is 8100": _end_at_an_added_token,
     "was not adapted from this checkpoint": _reverse_pieces,
 }
 

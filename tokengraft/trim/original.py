@@ -10,19 +10,13 @@ from jinja2 import Environment, TemplateSyntaxError
 
 from tokengraft.errors import TokengraftError
 from tokengraft.export.bare import with_tokenizer_json
-from tokengraft.trim.numbering import (
-    config_places,
-    configs_in,
-    position_offset,
-    sections,
-    tokenizer_places,
-    value_at,
-)
+from tokengraft.trim.numbering import position_offset, tokenizer_places
 from tokengraft.trim.scripts import KeptScripts
 from tokengraft.vocab.configs import named_tokens, vocab_size
 from tokengraft.vocab.load import load
 from tokengraft.vocab.merging import Merger
 from tokengraft.vocab.names import CONFIG, JSON, Files
+from tokengraft.vocab.numbering import config_places, configs_in, sections, value_at
 from tokengraft.vocab.scripts import SHARED, script_of
 from tokengraft.vocab.templates import chat_templates
 from tokengraft.vocab.tokenizer_json import is_byte_level, merge_pairs, model_type, piece_bytes, unknown_id

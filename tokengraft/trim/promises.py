@@ -5,11 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from tokengraft.trim.numbering import config_places, position_offset, value_at
+from tokengraft.trim.numbering import position_offset
 from tokengraft.trim.original import Original
 from tokengraft.trim.scripts import KeptScripts
 from tokengraft.vocab.configs import vocab_size
 from tokengraft.vocab.names import CONFIG
+from tokengraft.vocab.numbering import config_places, value_at
 from tokengraft.vocab.samples import sample_lines
 from tokengraft.vocab.tokenizer_json import unknown_id
 from tokengraft.vocab.vocabulary import Faults

@@ -1,15 +1,18 @@
 """Sizes that do not fit each other, and files that were lost."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from tokengraft.verify.subject import Finding, Subject
 from tokengraft.vocab.configs import vocab_size
 from tokengraft.vocab.formats import is_vocabulary_name
 from tokengraft.vocab.names import CONFIG, JSON, MODEL, MODEL_NAMES, TEMPLATE
+from tokengraft.vocab.numbering import config_places, configs_in, key_of, value_at
 from tokengraft.vocab.templates import chat_templates, turn_end
 from tokengraft.vocab.tokenizer_json import is_byte_level, steps
 from tokengraft.weights.checkpoint import shard_names
 
+_ENDS = ("bos_token_id", "eos_token_id", "decoder_start_token_id")
 _RESTORE = "Run `tokenizer verify DIR --restore --from TOKENIZER`"
 _RESIZE = "Write the weights for this tokenizer with `tokenizer weights`, or restore the tokenizer that they belong to"
 
@@ -20,21 +23,61 @@ def _is_padding(rows: int, tokens: int) -> bool:
     return (rows % 64 == 0 and spare <= rows / 20) or any(rows % unit == 0 and spare < unit for unit in (8, 32, 100))
 
 
-def sizes(subject: Subject) -> Iterator[Finding]:
-    tokens, stated = subject.tokens.size, vocab_size(subject.config)
-    matrices = {table.tensor.name: table.tensor.rows for table in subject.tables}
+def _sizes(subject: Subject) -> dict[str, int]:
+    stated = vocab_size(subject.config)
     # Gemma 3n's second table ends before the ids of images and sounds.
-    found = ({CONFIG: stated} if stated else {}) | {n: rows for n, rows in matrices.items() if "per_layer" not in n}
+    matrices = {tensor.name: tensor.rows for tensor, _ in subject.tables if "per_layer" not in tensor.name}
+    return ({CONFIG: stated} if stated else {}) | matrices
+
+
+def _is_like_the_base(subject: Subject, base: Subject) -> bool:
+    """Whether the sizes differ among themselves as the base's do, and are no further from the tokenizer's."""
+    found, theirs = _sizes(subject), _sizes(base)
+    if not found.keys() <= theirs.keys() or len({rows - theirs[name] for name, rows in found.items()}) > 1:
+        return False
+    gaps = [(rows - subject.tokens.size, theirs[name] - base.tokens.size) for name, rows in found.items()]
+    return all(min(was, 0) <= gap <= max(was, 0) for gap, was in gaps)
+
+
+def sizes(subject: Subject, base: Subject | None = None) -> Iterator[Finding]:
+    tokens, found, matrices = subject.tokens.size, _sizes(subject), subject.tables
     ours = (subject.report.get("weights") or {}).get("rows") if subject.as_written(JSON) else None
-    if len(set(found.values())) > 1 or any(
+    differ = len(set(found.values())) > 1 or any(
         rows < tokens or not (rows in (tokens, ours) or _is_padding(rows, tokens)) for rows in found.values()
-    ):
+    )
+    if differ and not (base and _is_like_the_base(subject, base)):
         listed = ", ".join(f"{name} {rows:,}" for name, rows in found.items())
         yield Finding(f"The sizes differ: the tokenizer has {tokens:,} ids, {listed}", _RESIZE)
     if not matrices and subject.names and shard_names(subject.folder):
         yield Finding(f"No embedding matrix was recognized for {tokens:,} ids", "Its size is unchecked", fatal=False)
     absent = [str(i) for i in range(tokens) if i not in subject.tokens.pieces]
     yield Finding("Some ids have no token", "Some converters refuse such gaps", absent, fatal=False)
+
+
+def special_ids(subject: Subject, base: Subject | None = None) -> Iterator[Finding]:
+    """The ids by which a model starts and ends text. A config that came from another model has them wrong."""
+    tokens, rows = subject.tokens, vocab_size(subject.config) or 0
+    theirs = _special_ids(base) if base else {}
+    new = tokens.changed_from(base.tokens) if base else set(subject.report.get("new_ids") or ())
+    for where, ids in _special_ids(subject).items():
+        for i in ids:
+            if base and i in theirs.get(where, ()) and i not in base.tokens.pieces:
+                continue  # the base names no token there either
+            piece = tokens.pieces.get(i)
+            meant = {base.tokens.pieces.get(old) for old in theirs.get(where, ())} if base else set()
+            if piece is None or (i in new and i not in tokens.added and piece not in meant):
+                found = "no token" if piece is None else f"the ordinary piece {piece!r}"
+                remedy = "Give it the token's id, or use the tokenizer that the model was trained with"
+                yield Finding(f"{where} is {i}, which is {found}", remedy, fatal=bool(base) or i < rows)
+
+
+def _special_ids(subject: Subject) -> dict[str, list[int]]:
+    found = defaultdict(list)
+    for name, config in configs_in(subject.files, subject.tokens.size).items():
+        for place in config_places(config, subject.tokens.size):
+            if (key := key_of(place)).endswith(_ENDS) and (i := value_at(config, place)) >= 0:
+                found[f"{key} in {name}"].append(i)
+    return found
 
 
 def lost_files(subject: Subject, base: Subject | None) -> Iterator[Finding]:

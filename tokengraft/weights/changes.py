@@ -44,6 +44,17 @@ class Change:
     appended: int
 
 
+def _refuse_trimmed(old: Tokens, new: Tokens, changed: set[int]) -> None:
+    """Adapting puts new pieces in ids. Trimming moves the old ones, and all of them down."""
+    shifts = [i - old.rows[new.pieces[i]] for i in changed if new.pieces[i] in old.rows]
+    lowered = sum(shift < 0 for shift in shifts)
+    if new.size < old.size and lowered > max(0.9 * len(shifts), len(changed) / 2):
+        raise TokengraftError(
+            f"The tokenizer comes from a trimmed one, and the checkpoint was not trimmed so: {lowered:,} of its pieces "
+            "have higher ids. Trim the checkpoint with `tokenizer trim --weights`, and give that."
+        )
+
+
 def compare(old: Tokens, new: Tokens, rows: int) -> Change:
     """What must change in a matrix of `rows` rows that was trained with `old`, for it to serve `new`."""
     if (kind := model_type(old.document)) not in ("BPE", "Unigram", "WordPiece"):
@@ -55,6 +66,7 @@ def compare(old: Tokens, new: Tokens, rows: int) -> Change:
     unlisted = {i for i in new.added if i < rows and i not in old.pieces and spell(new.pieces[i]) not in own}
     changed = new.changed_from(old) - unlisted
     replaced = len(changed & old.pieces.keys())
+    _refuse_trimmed(old, new, changed)
     # Freeing every script but one still leaves a third in place. Unrelated tokenizers share a few hundred ids.
     if replaced > 0.9 * min(old.size, new.size):
         raise TokengraftError(
@@ -66,5 +78,7 @@ def compare(old: Tokens, new: Tokens, rows: int) -> Change:
     parts = {i: _parts(old, new.pieces[i]) if i in new.pieces else [UNKNOWN] for i in sorted(changed)}
     # An added token is plain text, where a piece is spelled as the vocabulary spells it.
     parts |= {i: old.encode([new.pieces[i]])[0] or [UNKNOWN] for i in changed & new.added}
-    within = {i: [part if part < rows else UNKNOWN for part in ids] for i, ids in parts.items()}
+    # The model would go on producing pieces that the tokenizer has lost from its end.
+    parts |= {i: [UNKNOWN] for i in range(new.size, min(old.size, rows)) if i in old.pieces and i not in old.added}
+    within = {i: [part if part < rows else UNKNOWN for part in ids] for i, ids in sorted(parts.items())}
     return Change(within, replaced, len(changed) - replaced)

@@ -15,9 +15,10 @@ from tokengraft.errors import TokengraftError
 from tokengraft.export.copies import weights_note
 from tokengraft.progress import working
 from tokengraft.storage.locations import accessing
-from tokengraft.vocab.configs import numbered_ids, numbers, vocab_size
+from tokengraft.vocab.configs import numbers, vocab_size
 from tokengraft.vocab.load import Tokens, load
-from tokengraft.vocab.names import CONFIG, is_model_config
+from tokengraft.vocab.names import CONFIG
+from tokengraft.vocab.numbering import config_places, configs_in, key_of, value_at
 from tokengraft.vocab.templates import chat_templates
 from tokengraft.vocab.tokenizer_json import Document, read_json
 from tokengraft.weights.changes import UNKNOWN, Change, compare
@@ -83,13 +84,21 @@ def with_rows(paths: Mapping[str, Path], edits: Mapping[Tensor, Rows], folder: P
 
 
 def _protect_named_ids(checkpoint: Checkpoint, new: Tokens, change: Change) -> None:
-    """Fine-tuning often appends a pad token, at the very id that a larger --grow would take."""
-    for name in filter(is_model_config, checkpoint.files):
-        for key, value in read_json(checkpoint.files, name).items():
-            for i in set(numbered_ids({key: value})) & change.parts.keys() & checkpoint.tokens.added:
+    """The checkpoint's configs are carried over, so each id that they give must still be the same token.
+
+    Fine-tuning often appends a pad token, at the very id that a larger --grow would take.
+    """
+    old = checkpoint.tokens
+    for config in configs_in(checkpoint.files, old.size).values():
+        for place in config_places(config, old.size):
+            i = value_at(config, place)
+            # The tokenizer need not have a pad token that fine-tuning appended, as long as its row stays.
+            lost = i not in new.pieces and (old.pieces.get(i) in new.rows or "pad" not in key_of(place))
+            if i in old.pieces and (i in change.parts or lost):
+                there = repr(new.pieces[i]) if i in new.pieces else "nothing"
                 raise TokengraftError(
-                    f"The checkpoint's {key} is {i}, {checkpoint.tokens.pieces[i]!r}, and the tokenizer has "
-                    f"{new.pieces.get(i)!r} there. Adapt the checkpoint's own tokenizer: give it as --original."
+                    f"The checkpoint's {key_of(place)} is {i}, {old.pieces[i]!r}, and the tokenizer has {there} "
+                    "there. Adapt the checkpoint's own tokenizer: give it as --original."
                 )
 
 
@@ -162,7 +171,9 @@ def _notes(checkpoint: Checkpoint, tokenizer: Mapping[str, bytes], new: Tokens, 
     old = checkpoint.tokens
     if not change.parts:
         yield "The tokenizer has the checkpoint's own pieces, so no row changed."
-    if blind := sum(UNKNOWN in parts for parts in change.parts.values()):
+    if dropped := sum(i >= new.size for i in change.parts):
+        yield f"The tokenizer ends before the checkpoint's last {dropped:,} pieces, whose rows became the mean row."
+    if blind := sum(UNKNOWN in parts for i, parts in change.parts.items() if i < new.size):
         yield f"{blind:,} new pieces have characters that the checkpoint has no token for; the mean row stands in."
     if lost := [old.pieces[i] for i in sorted(old.added) if i in change.parts or i not in new.pieces]:
         yield f"The tokenizer lacks {len(lost):,} of the checkpoint's added tokens, such as {lost[0]!r}."
