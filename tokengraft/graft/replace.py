@@ -101,7 +101,7 @@ def _for_targets(base: Vocabulary, learnt: Learnt, named: list[str]) -> Learnt:
     return Learnt(base.rescored(pieces), metadata.model_copy(update=update))
 
 
-def _frequent(base: Vocabulary, learnt: Learnt, least: int) -> Learnt:
+def without_rare(base: Vocabulary, learnt: Learnt, least: int) -> Learnt:
     """Without the pieces that occur fewer times."""
     metadata, names = learnt.metadata, [piece for piece, _ in learnt.pieces]
     if not metadata.counts:
@@ -114,10 +114,9 @@ def _frequent(base: Vocabulary, learnt: Learnt, least: int) -> Learnt:
         raise TokengraftError(f"No new piece occurs {least:,} times in the corpus. Lower --min-piece-count.")
     if len(kept) == len(names):
         return learnt
-    notes = [
-        *metadata.notes,
-        f"--min-piece-count left out {len(names) - len(kept):,} pieces, whose ids stay as they were.",
-    ]
+    notes = list(metadata.notes)
+    if (fewer := min(len(names), metadata.wanted) - len(kept)) > 0:  # any pieces past those wanted were spare
+        notes.append(f"--min-piece-count left out {fewer:,} pieces, whose ids stay as they were.")
     update = {"counts": counts_of(kept, counts, parts), "wanted": min(len(kept), metadata.wanted), "notes": notes}
     pieces = base.rescored([scored for scored in learnt.pieces if scored.piece in kept])
     return Learnt(pieces, metadata.model_copy(update=update))
@@ -162,7 +161,7 @@ def replace(
 ) -> tuple[Vocabulary, Replacement]:
     """Raises BrokenPromiseError rather than return a vocabulary that fails a check."""
     if least := goal.min_piece_count or learnt.metadata.min_count:
-        learnt = _frequent(base, learnt, least)
+        learnt = without_rare(base, learnt, least)
     metadata = learnt.metadata
     with working("Replacing pieces") as advance:
         edited = base_for(base, metadata)

@@ -10,7 +10,7 @@ from tokengraft.learn.learnt import Learnt, Metadata
 from tokengraft.learn.marks import joined_base
 from tokengraft.learn.rules import Rules
 from tokengraft.settings import Goal
-from tokengraft.vocab.scripts import matcher
+from tokengraft.vocab.scripts import matcher, scripts_in
 from tokengraft.vocab.slots import Slots, no_slots_error
 from tokengraft.vocab.vocabulary import Vocabulary
 
@@ -19,12 +19,15 @@ def adopt_texts(base: Vocabulary, texts: Sequence[str], goal: Goal, keep: Sequen
     """Take what the rules allow of another model's pieces, given best first, with the parts that they need here."""
     texts = [text for text in base.normalize(texts) if text.strip() and "\ufffd" not in text]
     characters = Counter("".join(text for text in texts if base.spell(text) not in base.ids))
+    limits, remedy = "the rules", "Train it on more text"
+    if scripts_in("".join(keep)) & scripts_in("".join(characters)):
+        limits, remedy = "the rules and the keep text", "Give less keep text in its script, or train it on more text"
     nothing_new = TokengraftError(
-        "The new model offers nothing new: the base has all of its pieces that the rules allow. Train it on more text."
+        f"The new model offers nothing new: the base has all of its pieces that {limits} allow. {remedy}."
     )
     if not any(map(str.isalpha, characters)):
         raise nothing_new
-    targets = target_scripts(characters, goal.target_languages)
+    targets = target_scripts(characters, goal.target_languages, "The new model")
     used = used_scripts(characters, targets, keep)
     replaced = replaced_scripts(base, goal.replacement_languages, used)
     joined, notes = joined_base(base, targets, keep) if goal.join_marks else (base, [])

@@ -12,19 +12,19 @@ MAIN_SHARE = 0.03
 USED_SHARE = 0.001
 
 
-def target_scripts(characters: Mapping[str, int], named: Sequence[str]) -> list[str]:
+def target_scripts(characters: Mapping[str, int], named: Sequence[str], source: str = "The corpus") -> list[str]:
     """The named scripts, or else the text's main ones. Latin is one only where it is the commonest."""
     shares = script_shares(characters)
     if named:
         if not shares.keys() & set(scripts_named(named)):
             raise TokengraftError(
-                f"The corpus offers nothing new: it has no {' or '.join(scripts_named(named))} text. "
+                f"{source} offers nothing new: it has no {' or '.join(scripts_named(named))} text. "
                 "Check --target-languages, or leave it out."
             )
         return scripts_named(named)
     if not shares:
         raise TokengraftError(
-            "The corpus offers nothing new: no letter occurs often enough to be learnt. Give more text."
+            f"{source} offers nothing new: no letter occurs often enough to be learnt. Give more text."
         )
     japanese = sum(shares.get(script, 0) for script in JAPANESE)
     weights = {s: japanese if s in JAPANESE and share >= USED_SHARE else share for s, share in shares.items()}

@@ -16,10 +16,10 @@ from tokengraft.learn.piece_counts import count_pieces
 from tokengraft.learn.reading import joiner_notes, normalizer_notes, unbuildable_note, unknown_shares
 from tokengraft.learn.rules import Rules
 from tokengraft.learn.runs import WEIGHT, Runs, cut_runs, phrase_runs, words_for, words_with
-from tokengraft.learn.terms import put_terms_first, term_pieces
+from tokengraft.learn.terms import put_terms_first, read_notes, term_pieces
 from tokengraft.progress import working
 from tokengraft.settings import Goal
-from tokengraft.vocab.scripts import UNSPACED, matcher
+from tokengraft.vocab.scripts import UNSPACED, matcher, scripts_in
 from tokengraft.vocab.slots import Slots, no_slots_error
 from tokengraft.vocab.splitting import count_parts
 from tokengraft.vocab.vocabulary import Scored, Vocabulary
@@ -86,6 +86,7 @@ def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = ()
         rules = Rules(base, targets, keep)
         phrase_rules = Rules(base, targets, keep, phrases=True) if goal.phrases else rules
         required = term_pieces(base, terms, phrase_rules)
+        notes += read_notes("--add-pieces", terms)
         # With no script named, a later merge may yet name the target's own.
         usage = _replaced_usage(base, replaced or ([] if goal.grow else targets), corpus)
         slots = Slots(base, replaced, usage)
@@ -135,9 +136,12 @@ def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = ()
     if not pieces:
         if unbuildable:
             raise TokengraftError(f"Nothing can be learnt. {unbuildable}")
+        limits, remedy = "the rules", "Give more text, or other text"
+        if scripts_in("".join(keep)).intersection(targets):
+            limits, remedy = "the rules and the keep text", "Give less keep text in that script, or more training text"
         raise TokengraftError(
-            f"The corpus offers nothing new: the base already encodes its {' and '.join(targets)} words as well as the "
-            "rules allow. Give more text, or other text."
+            f"The corpus offers nothing new: the base already encodes its {' and '.join(targets)} words as well as "
+            f"{limits} allow. {remedy}."
         )
     metadata = Metadata(
         replaced=replaced,

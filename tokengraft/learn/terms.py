@@ -8,6 +8,18 @@ from tokengraft.vocab.merging import with_ingredients
 from tokengraft.vocab.scripts import UNSPACED, scripts_in
 from tokengraft.vocab.vocabulary import Scored, Vocabulary
 
+_SHOWN = 3
+
+
+def read_notes(option: str, terms: Sequence[str]) -> list[str]:
+    """The ends of a list, where a heading, a total or a Markdown fence would stand."""
+    if not terms:
+        return []
+    shown = [repr(term.strip()[:40]) for term in terms]
+    if len(shown) > 2 * _SHOWN:
+        shown[_SHOWN:-_SHOWN] = ["..."]
+    return [f"Terms read for {option}: {len(terms):,} ({', '.join(shown)}). Remove any line that is not a term."]
+
 
 def term_pieces(base: Vocabulary, terms: Sequence[str], rules: Rules) -> list[str]:
     """The pieces that make each term one token: after a space, and also without one where text can start that way."""

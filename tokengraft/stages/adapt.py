@@ -4,12 +4,14 @@ from pathlib import PurePosixPath
 
 from pydantic import BaseModel, TypeAdapter
 
+from tokengraft.errors import TokengraftError
 from tokengraft.export import folder
 from tokengraft.graft import replace as grafting
 from tokengraft.graft.promises import changed_ids
 from tokengraft.graft.tokens import replace_with_tokens, wanted_tokens
 from tokengraft.learn.learning import learn
 from tokengraft.learn.learnt import Learnt, Metadata
+from tokengraft.learn.terms import read_notes
 from tokengraft.measure.analysis import analyze
 from tokengraft.measure.evaluation import evaluate_graft
 from tokengraft.measure.metrics import measure
@@ -85,6 +87,14 @@ def fetch(store: Store, location: str, name: str | None = None) -> Base:
     return Base(location=location, name=name or short_name(location), files=files, tokenizer=tokenizer)
 
 
+def _can_grow(files: dict[str, bytes], vocabulary: Vocabulary) -> bool:
+    try:
+        folder.check_exportable(files, vocabulary, phrases=False, grow=1)
+    except TokengraftError:
+        return False
+    return True
+
+
 def classify(store: Store, base: Base, goal: Goal, gguf: bool = False) -> Classified:
     """Sort the base's pieces by script. A goal that it cannot meet is refused here, before any corpus is read."""
     vocabulary, named = vocabulary_in(store, base.tokenizer), goal.replacement_languages
@@ -93,7 +103,7 @@ def classify(store: Store, base: Base, goal: Goal, gguf: bool = False) -> Classi
         files, vocabulary, phrases=goal.phrases, grow=goal.grow, join_marks=goal.join_marks, gguf=gguf
     )
     if named and AUTO not in named and not goal.grow and not evictable(vocabulary, named):
-        raise no_slots_error(vocabulary, named)
+        raise no_slots_error(vocabulary, named, can_grow=_can_grow(files, vocabulary))
     model = Model(type=vocabulary.kind, habits=vars(vocabulary.habits))
     return Classified(model=model, scripts=count_by_script(vocabulary.texts))
 
@@ -130,9 +140,10 @@ def replace(
     loaded = load(store.read_all(base.tokenizer))
     name = loaded.vocabulary.file_name
     earlier = vocabulary_in(store, {name: previous[name]}) if previous and name in previous else None
-    lines = list(stored_lines(store, keep))
-    wanted = wanted_tokens(loaded, stored_lines(store, tokens), goal.add_special_tokens)
+    lines, terms = list(stored_lines(store, keep)), list(stored_lines(store, tokens))
+    wanted = wanted_tokens(loaded, terms, goal.add_special_tokens)
     adapted, replacement, added = replace_with_tokens(loaded, load_learnt(store, learnt), goal, wanted, lines, earlier)
+    replacement.notes += read_notes("--add-tokens", terms)
     return Replaced(files=store.put_all({name: adapted.dumps()}), replacement=replacement, added=added)
 
 

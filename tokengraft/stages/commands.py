@@ -2,13 +2,15 @@
 
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from tokengraft.errors import TokengraftError
+from tokengraft.graft.replace import without_rare
 from tokengraft.learn.learnt import base_for, dump_learnt, read_learnt
 from tokengraft.learn.standalone import DEFAULT_SIZE, is_standalone, train_standalone
+from tokengraft.learn.terms import read_notes
 from tokengraft.output.ownership import check_output
 from tokengraft.settings import Goal
 from tokengraft.settings.corpus import CountOptions, ReadOptions
@@ -29,6 +31,7 @@ from tokengraft.storage.store import Artifact, Store, write_whole
 from tokengraft.vocab.load import load_vocabulary
 from tokengraft.vocab.names import MODEL
 from tokengraft.vocab.sentencepiece import parse_model
+from tokengraft.vocab.vocabulary import Scored
 
 Files = Mapping[str, bytes]
 
@@ -78,6 +81,24 @@ def _path_for(prefix: str, name: str, base: Files) -> str:
     return location
 
 
+def _usable(
+    store: Store, base: adapt.Base, stored: Artifact, goal: Goal, keep: Artifact | None, tokens: list[str]
+) -> list[Scored]:
+    """The learnt pieces that a merge with the same options keeps, best first."""
+    learnt = adapt.load_learnt(store, stored)
+    if goal.min_piece_count:
+        try:
+            learnt = without_rare(adapt.vocabulary_in(store, base.tokenizer), learnt, goal.min_piece_count)
+        except TokengraftError:
+            return []
+    if (tokens or goal.add_special_tokens) and (goal.replacement_languages or goal.grow):
+        with suppress(TokengraftError):  # the merge may yet be given more room
+            listed = store.put("\n".join(tokens).encode())
+            replacement = adapt.replace(store, base, stored, goal.goal(), keep, None, listed).replacement
+            return learnt.pieces[: replacement.pieces["new"]]
+    return learnt.pieces
+
+
 def train(
     sources: Sequence[str],
     original: str | None,
@@ -108,30 +129,33 @@ def train(
         if base:
             if not (goal.replacement_languages or goal.grow or goal.vocab_size):
                 goal = goal.model_copy(update={"vocab_size": DEFAULT_SIZE})
-            learnt = adapt.load_learnt(store, adapt.train(store, base, corpus, goal.goal(), keep, terms))
+            stored = adapt.train(store, base, corpus, goal.goal(), keep, terms)
+            learnt = adapt.load_learnt(store, stored)
             learnt.metadata.tokens, learnt.metadata.special_tokens = tokens, goal.add_special_tokens
             content = dump_learnt(adapt.vocabulary_in(store, base.tokenizer), learnt)
             wanted, helps = learnt.metadata.wanted, learnt.metadata.floor is None
             count = min(len(learnt.pieces), wanted)  # any others are spare
-            notes += learnt.metadata.notes
-            if several := by_source(listing, shards, counts):
+            usable = _usable(store, base, stored, goal, keep, tokens)[:count]
+            notes += learnt.metadata.notes + read_notes("--add-tokens", tokens)
+            if len(usable) < count:
+                cause = "--min-piece-count leaves out" if goal.min_piece_count else "The added tokens displace"
+                notes.append(f"{cause} {count - len(usable):,} more pieces. The file keeps them, for another merge.")
+            if usable and (several := by_source(listing, shards, counts)):
                 before = adapt.vocabulary_in(store, base.tokenizer)
-                after = base_for(before, learnt.metadata).extended(learnt.pieces[:count])
+                after = base_for(before, learnt.metadata).extended(usable)
                 notes += gains_of(store, several, before, after, learnt.metadata.targets).notes
         else:
             wanted, helps = goal.vocab_size or DEFAULT_SIZE, True
             content = train_standalone(load_corpus(store, corpus), wanted, model_type)
             count = len(parse_model(content)[0].pieces)
     if count < wanted:
-        notes.append(
-            f"The corpus ran out: it offers only {count:,} of {wanted:,} pieces."
-            + " More text would give more." * helps
-        )
+        remedy = " More text would give more." if helps else ""
+        notes.append(f"The corpus ran out: it offers only {count:,} of {wanted:,} pieces.{remedy}")
     elif count < (goal.vocab_size or 0):
         notes.append(f"The slots ran out: {count:,} of the {goal.vocab_size:,} pieces asked for fit.")
     if path:
         write_whole(path, content)
-    return Trained({name: content}, path, count, notes)
+    return Trained({name: content}, path, len(usable) if base else count, notes)
 
 
 def merge(

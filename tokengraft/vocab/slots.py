@@ -23,13 +23,19 @@ def evictable(base: Vocabulary, replaced: Sequence[str]) -> list[int]:
     return sorted(ids.union(base.placeholders if PLACEHOLDERS in replaced else ()))
 
 
-def no_slots_error(base: Vocabulary, replaced: Sequence[str]) -> TokengraftError:
+def no_slots_error(base: Vocabulary, replaced: Sequence[str], *, can_grow: bool = True) -> TokengraftError:
+    cause = f"Replacing {', '.join(map(language_name, replaced)) or 'the unused scripts'} frees no slot in this base"
+    if count := len(evictable(base, replaced)):
+        cause += f": the keep text, the terms or the corpus need all {count:,} of those pieces"
+    elif any(base.is_irreplaceable(base.pieces[i]) for i in base.confined_ids(matcher(own=replaced))):
+        cause += ", which has only single characters of it, and could not read such text without them"
     offers = count_by_script(text for i, text in enumerate(base.texts) if can_evict(base, i))
     others = [f"{language_name(s)} ({n:,})" for s, n in offers.items() if s not in ("Latin", "Shared", *replaced)][:3]
-    return TokengraftError(
-        f"Replacing {', '.join(map(language_name, replaced)) or 'the unused scripts'} frees no slot in this base. "
-        + (f"Name a script that it has, such as {', '.join(others)}, or use --grow." if others else "Use --grow.")
-    )
+    if others:
+        remedy = f"Name a script that it has, such as {', '.join(others)}" + (", or use --grow" if can_grow else "")
+    else:
+        remedy = "Use --grow" if can_grow else "It cannot grow either, so name Latin, or give another base"
+    return TokengraftError(f"{cause}. {remedy}.")
 
 
 @lru_cache(2)  # training and placing both ask
