@@ -87,6 +87,42 @@ def test_an_expired_s3_token_is_named(s3_faults):
 
 
 @pytest.mark.parametrize(
+    ("status", "code"),
+    [(403, "SignatureDoesNotMatch"), (411, "MissingContentLength")],
+)
+def test_only_a_refused_upload_is_put_down_to_checksums(s3_faults, monkeypatch, status, code):
+    remedy = "AWS_REQUEST_CHECKSUM_CALCULATION=when_required"
+    assert [remedy in str(error) for error in s3_faults(status, code, {})] == [False, False, True, False, False]
+    monkeypatch.setenv(*remedy.split("="))
+    assert not any(remedy in str(error) or "free space" in str(error) for error in s3_faults(status, code, {}))
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "cause"),
+    [
+        (403, "RequestTimeTooSkewed", "clock"),
+        (403, "AccessDenied", "policy"),
+        (400, "EntityTooLarge", "EntityTooLarge"),
+    ],
+)
+def test_a_refusal_from_s3_gets_its_own_cause(s3_faults, status, code, cause):
+    assert cause in str(list(s3_faults(status, code, {}))[2])
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "cause"),
+    [(404, "RepoNotFound", "was not found"), (404, "EntryNotFound", "one of its files"), (403, "", "refused access")],
+)
+def test_a_refusal_from_the_hub_gets_its_own_cause(server, monkeypatch, status, code, cause):
+    from huggingface_hub import HfApi, constants
+
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    server.answer = lambda _: (status, {"X-Error-Code": code}, "{}")
+    with pytest.raises(TokengraftError, match=cause), hub.asking("org/model"):
+        HfApi(server.url, token=False).model_info("org/model")
+
+
+@pytest.mark.parametrize(
     ("headers", "expected"),
     [
         (lambda: {"Retry-After": "7"}, 7),

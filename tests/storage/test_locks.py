@@ -1,8 +1,10 @@
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 
 from support import wait_until
 
+from tokengraft.progress import showing
 from tokengraft.storage import folders, locks
 from tokengraft.storage.locks import locked
 from tokengraft.storage.store import write_whole
@@ -38,6 +40,28 @@ def test_a_killed_runs_marker_holds_until_it_has_been_silent_long_enough(s3, mon
         monkeypatch.setattr(locks, "SILENCE_SECONDS", 0.5)
     assert not done
     assert "lock-killed" not in taking.result() and not folders.names(s3)
+
+
+def test_only_a_writer_that_has_to_wait_says_so(place):
+    labels = []
+
+    @contextmanager
+    def display(label, _total):
+        labels.append(label)
+        yield lambda _: None
+        labels.append("done")
+
+    def take():
+        with showing(display), locked(f"{place}/lock"):
+            return list(labels)
+
+    write_whole(f"{place}/other", b"")
+    assert take() == []
+    with ThreadPoolExecutor(1) as pool, locked(f"{place}/lock"):
+        taking = pool.submit(take)
+        wait_until(lambda: labels, what="the second writer")
+    said, done = taking.result()
+    assert "Waiting for another run" in said and ("120 seconds" in said) == ("://" in place) and done == "done"
 
 
 def test_a_marker_is_rewritten_while_its_run_lasts(tmp_path, monkeypatch):

@@ -66,6 +66,15 @@ def explain_fault(error: BaseException, repo: str, kind: str) -> TokengraftError
         return gated(repo, kind)
     if isinstance(error, errors.RevisionNotFoundError):
         return TokengraftError(f"The {kind} {repo} has no such revision. Check the revision's name.")
+    if isinstance(error, errors.RemoteEntryNotFoundError):
+        return TokengraftError(
+            f"The hub has the {kind} {repo}, but not one of its files. Check HF_ENDPOINT if it names a mirror, "
+            "or give a local copy."
+        )
+    if status == 403:
+        return TokengraftError(
+            f"The hub refused access to {repo}. Check what HF_TOKEN is allowed to read, and any proxy or mirror."
+        )
     if isinstance(error, errors.HFValidationError) or (status and status < 500 and status not in (408, 429)):
         return TokengraftError(
             f"{repo} was not found: it is neither a local path nor a {kind} that the hub will show. "

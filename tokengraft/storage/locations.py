@@ -21,6 +21,26 @@ S3_OPTIONS = {"use_listings_cache": False, "config_kwargs": {"connect_timeout": 
 NO_WORKING_FOLDER = "TOKENGRAFT_NO_WORKING_FOLDER"
 _BUSY = {"InternalError", "RequestTimeout", "ServiceUnavailable", "SlowDown"}
 _EXPIRED = {"ExpiredToken", "InvalidToken", "InvalidTokenId", "TokenRefreshRequired"}
+_UPLOADS = {"PutObject", "CreateMultipartUpload", "UploadPart"}
+# What servers other than Amazon's answer to the checksums that boto3 has sent with each upload since 1.36.
+_CHECKSUM_FAULTS = {"SignatureDoesNotMatch", "XAmzContentSHA256Mismatch", "MissingContentLength"}
+_CHECKSUMS = "AWS_REQUEST_CHECKSUM_CALCULATION"
+_KEYS = "Check the credentials in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+_WRONG_REGION = "its bucket is in another region. Set AWS_DEFAULT_REGION to the bucket's"
+_REFUSALS = {
+    **dict.fromkeys(
+        _EXPIRED,
+        "the S3 session token has expired or is not valid. Renew AWS_SESSION_TOKEN and its keys, or log in again",
+    ),
+    # The answer to a HEAD request has no body to say more.
+    "400": "the server answered 400 Bad Request. A session token may have expired: renew AWS_SESSION_TOKEN and its "
+    "keys. Otherwise check AWS_DEFAULT_REGION",
+    "NoSuchBucket": "its bucket does not exist. Check the name, or create the bucket",
+    "RequestTimeTooSkewed": "this machine's clock is too far from the S3 server's. Set the clock",
+    "AccessDenied": f"S3 refused access. {_KEYS}, and that the bucket's policy allows them this",
+    "PermanentRedirect": _WRONG_REGION,
+    "IllegalLocationConstraintException": _WRONG_REGION,
+}
 
 
 def is_s3(location: str) -> bool:
@@ -102,42 +122,60 @@ def passing_fault(message: str, headers: Mapping[str, str]) -> NetworkError:
     return error
 
 
+def _may_be_checksums(error: BaseException) -> bool:
+    is_upload = getattr(error.__cause__ or error, "operation_name", None) in _UPLOADS
+    said = _s3_answer(error).get("Error", {}).get("Message") or ""
+    is_about = s3_code(error) in _CHECKSUM_FAULTS or re.search("(?i)checksum|trailer|aws-chunked", said) is not None
+    return is_upload and is_about and os.environ.get(_CHECKSUMS, "").lower() != "when_required"
+
+
+def _explain_s3_fault(error: BaseException, problem: str) -> TokengraftError | None:
+    from aiohttp import ClientError as TransferError
+    from botocore import exceptions as boto
+
+    code, answer = s3_code(error), _s3_answer(error).get("ResponseMetadata", {})
+    status, headers = answer.get("HTTPStatusCode", 0), answer.get("HTTPHeaders", {})
+    dropped = (
+        boto.ConnectionError,
+        boto.HTTPClientError,
+        TransferError,
+        ConnectionError,
+        TimeoutError,
+        fsspec.FSTimeoutError,
+    )
+    if status == 429 or code in ("SlowDown", "503"):
+        return passing_fault(f"{problem}: the S3 server is busy, or has had too many requests. Try later.", headers)
+    if isinstance(error, boto.SSLError):
+        return NetworkError(
+            f"{problem}: the secure connection failed. Check https:// or http:// in AWS_ENDPOINT_URL, "
+            "and set AWS_CA_BUNDLE if the server has a certificate of its own."
+        )
+    if code in _BUSY or status in (408, 500, 502, 503, 504) or isinstance(error, dropped):
+        return passing_fault(
+            f"{problem}: the S3 server does not answer. Check that it is up, and AWS_ENDPOINT_URL.", headers
+        )
+    if _may_be_checksums(error):
+        return TokengraftError(
+            f"{problem}: the server refused the upload ({code}). Google Cloud Storage and some others do not accept "
+            f"boto3's checksums, so set {_CHECKSUMS}=when_required. If it still fails, check the secret key."
+        )
+    if code in _REFUSALS:
+        return TokengraftError(f"{problem}: {_REFUSALS[code]}.")
+    if isinstance(error, PermissionError | boto.NoCredentialsError | boto.PartialCredentialsError):
+        return TokengraftError(f"{problem}: S3 refused access. {_KEYS}.")
+    if isinstance(error, boto.BotoCoreError | boto.ClientError):
+        return TokengraftError(f"{problem}: {error}. Check the URL and the AWS_* variables.")
+    if code and not isinstance(error, FileNotFoundError):
+        said = str(_s3_answer(error)["Error"].get("Message")).rstrip(".")
+        return TokengraftError(f"{problem}: S3 answered {code} ({said}). Check the URL and the AWS_* variables.")
+    return None
+
+
 def explain_fault(error: BaseException, location: str, verb: str) -> TokengraftError | None:
     """The user's error for a storage fault, or None for any other exception."""
     problem = f"Cannot {verb} {location}"
-    if is_s3(location) and "botocore" in sys.modules:
-        from aiohttp import ClientError as TransferError
-        from botocore import exceptions as boto
-
-        code, answer = s3_code(error), _s3_answer(error).get("ResponseMetadata", {})
-        status, headers = answer.get("HTTPStatusCode", 0), answer.get("HTTPHeaders", {})
-        dropped = (
-            boto.ConnectionError,
-            boto.HTTPClientError,
-            TransferError,
-            ConnectionError,
-            TimeoutError,
-            fsspec.FSTimeoutError,
-        )
-        if status == 429 or code in ("SlowDown", "503"):
-            return passing_fault(f"{problem}: the S3 server is busy, or has had too many requests. Try later.", headers)
-        if code in _BUSY or status in (408, 500, 502, 503, 504) or isinstance(error, dropped):
-            return passing_fault(
-                f"{problem}: the S3 server does not answer. Check that it is up, and AWS_ENDPOINT_URL.", headers
-            )
-        if code in _EXPIRED or code == "400":  # the answer to a HEAD request has no body to say more
-            cause = "has expired or is not valid" if code in _EXPIRED else "may have expired (400 Bad Request)"
-            return TokengraftError(
-                f"{problem}: the S3 session token {cause}. Renew AWS_SESSION_TOKEN and its keys, or log in again."
-            )
-        if code == "NoSuchBucket":
-            return TokengraftError(f"{problem}: its bucket does not exist. Check the name, or create the bucket.")
-        if isinstance(error, PermissionError | boto.NoCredentialsError | boto.PartialCredentialsError):
-            return TokengraftError(
-                f"{problem}: S3 refused access. Check the credentials in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
-            )
-        if isinstance(error, boto.BotoCoreError | boto.ClientError):
-            return TokengraftError(f"{problem}: {error}. Check the URL and the AWS_* variables.")
+    if is_s3(location) and "botocore" in sys.modules and (explained := _explain_s3_fault(error, problem)):
+        return explained
     if isinstance(error, FileNotFoundError):
         return TokengraftError(f"{problem}: it does not exist. Check the path.")
     if isinstance(error, OSError):

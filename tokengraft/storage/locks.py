@@ -5,17 +5,19 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from tokengraft.errors import TokengraftError
+from tokengraft.progress import working
 from tokengraft.storage.locations import accessing, filesystem, is_s3
 from tokengraft.storage.store import write_whole
 
 HEARTBEAT_SECONDS = 20
 SILENCE_SECONDS = 120  # after which a run counts as killed
+_WAITING = "Waiting for another run that is writing the output"
 
 _released: set[str] = set()  # an outage can leave this process's markers behind, and its retry need not wait for them
 
@@ -48,9 +50,19 @@ def locked(location: str) -> AbstractContextManager[None]:
     return _locked_on_s3(location) if is_s3(location) else _locked_on_disk(Path(location))
 
 
+def _acquired(lock: FileLock) -> AbstractContextManager[object]:
+    with suppress(Timeout):
+        return lock.acquire(timeout=0)
+    with working(_WAITING) as advance:
+        while True:
+            with suppress(Timeout):
+                return lock.acquire(timeout=1)
+            advance(0)  # a cancelled run stops here
+
+
 @contextmanager
 def _locked_on_disk(lock: Path) -> Iterator[None]:
-    with FileLock(lock):
+    with _acquired(FileLock(lock)):
         try:
             yield
         finally:
@@ -64,18 +76,23 @@ def _locked_on_s3(lock: str) -> Iterator[None]:
 
     This needs no conditional write, which some servers ignore.
     """
-    pause = 0.1
-    while True:
-        marker = f"{lock}-{uuid.uuid4().hex}"
-        try:
-            with heartbeat(marker):
-                if _live_markers(lock) <= {marker}:
-                    yield
-                    return
-        finally:
-            _released.add(marker)
-        pause = min(2 * pause, 5)
-        time.sleep(random.uniform(0, pause))  # both may have stepped back, and must not return together
+    pause, advance = 0.1, None
+    with ExitStack() as waiting:
+        while True:
+            marker = f"{lock}-{uuid.uuid4().hex}"
+            try:
+                with heartbeat(marker):
+                    if _live_markers(lock) <= {marker}:
+                        waiting.close()
+                        yield
+                        return
+            finally:
+                _released.add(marker)
+            label = f"{_WAITING}. If it was killed, that takes up to {SILENCE_SECONDS} seconds"
+            advance = advance or waiting.enter_context(working(label))
+            advance(0)
+            pause = min(2 * pause, 5)
+            time.sleep(random.uniform(0, pause))  # both may have stepped back, and must not return together
 
 
 def _live_markers(lock: str) -> set[str]:
