@@ -12,12 +12,13 @@ from gguf import GGUFReader, GGUFWriter, TokenType
 from grafting import lines_of
 from ranked_bases import json_ids, new_ids, notes
 from sentencepiece import SentencePieceProcessor
-from small_models import SMOL, TEMPLATE, adapt, editing
-from support import program
+from small_models import SMOL, TEMPLATE, adapt, cut_down, editing
+from support import module, program
 
-from tokengraft import TokengraftError
+from tokengraft import TokengraftError, Tokenizer
 from tokengraft.export import llama_cpp
 from tokengraft.export.folder import check_exportable
+from tokengraft.export.llama_cpp_tokens import PLACES
 from tokengraft.vocab.load import load_vocabulary
 from tokengraft.vocab.probing import cuts, probes, splitter
 from tokengraft.vocab.source import fetch_tokenizer
@@ -186,3 +187,48 @@ def test_text_after_a_user_defined_piece_differs_and_the_command_says_so(cli, mi
     ids, said = llama_ids(cli, tmp_path, ["a<sep>b"])
     assert ids != SentencePieceProcessor(model_file=str(tmp_path / "tokenizer.model")).encode("a<sep>b")
     assert "after a user-defined piece" in said
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "flags", "differs"),
+    [
+        ("model", {}, {}, False),
+        ("model", {"legacy": False}, {}, True),
+        ("model", {"legacy": False, "tokenizer_class": "LlamaTokenizer"}, {}, True),
+        ("model", {}, {"rstrip": True}, True),
+        ("bytes", {}, {}, False),
+        ("bytes", {}, {"lstrip": True}, True),
+        ("bytes", {}, {"rstrip": True}, True),
+        ("bytes", {}, {"single_word": True, "special": False}, True),
+    ],
+)
+def test_the_notes_on_added_tokens_are_what_the_two_runtimes_do(
+    cli, mistral, alibaba, tmp_path, kind, settings, flags, differs
+):
+    if kind == "model":
+        cut_down(mistral, tmp_path / "tokenizer.model")
+    else:
+        shutil.copy(alibaba / "tokenizer.json", tmp_path)
+    entry = {
+        "8000" if kind == "model" else "6001": {"content": "<|im_start|>", "special": True, "normalized": False} | flags
+    }
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"added_tokens_decoder": entry} | settings))
+    said = " ".join(cli("gguf", tmp_path, "--output", tmp_path / "a.gguf", "--json").json["notes"])
+    Tokenizer.load(tmp_path).save(tmp_path / "saved")
+    ours = module("transformers").AutoTokenizer.from_pretrained(tmp_path / "saved")
+    assert ("tokens such as '<|im_start|>'" in said) == differs
+    for text in (place.format("<|im_start|>") for place in PLACES):
+        theirs = ours.convert_ids_to_tokens(llama_tokenize(tmp_path / "a.gguf", text, "--no-bos"))
+        if theirs != ours.tokenize(text) and differs:
+            assert f"It cuts {text!r} into {theirs}" in said
+            break
+        assert theirs == ours.tokenize(text)
+    else:
+        assert not differs
+
+
+def test_an_unknown_pattern_is_not_blamed_on_joined_marks(cli, alibaba, tmp_path):
+    with editing(Path(shutil.copy(alibaba / "tokenizer.json", tmp_path))) as document:
+        document["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"] = r" ?[^\s.,]+"
+    said = cli("gguf", tmp_path, "--output", tmp_path / "a.gguf").err
+    assert "knows no built-in split pattern" in said and "--join-marks" not in said

@@ -2,20 +2,20 @@
 
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from gguf import GGUFWriter, TokenType
 
 from tokengraft.errors import TokengraftError
 from tokengraft.export import llama_cpp
+from tokengraft.export.llama_cpp_tokens import llama_cpp_cut, token_notes
 from tokengraft.storage.locations import accessing, filesystem
 from tokengraft.storage.store import write_whole
 from tokengraft.vocab.configs import content, is_spare, numbered_ids, settings_of, vocab_size
 from tokengraft.vocab.formats import main_file
 from tokengraft.vocab.load import Tokens, load
 from tokengraft.vocab.names import CONFIG, JSON, TOKENIZER_CONFIG, Files
-from tokengraft.vocab.probing import whole_words
 from tokengraft.vocab.templates import chat_templates
 from tokengraft.vocab.tokenizer_json import merge_pairs, read_json, steps
 
@@ -31,9 +31,10 @@ _OURS = re.compile(
 def check_gguf(tokens: Tokens, *, joining: bool = False) -> None:
     """Refuse a tokenizer whose ids llama.cpp cannot give. With `joining`, as it will be once marks are joined."""
     vocabulary, model = tokens.vocabulary, tokens.model if tokens.goes_by_model else None
-    remedy = "Leave it out, and convert the whole model with llama.cpp's convert_hf_to_gguf.py"
+    convert = "Leave it out, and convert the whole model with llama.cpp's convert_hf_to_gguf.py"
+    remedy = "Leave it out. A GGUF from llama.cpp's own converter has the same flaw"
     if vocabulary.algorithm != "bpe":
-        cause = f"is for BPE tokenizers, and this one is {vocabulary.algorithm.title()}"
+        cause, remedy = f"is for BPE tokenizers, and this one is {vocabulary.algorithm.title()}", convert
     elif not vocabulary.habits.byte_fallback:
         cause = "needs byte fallback, without which llama.cpp stops at an unknown character"
     elif (
@@ -44,31 +45,49 @@ def check_gguf(tokens: Tokens, *, joining: bool = False) -> None:
         cause = "would give other ids: this tokenizer normalizes text or spaces, and llama.cpp's BPE does not"
     elif model or llama_cpp.builtin_for(tokens.document, joining=joining):
         return
-    elif joining or whole_words(tokens.document):
+    elif llama_cpp.fitting_builtins(tokens.document):
         cause = (
             "would give other ids: llama.cpp has only built-in split patterns, and none is this one with marks joined"
         )
         remedy = "For llama.cpp, adapt the base without --join-marks; otherwise leave the GGUF out"
     else:
         cause = "knows no built-in split pattern of llama.cpp that cuts text as this tokenizer does"
+        remedy = f"{convert}, which knows more"
     raise TokengraftError(f"The GGUF export {cause}. {remedy}.")
+
+
+def _whole_tokens(files: Files) -> dict[str, int]:
+    """Those that llama.cpp looks for in a text before all else, with their types."""
+    whole = (TokenType.CONTROL, TokenType.USER_DEFINED, TokenType.UNKNOWN)
+    return {piece: kind for piece, _, kind in _entries(files) if kind in whole}
 
 
 def gguf_notes(files: Files) -> Iterator[str]:
     """Where llama.cpp's ids differ from the tokenizer's."""
-    tokens = load(files)
-    if tokens.goes_by_model:
-        if tokens.vocabulary.habits.dummy_prefix and any(
-            kind == TokenType.USER_DEFINED for *_, kind in _entries(files)
-        ):
-            yield "llama.cpp puts a space before the text after a user-defined piece, and SentencePiece does not."
-    elif builtin := llama_cpp.builtin_for(tokens.document):
+    tokens, whole = load(files), _whole_tokens(files)
+    builtin = None if tokens.goes_by_model else llama_cpp.builtin_for(tokens.document)
+    cut = llama_cpp_cut(tokens, builtin, whole)
+    if builtin:
         note = f"The GGUF names the pre-tokenizer {builtin.name}."
         if builtin.build:
             note += f" It needs {builtin.build}."
         if differing := "; ".join(llama_cpp.differences(tokens.document, builtin)):
             note += f" Its ids differ here: {differing}."
         yield note
+    elif model := tokens.model:
+        own = next((piece for i, piece in enumerate(model.pieces) if model.types[i] == TokenType.USER_DEFINED), None)
+        if own in whole and cut(f"{own}a")[-1] != model.pieces[model.encode([f"{own}a"])[0][-1]]:
+            yield "llama.cpp puts a space before the text after a user-defined piece, and SentencePiece does not."
+    yield from token_notes(files, cut, whole)
+
+
+def added_token_notes(files: Files, added: Collection[str]) -> list[str]:
+    """For a run that adds these tokens to a SentencePiece base and writes no GGUF: a converted one would differ too."""
+    try:
+        check_gguf(tokens := load(files))
+        return list(token_notes(files, llama_cpp_cut(tokens, None, _whole_tokens(files)), added))
+    except TokengraftError:
+        return []
 
 
 def vocabulary_gguf(files: Files) -> bytes:

@@ -61,20 +61,22 @@ BUILTINS = (
 )
 
 
-def builtin_for(document: Document, *, joining: bool = False) -> Builtin | None:
-    """The one that cuts all text without marks alike, and keeps whole the words with marks that the document does.
-
-    With `joining`, the one that would fit once marks are joined.
-    """
+def fitting_builtins(document: Document) -> list[Builtin]:
+    """Those that cut all text without marks as the document does."""
     ours, texts = splitter({"pre_tokenizer": document.get("pre_tokenizer")}), probes()
-    wanted, words = [cuts(ours, text) for text in texts], whole_words(document, joiners=False)
-    ignore_merges = bool(document["model"].get("ignore_merges"))
-    fitting = []
+    wanted, fitting = [cuts(ours, text) for text in texts], []
     for builtin in BUILTINS:
         theirs = splitter(builtin.document)
-        alike = all(cuts(theirs, text) == parts for text, parts in zip(texts, wanted, strict=True))
-        if alike and bool(whole_words(builtin.document, joiners=False)) == bool(words or joining):
+        if all(cuts(theirs, text) == parts for text, parts in zip(texts, wanted, strict=True)):
             fitting.append(builtin)
+    return fitting
+
+
+def builtin_for(document: Document, *, joining: bool = False) -> Builtin | None:
+    """The fitting one that keeps words with marks whole if the document does, or will once it is `joining` them."""
+    joins = joining or bool(whole_words(document, joiners=False))
+    fitting = [one for one in fitting_builtins(document) if bool(whole_words(one.document, joiners=False)) == joins]
+    ignore_merges = bool(document["model"].get("ignore_merges"))
     return min(fitting, key=lambda builtin: builtin.ignore_merges != ignore_merges, default=None)
 
 
