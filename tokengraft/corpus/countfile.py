@@ -24,6 +24,8 @@ Kind = Literal["words", "bigrams"]
 COLUMNS = pa.schema({"word": pa.string(), "count": pa.int64(), "starts": pa.bool_()})
 _SCHEMAS = {1: COLUMNS, 2: pa.schema([*COLUMNS, *((name, pa.int64()) for name in SPACING)])}
 _KIND, _FORMAT = b"tokengraft.counts", b"tokengraft.format"
+_DAMAGE = (ValueError, pa.ArrowException, OSError)
+_MOST_BYTES = 2.0**60  # of the text that was counted; sums of more would overflow
 
 # In a batch, this ends a word that does not follow a space but a cut. No word holds a line break of its own.
 FOLLOWS_CUT = "\n"
@@ -88,8 +90,11 @@ def _write(path: Path, batches: Iterable[Batch], spacing: Spacing, kind: Kind, c
 def is_saved_counts(file: BinaryIO) -> bool:
     file.seek(0)
     if file.read(6) == b"ARROW1":
-        with suppress(pa.ArrowInvalid):  # the reader of tables will say what is wrong
+        try:
             return holds_counts(pa.ipc.open_file(file).schema)
+        except _DAMAGE as error:  # the reader of tables will say what is wrong
+            if is_outside_fault(error):
+                raise
     return False
 
 
@@ -133,19 +138,25 @@ def read_counts(file: Any, name: str, kind: Kind = "words") -> Iterator[list[Bat
             raise TokengraftError(
                 f"{name} does not hold counts of {kind}. Give a file from `tokenizer count --output`."
             )
-        if reader.schema != _SCHEMAS.get(int(metadata.get(_FORMAT, 0))):
+        if (number := int(metadata.get(_FORMAT, 0))) > FORMAT:
             raise TokengraftError(f"{name} holds counts in a format later than {FORMAT}. Upgrade tokengraft.")
+        if number not in _SCHEMAS or reader.schema != _SCHEMAS[number]:
+            raise ValueError("its columns are not those of its format")
+        text_bytes = 0.0
         for index in range(reader.num_record_batches):
             rows = reader.get_batch(index)
             rows.validate(full=True)
             words, counts, starts, *more = rows.columns
             if any(column.null_count for column in rows.columns) or (as_numpy(counts) < 1).any():
                 raise ValueError(f"batch {index + 1} has a missing value, or a count below 1")
+            text_bytes += np.multiply(as_numpy(counts), as_numpy(pc.binary_length(words)) + 1, dtype=float).sum()
+            if text_bytes > _MOST_BYTES:
+                raise ValueError("its counts are larger than any text could give")
             spacing = [Batch(words, column)[column > 0] for column in map(as_numpy, more)]
             for part in marked(Batch(words, as_numpy(counts)), as_mask(starts)).slices():
                 yield [part, *spacing]
                 spacing = []
-    except (ValueError, pa.ArrowException, OSError) as error:
+    except _DAMAGE as error:
         if is_outside_fault(error):
             raise
         raise TokengraftError(

@@ -40,6 +40,7 @@ from tokengraft.vocab.vocabulary import Vocabulary
 from tokengraft.vocab.wordpiece import WordPieceVocabulary
 
 _NUMBERED = "numbered_ids_config.json"
+_OTHER_BASE = "Give a SentencePiece, byte-level BPE or BERT base, or train a new tokenizer with `tokenizer build`."
 
 
 def learning_files(files: Files) -> dict[str, bytes]:
@@ -210,15 +211,17 @@ def _in_json(document: Document, tokenizer: Tokenizer) -> JsonVocabulary:
     kind, model = model_type(document), document["model"]
     if kind == "WordLevel" or (kind == "WordPiece" and not model.get("continuing_subword_prefix", "##")):
         raise TokengraftError(
-            f"This {kind} tokenizer has no pieces that continue a word, so tokengraft cannot adapt it. Give a "
-            "SentencePiece, byte-level BPE or BERT base, or train a new tokenizer with `tokenizer build`."
+            f"This {kind} tokenizer has no pieces that continue a word, so tokengraft cannot adapt it. {_OTHER_BASE}"
         )
     marked = model.get("continuing_subword_prefix") or model.get("end_of_word_suffix")
     if kind != "WordPiece" and (kind != "BPE" or not is_byte_level(document) or marked):
-        raise TokengraftError(
-            f"This tokenizer.json is {kind} but not plain byte-level BPE, and has no SentencePiece .model beside it. "
-            "Give a folder that has the .model file; `tokenizer verify --restore` puts a lost one back."
-        )
+        if not marked and any(piece.startswith("▁") for piece in token_ids(document)):
+            raise TokengraftError(
+                f"This tokenizer.json is {kind} in SentencePiece's style, and has no .model beside it to adapt. "
+                "Give a folder that has one, if the model does; `tokenizer verify --restore` puts a lost one back."
+            )
+        trait = f"marks parts of words with {marked!r}" if marked else "is neither byte-level BPE nor SentencePiece's"
+        raise TokengraftError(f"This {kind} tokenizer {trait}, so tokengraft cannot adapt it. {_OTHER_BASE}")
     vocabulary = WordPieceVocabulary(document) if kind == "WordPiece" else ByteLevelVocabulary(document)
     vocabulary.tokenizer = tokenizer
     return vocabulary

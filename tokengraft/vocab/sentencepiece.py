@@ -1,5 +1,6 @@
 """A SentencePiece `.model`, BPE or Unigram."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -19,7 +20,7 @@ from tokengraft.vocab.merging import Merger, splits
 from tokengraft.vocab.names import MODEL
 from tokengraft.vocab.script_shape import ScriptShape
 from tokengraft.vocab.scripts import JAPANESE, scripts_in
-from tokengraft.vocab.tokenizer_json import Document, edit_bpe, edit_unigram
+from tokengraft.vocab.tokenizer_json import Document, edit_bpe, edit_unigram, refuse_lfs_pointer
 from tokengraft.vocab.vocabulary import Faults, Habits, Ids, Scored, Shape, Vocabulary
 
 PieceType = ModelProto.SentencePiece
@@ -37,17 +38,35 @@ def _crosses_scripts(piece: str) -> bool:
     )
 
 
+def _damage(proto: ModelProto) -> str | None:
+    """What sentencepiece lets pass, or reports without its place. Protobuf gives invalid UTF-8 as bytes."""
+    for i, entry in enumerate(proto.pieces):
+        if not (piece := entry.piece):
+            return f"an empty piece at id {i}"
+        if not isinstance(piece, str) or math.isnan(entry.score):
+            return f"a piece that is not UTF-8, or whose score is no number, at id {i}"
+    return None if isinstance(proto.normalizer_spec.name, str) else "a normalizer whose name is not UTF-8"
+
+
 def parse_model(content: bytes) -> tuple[ModelProto, SentencePieceProcessor]:
+    refuse_lfs_pointer(content, "The .model file")
     try:
-        return ModelProto.FromString(content), SentencePieceProcessor.from_proto(content or b"?")
-    except (DecodeError, RuntimeError, OSError, ValueError) as error:
-        cause = "a Git LFS pointer" if content.startswith(b"version https://git-lfs") else "damaged or of another kind"
-        if "piece must not be empty" in str(error):
-            at = [entry.piece for entry in ModelProto.FromString(content).pieces].index("")
-            cause = f"damaged, with an empty piece at id {at}"
-        raise TokengraftError(
-            f"The .model file is not a SentencePiece model: it is {cause}. Fetch it again, or give another file."
-        ) from error
+        proto = ModelProto.FromString(content)
+    except DecodeError:
+        proto = ModelProto()
+    if not proto.pieces:
+        cause = "damaged or of another kind"
+    elif damage := _damage(proto):
+        cause = f"damaged, with {damage}"
+    else:
+        try:
+            return proto, SentencePieceProcessor.from_proto(content)
+        except (RuntimeError, OSError, ValueError) as error:
+            # Its message starts with the place in its own source.
+            cause = f"damaged or wrongly edited ({str(error).rpartition('] ')[2].strip()[:200] or 'it does not load'})"
+    raise TokengraftError(
+        f"The .model file is not a SentencePiece model: it is {cause}. Fetch it again, or give another file."
+    )
 
 
 class SentencePieceVocabulary(Vocabulary):
@@ -228,9 +247,8 @@ class SentencePieceVocabulary(Vocabulary):
         return proto.SerializeToString(deterministic=True)
 
     def note(self) -> str | None:
-        return next(
-            (text.removeprefix(_NOTE) for text in self.proto.trainer_spec.input if text.startswith(_NOTE)), None
-        )
+        inputs = (text for text in self.proto.trainer_spec.input if isinstance(text, str))  # a path need not be UTF-8
+        return next((text.removeprefix(_NOTE) for text in inputs if text.startswith(_NOTE)), None)
 
     def written_into(self, document: Document, base: Self, rows: Mapping[int, int]) -> Document:
         gone = {base.pieces[i] for i in rows if i < len(base.pieces)}

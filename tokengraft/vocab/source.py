@@ -13,6 +13,7 @@ from tokengraft.storage.locations import absolute, accessing, filesystem, is_s3
 from tokengraft.vocab.formats import is_vocabulary_name, lone_name, main_file
 from tokengraft.vocab.inventory import Inventory
 from tokengraft.vocab.names import (
+    ADAPTER,
     CONFIG,
     JSON,
     LEFT_OUT,
@@ -23,6 +24,7 @@ from tokengraft.vocab.names import (
     VOCAB,
     is_model_config,
     is_setting,
+    listing,
     model_name,
 )
 
@@ -137,6 +139,23 @@ def stands_alone(folder: ModelFolder, name: str) -> bool:
     return not (name == JSON or (name == model_name(folder.names) and name in MODEL_NAMES))
 
 
+def _no_tokenizer(location: str, names: list[str]) -> TokengraftError:
+    remedy = "Give a model's folder, or the tokenizer's file itself"
+    if {"vocab.json", "merges.txt"} <= {*names}:
+        remedy = (
+            "Its vocab.json and merges.txt do not say how text is split, so add a tokenizer.json to a copy of the "
+            "folder: AutoTokenizer.from_pretrained(DIR).save_pretrained(DIR)"
+        )
+    elif several := [name for name in names if name.endswith((".model", ".tiktoken"))]:
+        remedy = f"Give one of its files by itself: {listing(several)}"
+    elif ADAPTER in names:
+        remedy = "It is an adapter, so give the model that it was trained on"
+    return TokengraftError(
+        f"{location} holds neither a tokenizer.json, a tekken.json, a vocab.txt, nor exactly one .model or "
+        f".tiktoken file. {remedy}."
+    )
+
+
 def _fetch(location: str, *, whole: bool) -> dict[str, bytes]:
     folder, pointed = folder_of(location)
     if pointed and stands_alone(folder, pointed):
@@ -147,10 +166,7 @@ def _fetch(location: str, *, whole: bool) -> dict[str, bytes]:
     inventory = Inventory(folder) if is_model else None
     names = inventory.vocabulary if inventory else list(filter(is_vocabulary_name, folder.names))
     if JSON not in folder.names and not main_file(names):
-        raise TokengraftError(
-            f"{location} holds neither a tokenizer.json, a tekken.json, a vocab.txt, nor exactly one .model or "
-            ".tiktoken file. Give a model's folder, or the tokenizer's file itself."
-        )
+        raise _no_tokenizer(location, folder.names)
     names += [name for name in folder.names if name == JSON or is_setting(name) or is_model_config(name)]
     if whole and inventory:
         carried, left_out = inventory.small_files()

@@ -33,10 +33,16 @@ def spell_bytes(raw: bytes) -> str:
     return codecs.charmap_decode(raw, "strict", _TABLE)[0]
 
 
+def refuse_lfs_pointer(content: bytes, name: str) -> None:
+    if content.startswith(b"version https://git-lfs"):
+        raise TokengraftError(f"{name} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
+
+
 def read_json(files: Mapping[str, bytes], name: str) -> Document:
     """One of a model's JSON files, or {} if it has none of that name."""
+    refuse_lfs_pointer(content := files.get(name, b"{}"), name)
     try:
-        document = json.loads(files.get(name, b"{}"))
+        document = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise TokengraftError(f"{name} is damaged ({error}). Fetch it again.") from error
     if not isinstance(document, dict):
@@ -54,10 +60,14 @@ def json_object(content: bytes) -> Document:
 
 def backend(source: Document | bytes) -> Tokenizer:
     """The tokenizer, with the truncation and padding off that would falsify counts."""
+    if isinstance(source, bytes):
+        refuse_lfs_pointer(source, "tokenizer.json")
     try:
         tokenizer = Tokenizer.from_str(source.decode("utf-8-sig") if isinstance(source, bytes) else json.dumps(source))
     except Exception as error:  # the library raises nothing more exact
-        raise TokengraftError(f"tokenizer.json is damaged ({error}). Fetch it again.") from error
+        raise TokengraftError(
+            f"tokenizer.json is damaged, or is for a newer tokenizers library ({error}). Fetch it again, or upgrade."
+        ) from error
     tokenizer.no_truncation()
     tokenizer.no_padding()
     return tokenizer

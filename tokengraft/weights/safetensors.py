@@ -62,11 +62,24 @@ def read_header(file: IO[bytes]) -> tuple[dict[str, Any], int]:
     return json.loads(file.read(length)), 8 + length
 
 
+def _are_sizes(numbers: Any) -> bool:
+    return isinstance(numbers, list) and len(numbers) <= 64 and all(type(n) is int and 0 <= n < 2**63 for n in numbers)
+
+
+def _span(key: str, entry: dict[str, Any]) -> tuple[int, int]:
+    if not (isinstance(entry["dtype"], str) and _are_sizes(entry["shape"]) and _are_sizes(entry["data_offsets"])):
+        raise ValueError(f"the type, shape or place of {key} makes no sense")
+    start, end = entry["data_offsets"]
+    if end - start < math.prod(entry["shape"]) // 8:  # no type takes less than a bit
+        raise ValueError(f"{key} has too few bytes for its shape")
+    return start, end
+
+
 def read_tensors(file: IO[bytes], name: str) -> list[Tensor]:
     """The tensors of a file, in the order of their bytes."""
     try:
         header, data = read_header(file)
-        spans = sorted((entry["data_offsets"], key) for key, entry in header.items() if key != "__metadata__")
+        spans = sorted((_span(key, entry), key) for key, entry in header.items() if key != "__metadata__")
         tensors, position = [], 0
         for (start, end), key in spans:
             tensor = Tensor(key, name, header[key]["dtype"], tuple(header[key]["shape"]), data + start, end - start)
@@ -77,7 +90,7 @@ def read_tensors(file: IO[bytes], name: str) -> list[Tensor]:
             position = end
         if data + position != file.seek(0, 2):
             raise ValueError("its size is not what its header says")
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise TokengraftError(f"{name} is damaged or incomplete ({error}). Fetch it again.") from error
     return tensors
 

@@ -19,6 +19,7 @@ _NUMBER = re.compile(r"[\W\d]*")
 _NAME = regex.compile(r"(?:[^\W\d][\w.-]*|Unnamed: \d+)?")
 _TERM_HEADERS = ("text", "term", "terms", "word", "words", "piece", "pieces", "tokens")
 _ABOVE_TERMS = re.compile(r'(|""|sep=.|# .*)\s*')
+_EMPTY_ROW = re.compile(r'([\s,;|]|""(?!"))*+')
 _NO_SEPARATOR = "\x1f"
 
 
@@ -34,7 +35,7 @@ def _width(cells: list[str]) -> int:
 
 def _find_header(lines: list[str], separators: str, names: set[str]) -> tuple[int, str]:
     """The header's index and separator. A title may stand above it."""
-    filled = [index for index, line in enumerate(lines) if line.strip(separators + " \r\n")]
+    filled = [index for index, line in enumerate(lines) if not _EMPTY_ROW.fullmatch(line)]
     rows = [(index, separator, _cells(lines[index], separator)) for index in filled for separator in separators]
 
     def widest_above(index: int) -> int:
@@ -124,7 +125,7 @@ def csv_texts(lines: Iterator[str], file: DataFile) -> Iterator[bytes]:
     named = any(plain(cell) in names for cell in header)
     if named and len(header) == 1 and separator != "\t":
         separator = _NO_SEPARATOR  # nothing shows which one the writer had in mind, and quoted for
-    while not header[-1]:
+    while len(header) > 1 and not header[-1]:
         header.pop()
     padded = f"{separator} " in top[index]
     if len(header) == 1 and not named and (file.terms or not wanted):  # it may have no header

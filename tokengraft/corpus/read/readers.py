@@ -53,7 +53,7 @@ def checked_format(head: bytes, file: DataFile) -> Format:
     name = file.location
     if head.startswith(b"version https://git-lfs"):
         raise TokengraftError(f"{name} is a Git LFS pointer, not the data. Run `git lfs pull`.")
-    if head.startswith(b"PK\3\4") or head[257:263] in (b"ustar\0", b"ustar "):
+    if head.startswith(b"PK\3\4") or head[257:].startswith((b"ustar\0", b"ustar  \0")):
         raise TokengraftError(f"{name} is a zip or tar archive, or an Office file. Unpack it, or export its text.")
     if file.format == "table":
         raise TokengraftError(f"{name} does not begin as Parquet or Arrow does, at byte 0. Download or write it again.")

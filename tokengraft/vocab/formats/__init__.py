@@ -10,7 +10,7 @@ from tokengraft.vocab.formats.tekken import TekkenJson
 from tokengraft.vocab.formats.tiktoken import TiktokenRanks
 from tokengraft.vocab.formats.wordpiece import VocabTxt
 from tokengraft.vocab.names import JSON, MODEL, TEKKEN, VOCAB, Files, model_name
-from tokengraft.vocab.tokenizer_json import json_object
+from tokengraft.vocab.tokenizer_json import json_object, refuse_lfs_pointer
 
 SENTENCEPIECE, _RANKS = SentencePieceModel(), TiktokenRanks()
 # Beside tokenizer.json, which they are all read into and written from. Formats that share a name are told apart by
@@ -45,6 +45,7 @@ def formats_in(files: Files) -> dict[str, Format]:
 
 def lone_name(name: str, content: bytes) -> str:
     """For a file given by itself, the name that its format's readers look for. Its own counts only if it is damaged."""
+    refuse_lfs_pointer(content, name)
     document = json_object(content)
     if isinstance(document.get("model"), dict):
         return JSON

@@ -3,11 +3,15 @@
 from collections.abc import Mapping
 from itertools import repeat
 
+from tokenizers import Regex
+
 from tokengraft.errors import TokengraftError
 from tokengraft.vocab.configs import added_token, declared_tokens, post_processor
 from tokengraft.vocab.formats.format import Format, misplaced
 from tokengraft.vocab.names import JSON, TOKENIZER_CONFIG, Files
 from tokengraft.vocab.tokenizer_json import Document, merge_pairs, merges_by_id, read_json, spell_bytes
+
+_LONGEST = 10_000  # finding a piece's merges takes the square of its length
 
 
 def ordinary_ids(document: Document) -> dict[str, int]:
@@ -21,6 +25,13 @@ def _late_merges(document: Document) -> list[str]:
     made = list(map("".join, merge_pairs(document["model"])))
     ids = list(map(document["model"]["vocab"].get, made, repeat(-1)))
     return [] if ids == sorted(ids) else [made[n] for n in range(1, len(ids)) if ids[n] < ids[n - 1]]
+
+
+def _check_pattern(pattern: str, name: str) -> None:
+    try:
+        Regex(pattern)
+    except Exception as error:  # the library raises nothing more exact
+        raise TokengraftError(f"The split pattern of {name} is not a valid regex ({error}). Mend it.") from error
 
 
 class RankedFormat(Format):
@@ -40,12 +51,15 @@ class RankedFormat(Format):
         ids, declared = self.ids(files[name]), declared_tokens(files)
         if lacking := sum(spell_bytes(bytes([byte])) not in ids for byte in range(256)):
             raise TokengraftError(f"{name} is damaged: it lacks {lacking} of the 256 bytes. Fetch it again.")
+        if max(map(len, ids)) > _LONGEST:
+            raise TokengraftError(f"{name} is damaged: it has a piece of over {_LONGEST:,} bytes. Fetch it again.")
+        _check_pattern(pattern, name)
         taken, names = set(ids.values()), {token.content for token in declared}
         added = {i: added_token(i, text, special=True) for i, text in special.items() if text not in names}
         added |= {i: added_token(i, text, special=True) | flags for _, i, text, flags in declared}
         if clashes := [token["content"] for i, token in added.items() if i in taken or token["content"] in ids]:
             raise TokengraftError(
-                f"The configs add {clashes[0]!r}, but {name} has that piece or its id already. "
+                f"{clashes[0]!r} is an added or special token, but {name} has an ordinary piece with that text or id. "
                 "Give a folder whose files belong together."
             )
         if (size := max([*taken, *added]) + 1) > 2 * (len(taken) + len(added)):

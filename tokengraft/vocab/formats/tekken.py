@@ -16,6 +16,7 @@ _UNLISTED = (
     "<unk> <s> </s> [INST] [/INST] [AVAILABLE_TOOLS] [/AVAILABLE_TOOLS] [TOOL_RESULTS] [/TOOL_RESULTS] [TOOL_CALLS] "
     "[IMG] <pad> [IMG_BREAK] [IMG_END] [PREFIX] [MIDDLE] [SUFFIX] [SYSTEM_PROMPT] [/SYSTEM_PROMPT] [TOOL_CONTENT]"
 )
+_MOST_SPECIAL = 100_000  # published files have 1,000. They need not be listed, so the file's size is no bound.
 
 
 class _Tekken(NamedTuple):
@@ -30,16 +31,24 @@ def _parse(content: bytes) -> _Tekken:
     try:
         config = document["config"]
         first, size = config["default_num_special_tokens"], config["default_vocab_size"]
+        if type(first) is not int or type(size) is not int or not 0 <= first <= min(size, _MOST_SPECIAL):
+            raise ValueError("its sizes make no sense")
         # The file may hold more ranks than the model uses.
         used = document["vocab"][: size - first]
-        ids = {spell_bytes(base64.b64decode(entry["token_bytes"])): first + entry["rank"] for entry in used}
-        listed = [token["token_str"] for token in document.get("special_tokens") or []] or _UNLISTED.split()
-        if list(ids.values()) != list(range(first, size)) or not isinstance(config["pattern"], str):
+        pieces = (spell_bytes(base64.b64decode(entry["token_bytes"], validate=True)) for entry in used)
+        ids = {piece: i for i, piece in enumerate(pieces, first)}
+        if len(ids) != size - first or any(entry["rank"] != rank for rank, entry in enumerate(used)):
             raise ValueError("its ranks do not fill its size once each")
+        listed = [token["token_str"] for token in document.get("special_tokens") or []] or _UNLISTED.split()
+        if not all(isinstance(text, str) and text for text in [config["pattern"], *listed]):
+            raise ValueError("its pattern or a special token is not text")
+        json.dumps(document | {"vocab": None}, ensure_ascii=False).encode()  # fails on half a surrogate pair
+        special = {i: listed[i] if i < len(listed) else f"<SPECIAL_{i}>" for i in range(first)}
+        if len(set(special.values())) < first:
+            raise ValueError("it has a special token twice")
     except (ValueError, LookupError, TypeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise TokengraftError(f"{TEKKEN} is damaged: {cause}. Fetch it again.") from error
-    special = {i: listed[i] if i < len(listed) else f"<SPECIAL_{i}>" for i in range(first)}
     return _Tekken(document | {"vocab": None}, special, ids)
 
 

@@ -14,9 +14,10 @@ from tokengraft.vocab.configs import declared_tokens
 from tokengraft.vocab.formats.ranks import RankedFormat, ordinary_ids
 from tokengraft.vocab.names import MODEL, TOKENIZER_CONFIG, Files
 from tokengraft.vocab.probing import LLAMA3_PATTERN, QWEN_PATTERN
-from tokengraft.vocab.tokenizer_json import Document, piece_bytes, read_json, spell_bytes
+from tokengraft.vocab.tokenizer_json import Document, piece_bytes, read_json, refuse_lfs_pointer, spell_bytes
 
-_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\s*([A-Za-z0-9+/]+={0,2})[ \t]+(\d{1,9})[ \t]*(?:[\r\n]|\Z)")
+_EMPTY = b"="  # the last piece of Whisper's file
+_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\s*([A-Za-z0-9+/]+={0,2}|=)[ \t]+(\d{1,9})[ \t]*(?:[\r\n]|\Z)")
 
 
 class _Published(NamedTuple):
@@ -51,10 +52,12 @@ _PUBLISHED = {
 
 @lru_cache(2)
 def _ids(content: bytes) -> dict[str, int]:
+    refuse_lfs_pointer(content, "The tiktoken rank file")
     content = content.removeprefix(codecs.BOM_UTF8)
     fields = content.split()
     with suppress(ValueError):
-        pieces = (spell_bytes(binascii.a2b_base64(field, strict_mode=True)) for field in fields[::2])
+        raws = (b"" if field == _EMPTY else binascii.a2b_base64(field, strict_mode=True) for field in fields[::2])
+        pieces = map(spell_bytes, raws)
         by_rank = dict(zip(map(int, fields[1::2]), pieces, strict=True))
         ids = {by_rank[rank]: rank for rank in sorted(by_rank) if rank >= 0}
         if 2 * len(ids) == len(fields):
@@ -76,7 +79,7 @@ def _first_fault(content: bytes) -> str:
 
 def _dumps(ids: dict[str, int]) -> bytes:
     return b"".join(
-        b"%s %d\n" % (binascii.b2a_base64(piece_bytes(piece), newline=False), i) for piece, i in ids.items()
+        b"%s %d\n" % (binascii.b2a_base64(piece_bytes(piece), newline=False) or _EMPTY, i) for piece, i in ids.items()
     )
 
 

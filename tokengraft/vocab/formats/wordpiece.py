@@ -7,7 +7,7 @@ from tokengraft.vocab.configs import added_token, content, declared_tokens, sett
 from tokengraft.vocab.formats.format import Format, misplaced
 from tokengraft.vocab.formats.lists import lines_of, listed_ids
 from tokengraft.vocab.names import TOKENIZER_CONFIG, VOCAB, Files
-from tokengraft.vocab.tokenizer_json import Document
+from tokengraft.vocab.tokenizer_json import Document, refuse_lfs_pointer
 
 _ROLES = {"unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "pad": "[PAD]", "mask": "[MASK]"}
 
@@ -32,6 +32,7 @@ class VocabTxt(Format):
         return roles | {"tokenizer_class": "BertTokenizer", "do_lower_case": _lowercases(files, pieces)}
 
     def read(self, files: Files, name: str) -> Document:
+        refuse_lfs_pointer(files[name], name)
         pieces, config = lines_of(files[name]), settings_of(files)
         ids = {piece: i for i, piece in enumerate(pieces)}
         roles = {role: content(config.get(f"{role}_token") or token) for role, token in _ROLES.items()}
