@@ -1,18 +1,24 @@
-"""What the first release stored still opens. The files are in data/format1."""
+"""What earlier releases stored still opens. The files are in data/format1 and data/format2."""
 
 import json
 import shutil
 
+import pyarrow as pa
 import pytest
 from support import ROOT
 
 from tokengraft import BigramCounts, Tokenizer, WordCounts
+from tokengraft.learn.learnt import read_learnt
 from tokengraft.output.history import History
 from tokengraft.report.models import Report
 from tokengraft.report.page import render
 from tokengraft.report.summary import summary_lines
+from tokengraft.trim.id_map import read_id_map
+from tokengraft.vocab.load import load_vocabulary
+from tokengraft.vocab.source import fetch_tokenizer
 
 STORED = ROOT / "tests/data/format1"
+SECOND = ROOT / "tests/data/format2"
 GOAL = ("--replacement-languages", "Cyrillic", "--grow", 20)
 
 
@@ -68,3 +74,63 @@ def test_a_history_is_listed_pruned_for_and_continued(stored, cli, prefect_serve
     assert history.versions[2].previous == 2
     for version in history.versions:
         history.require_intact(version)
+
+
+@pytest.fixture
+def second(tmp_path, monkeypatch):
+    """With the bases and the corpus that it was made from."""
+    folder = shutil.copytree(SECOND, tmp_path / "second")
+    for name in ("base", "byte-base", "corpus"):
+        shutil.copytree(STORED / name, folder / name)
+    monkeypatch.chdir(folder)
+    return folder
+
+
+def test_counts_with_spacing_load_and_train_as_their_text_does(second, cli):
+    assert pa.ipc.open_file("words.counts").schema.metadata[b"tokengraft.format"] == b"2"
+    assert WordCounts.load("words.counts") == WordCounts((second / "corpus/a.txt").read_text("utf-8").split())
+    for source, prefix in (("words.counts", "counted"), ("corpus/a.txt", "read")):
+        assert (
+            cli("train", "--original", "byte-base", "--training-data", source, "--output-prefix", prefix, *GOAL).status
+            == 0
+        )
+    assert (second / "counted.json").read_bytes() == (second / "read.json").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("base", "trained", "result"), [("base", "trained.model", "merged"), ("byte-base", "trained.json", "byte-merged")]
+)
+def test_a_trained_file_with_tokens_and_a_least_count_merges_to_the_same_ids(second, cli, base, trained, result):
+    vocabulary = load_vocabulary(fetch_tokenizer(trained))
+    note, metadata = json.loads(vocabulary.note()), read_learnt(vocabulary).metadata
+    assert (
+        note["format"] == 2
+        and metadata.model_dump(mode="json", exclude_unset=True) | {"first_id": note["first_id"]} == note
+    )
+    report = cli("merge", "--original", base, "--new", trained, *GOAL, "--output", "again", "--json").json
+    earlier = json.loads((second / result / "report.json").read_bytes())
+    assert Report(**earlier).model_dump(mode="json", exclude_unset=True) == earlier
+    assert report["pieces"] == earlier["pieces"] and report["added_tokens"] == earlier["added_tokens"] != {}
+    text = (second / "corpus/b.txt").read_text("utf-8")
+    assert Tokenizer.load("again").encode(text) == Tokenizer.load(result).encode(text)
+
+
+def test_a_trimming_is_read_whole_shown_and_verified(second, cli):
+    files = {path.name: path.read_bytes() for path in (second / "trimmed").iterdir()}
+    report = Report(**(document := json.loads(files["report.json"])))
+    assert report.model_dump(mode="json", exclude_unset=True) == document and document["format"] == 1
+    assert "from 450 to 301 ids" in summary_lines(report)[0] and b"301" in render(report, files)
+    assert len(read_id_map(files["id_map.csv"])) == 301
+    assert cli("verify", "trimmed", "--original", "byte-base").status == 0
+
+
+def test_a_store_with_stage_results_is_read_used_and_pruned(second, cli, prefect_server):
+    from tokengraft.tasks.results import StoreResults
+
+    records, results = list((second / "store/results").iterdir()), StoreResults(location=str(second / "store"))
+    assert len(records) == 14 and all(results.read_path(path.name) == path.read_bytes() for path in records)
+    keep = ("--keep-languages", "Latin", "--keep-text", "corpus/b.txt")
+    assert cli("trim", "--original", "byte-base", *keep, "--output", "trimmed", "--store", "store").status == 0
+    assert (second / "trimmed/id_map.csv").read_bytes() == (SECOND / "trimmed/id_map.csv").read_bytes()
+    assert cli("store", "--store", "store", "--prune").status == 0
+    assert not [path for path in (second / "store").rglob("*") if path.is_file()]
