@@ -1,3 +1,4 @@
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -71,6 +72,11 @@ def test_a_version_cannot_be_an_output_and_a_changed_one_is_not_restored(place, 
     write_whole(f"{place}/versions/1/tokenizer.json", b"edited")
     assert "versions/1/tokenizer.json is missing or was changed" in cli("versions", place, "--rollback").err
     assert holds(f"{place}/latest") == "b"
+
+
+def test_a_copy_of_a_version_is_an_ordinary_result(tmp_path):
+    assert add(opened(str(tmp_path / "history")), "a")
+    assert "a.txt" in check_output(str(shutil.copytree(tmp_path / "history/latest", tmp_path / "mine")))
 
 
 def test_folders_without_a_sound_history_are_refused(place, cli):

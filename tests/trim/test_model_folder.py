@@ -52,6 +52,7 @@ def test_sharded_untied_weights_give_the_same_logits(base, folder):
     torch.testing.assert_close(logits[0][..., kept], logits[1])
     assert model.generation_config.eos_token_id == [2, kept.index(7000)]
     assert faults(folder, base) == ""
+    assert "llama.cpp" not in (folder / "report.json").read_text("utf-8")
 
 
 @given(st.sets(st.integers(0, 59), max_size=40), st.integers(1, 200))

@@ -49,3 +49,8 @@ def test_verify_finds_an_end_token_that_the_configs_miss(trimmed, adapted, tmp_p
     for base in (None, trimmed, GPT2):
         [cause] = faults(folder, base)
         assert cause.startswith("eos_token_id in generation_config.json is 50256")
+
+
+def test_the_run_says_that_the_converter_of_llama_cpp_loses_the_tokenizer(trimmed):
+    notes = " ".join(json.loads((trimmed / "report.json").read_bytes())["notes"])
+    assert 'get_vocab_base_pre return the pre-tokenizer "gpt-2"' in notes

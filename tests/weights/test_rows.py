@@ -201,7 +201,7 @@ REFUSALS = {
     "pytorch_model.bin is never loaded": lambda folder: (folder / "model.safetensors").rename(
         folder / "pytorch_model.bin"
     ),
-    "has no tokenizer": lambda folder: (folder / "tokenizer.model").unlink(),
+    "has no tokenizer.json or other": lambda folder: (folder / "tokenizer.model").unlink(),
     "has no config.json": lambda folder: (folder / "config.json").unlink(),
     "pad_token_id is 8000": _append_pad_token,
     "eos_token_id is 8100": _end_at_an_added_token,

@@ -83,6 +83,12 @@ def resolved(location: str) -> str:
     return absolute(location) if is_s3(location) else str(Path(absolute(location)).resolve())
 
 
+def _is_in_a_history(target: str) -> bool:
+    """A copy of a version that lies elsewhere is an ordinary result."""
+    parent, _, name = target.rpartition("/")
+    return name == "latest" or parent.endswith("/versions")
+
+
 def check_output(location: str, protected: Iterable[str] = ()) -> dict[str, str]:
     """Refuse a folder that is not ours to write. Returns the digests of the earlier result's files, by name."""
     target = resolved(location)
@@ -95,7 +101,9 @@ def check_output(location: str, protected: Iterable[str] = ()) -> dict[str, str]
     with accessing(location, "write"):
         if not is_s3(target):
             existing = next(parent for parent in Path(root).parents if parent.exists())
-            if not existing.is_dir() or not os.access(root if fs.exists(root) else existing, os.W_OK):
+            if Path(root).is_dir():
+                existing = Path(root)
+            if not existing.is_dir() or not os.access(existing, os.W_OK):
                 raise TokengraftError(f"Cannot write {location}: {existing} is not a writable folder. Choose another.")
         if fs.isfile(root):
             raise TokengraftError(f"{location} is a file. Give a folder as the output.")
@@ -105,7 +113,7 @@ def check_output(location: str, protected: Iterable[str] = ()) -> dict[str, str]
         raise TokengraftError(
             f"{location} is not empty and holds no earlier result of tokengraft. Choose a new or empty folder."
         )
-    if "version" in report:
+    if "version" in report and _is_in_a_history(target):
         raise TokengraftError(f"{location} is a version from a retraining, and never changes. Choose another folder.")
     earlier = listed_files(report)
     if any(name == base or name.startswith(f"{base}/") for base in inside for name in earlier):

@@ -78,7 +78,7 @@ def write_model(
     if report.get("incomplete"):
         raise TokengraftError(f"{tokenizer} was left incomplete. Run the command that wrote it again.")
     if report.get("kind") == "trim":
-        raise TokengraftError(f"{tokenizer} was trimmed, so its rows are sliced. Run `tokenizer trim` with --weights.")
+        raise TokengraftError(f"{tokenizer} was trimmed, so it needs no new rows. Run `tokenizer trim` with --weights.")
     # Falling back to the base would throw away the training of a checkpoint that was given earlier.
     last = (report.get("weights") or {}).get("checkpoint") or report.get("base")
     checkpoint = checkpoint or last

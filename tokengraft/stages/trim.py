@@ -7,6 +7,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from tokengraft.corpus.count.excerpt import passages
 from tokengraft.errors import BrokenPromiseError, NetworkError, TokengraftError
+from tokengraft.export.runtimes import converter_notes
 from tokengraft.measure.metrics import batches
 from tokengraft.progress import working
 from tokengraft.report.models import Report, Scripts
@@ -32,7 +33,7 @@ from tokengraft.vocab.names import ID_MAP, JSON
 from tokengraft.vocab.samples import prose_lines
 from tokengraft.vocab.scripts import count_by_script, scripts_in
 from tokengraft.weights.checkpoint import Checkpoint, list_tensors
-from tokengraft.weights.trim import rows_of, sliced
+from tokengraft.weights.trim import rows_of, rows_to_keep, sliced
 
 _USAGE = TypeAdapter(Usage)
 _MEASURED_BATCHES = 4  # about two million characters, since each size encodes them again
@@ -130,6 +131,9 @@ def trim(store: Store, base: Base, named: list[str], usage: Artifact | None, siz
         )
     if not original.reads_any_text:
         notes.append(f"Letters outside {', '.join(chooser.scripts) or 'ASCII'} may now become the unknown token.")
+    notes += converter_notes(original.tokens, result.tokens)
+    if original.config.get("model_type") == "whisper":
+        notes.append("whisper.cpp has Whisper's special ids and size in its code, so it cannot run a trimmed model.")
     if JSON not in base.files:
         name, format = original.tokens.source
         notes += format.assumed(original.files, name)
@@ -192,7 +196,7 @@ def weigh(store: Store, location: str, trimmed: Trimmed) -> Weighed | None:
         raise
     except TokengraftError:
         return None
-    kept = _kept(store, trimmed)
+    kept = rows_to_keep(checkpoint, _kept(store, trimmed))
     saved = sum(tensor.size - len(rows_of(tensor, kept)) * tensor.row_bytes for tensor in tables)
     return Weighed(size=Bytes(before=total, after=total - saved), tables=[tensor.name for tensor in tables])
 

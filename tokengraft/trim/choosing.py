@@ -67,8 +67,8 @@ class Chooser:
         if size is not None and size < len(self.least):
             needs = "keep text, the" if self._usage.counts else "kept scripts'"
             raise TokengraftError(
-                f"--vocab-size {size} is too small: the {needs} single characters and the special tokens need "
-                f"{len(self.least):,} ids. Give --vocab-size {len(self.least)} or more."
+                f"--vocab-size {size} is too small: the {needs} single characters and the ids that the model relies "
+                f"on need {len(self.least):,} ids. Give --vocab-size {len(self.least)} or more."
             )
         kept = set(self.whole if self.keeps_whole(size) else self.least)
         for i in self._order if size and size > len(kept) else ():

@@ -1,6 +1,7 @@
 """The trimmed tokenizer's files."""
 
 import json
+from bisect import bisect_left
 from collections.abc import Collection, Sequence
 
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
@@ -10,7 +11,8 @@ from tokengraft.export.copies import rewritten
 from tokengraft.trim.id_map import write_id_map
 from tokengraft.trim.numbering import renumbered, renumbered_configs, tokenizer_places
 from tokengraft.trim.original import Original
-from tokengraft.vocab.names import ID_MAP, JSON, MODEL
+from tokengraft.vocab.names import ADDED_TOKENS, ID_MAP, JSON, MODEL
+from tokengraft.vocab.numbering import Numbering
 from tokengraft.vocab.tokenizer_json import Document, merge_pairs, read_json
 
 
@@ -49,7 +51,11 @@ def trimmed_files(original: Original, kept: Sequence[int]) -> tuple[dict[str, by
     """The files, and notes on those of the base's that are left out."""
     base, tokens, document = original.files, original.tokens, trimmed_document(original, kept)
     files = carried(base, (), 0, {})
-    for name, config in renumbered_configs(files, tokens.size, kept).items():
+    numbering = Numbering(files, tokens.size, original.special)
+    configs = renumbered_configs(numbering, original.rows, kept)
+    if ADDED_TOKENS in files:
+        configs[ADDED_TOKENS] = {text: bisect_left(kept, int(i)) for text, i in read_json(files, ADDED_TOKENS).items()}
+    for name, config in configs.items():
         if config != read_json(files, name):
             files[name] = json.dumps(config, ensure_ascii=False, indent=2).encode() + b"\n"
     files |= {JSON: json.dumps(document, ensure_ascii=False).encode(), ID_MAP: write_id_map(kept, original.pieces)}

@@ -3,16 +3,17 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
+from functools import partial
 
-from tokengraft.vocab.names import ADDED_TOKENS, CONFIG, Files
-from tokengraft.vocab.numbering import Place, config_places, configs_in, numbers_in, sections, value_at
-from tokengraft.vocab.tokenizer_json import Document, read_json
+from tokengraft.vocab.names import CONFIG
+from tokengraft.vocab.numbering import Numbering, Place, mapped, value_at
+from tokengraft.vocab.tokenizer_json import Document
 
 
 def _processor_places(processor: Document, place: Place) -> Iterator[Place]:
     yield from ((*place, role, 1) for role in ("cls", "sep") if role in processor)
     for name, token in processor.get("special_tokens", {}).items():
-        yield from numbers_in(token["ids"], (*place, "special_tokens", name, "ids"))
+        yield from ((*place, "special_tokens", name, "ids", n) for n in range(len(token["ids"])))
     for n, inner in enumerate(processor.get("processors", [])):
         yield from _processor_places(inner, (*place, "processors", n))
 
@@ -33,30 +34,35 @@ def renumbered(document: Document, places: Iterable[Place], new_ids: Mapping[int
     return document
 
 
-def _resize(config: Document, size: int, kept: Sequence[int]) -> None:
-    """A size or an offset becomes the number of kept ids below it, which also suits a table that ends early."""
-    for _, section in sections(config, size):
-        for key, value in section.items():
-            # Others, such as `entity_vocab_size`, are about this vocabulary only if they are near its size.
-            near = type(value) is int and (value > size / 2 if key == "vocab_size" else abs(value - size) < size / 10)
-            if "vocab" in key and near:
-                section[key] = bisect_left(kept, value)
+def _trimmed_copy(copy: Document, new_ids: Mapping[int, int]) -> Document:
+    if all(type(i) is int for i in copy.values()):
+        return {token: new_ids[i] for token, i in copy.items() if i in new_ids}
+    return {str(new_ids[int(i)]): token for i, token in copy.items() if i.isdecimal() and int(i) in new_ids}
 
 
-def renumbered_configs(files: Files, size: int, kept: Sequence[int]) -> dict[str, Document]:
-    """The configs of a tokenizer of `size` ids, for when only `kept` are left."""
-    new_ids, edited = {old: new for new, old in enumerate(kept)}, {}
-    for name, config in configs_in(files, size).items():
-        edited[name] = config = renumbered(config, config_places(config, size), new_ids)
-        _resize(config, size, kept)
-        if decoder := config.get("added_tokens_decoder"):
-            config["added_tokens_decoder"] = {str(new_ids[int(i)]): token for i, token in decoder.items()}
-    model = edited.get(CONFIG, {})
-    if "model_type" in model and not any("vocab_size" in section for _, section in sections(model, len(kept))):
+def renumbered_configs(numbering: Numbering, rows: int, kept: Sequence[int]) -> dict[str, Document]:
+    """The configs of a model with `rows` ids, for when only `kept` are left."""
+    new_ids, configs = {old: new for new, old in enumerate(kept)}, deepcopy(numbering.configs)
+    numbering.refuse_unknown(lambda _, i: new_ids.get(i) != i, "Trimming")
+
+    def new_id(i: int) -> int:
+        """A number that is no id, such as -1 for no padding, stays. One just past the rows keeps its distance."""
+        return i - rows + len(kept) if rows <= i < 1.01 * rows else new_ids.get(i, i)
+
+    for value in numbering.with_role("id", "offset", "size", "copy"):
+        section, key = value_at(configs[value.file], value.place[:-1]), value.place[-1]
+        if value.role == "copy":
+            section[key] = _trimmed_copy(section[key], new_ids)
+        elif value.role == "size":  # the number of kept ids below it, which also suits a table that ends early
+            section[key] = mapped(key, section[key], partial(bisect_left, kept))
+        else:
+            section[key] = mapped(key, section[key], new_id)
+    model = configs.get(CONFIG, {})
+    sections = numbering.sections(numbering.configs.get(CONFIG, {}))
+    has_size = any("vocab_size" in section and own is None for _, section, own in sections)
+    if model.get("model_type") not in (None, "model2vec") and not has_size:
         (model.get("text_config") or model)["vocab_size"] = len(kept)  # or the class's default would hold
-    if ADDED_TOKENS in files:
-        edited[ADDED_TOKENS] = {token: new_ids[int(i)] for token, i in read_json(files, ADDED_TOKENS).items()}
-    return edited
+    return configs
 
 
 def position_offset(config: Document) -> int | None:
@@ -64,3 +70,9 @@ def position_offset(config: Document) -> int | None:
     pad, positions = config.get("pad_token_id"), config.get("max_position_embeddings")
     rotary = any("rope" in key or "rotary" in key for key in config)
     return pad if type(pad) is int and type(positions) is int and 0 <= pad < positions and not rotary else None
+
+
+def last_fixed_id(config: Document) -> int:
+    """The highest id that the model's code has as a number. Grounding DINO's splits its prompt at `.` and `?`."""
+    in_code = 1029 if config.get("model_type") in ("grounding-dino", "mm-grounding-dino") else 0
+    return max(in_code, position_offset(config) or 0)

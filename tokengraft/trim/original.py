@@ -10,13 +10,13 @@ from jinja2 import Environment, TemplateSyntaxError
 
 from tokengraft.errors import TokengraftError
 from tokengraft.export.bare import with_tokenizer_json
-from tokengraft.trim.numbering import position_offset, tokenizer_places
+from tokengraft.trim.numbering import last_fixed_id, tokenizer_places
 from tokengraft.trim.scripts import KeptScripts
-from tokengraft.vocab.configs import named_tokens, vocab_size
+from tokengraft.vocab.configs import extra_rows, named_tokens
 from tokengraft.vocab.load import load
 from tokengraft.vocab.merging import Merger
 from tokengraft.vocab.names import CONFIG, JSON, Files
-from tokengraft.vocab.numbering import config_places, configs_in, sections, value_at
+from tokengraft.vocab.numbering import Numbering, value_at
 from tokengraft.vocab.scripts import SHARED, script_of
 from tokengraft.vocab.templates import chat_templates
 from tokengraft.vocab.tokenizer_json import is_byte_level, merge_pairs, model_type, piece_bytes, unknown_id
@@ -44,8 +44,10 @@ class Original:
         self.pieces = tokens.pieces
         self.ids = {piece: i for i, piece in self.pieces.items()}
         self.model = tokens.model if tokens.goes_by_model else None
-        self.configs = configs_in(self.files, tokens.size)
-        self.rows = max(tokens.size, vocab_size(self.configs.get(CONFIG, {})) or 0)
+        self.numbering = Numbering(self.files, tokens.size, self.special)
+        self.configs = self.numbering.configs
+        self.config = self.configs.get(CONFIG, {})
+        self.rows = max(tokens.size, self.numbering.stated + extra_rows(self.config))
 
     def check(self) -> None:
         """Refuse a folder whose files describe two vocabularies."""
@@ -90,22 +92,27 @@ class Original:
     def numbered(self) -> set[int]:
         """The ids that tokenizer.json or a config gives by number."""
         found = {value_at(self.document, place) for place in tokenizer_places(self.document)}
-        for config in self.configs.values():
-            found.update(value_at(config, place) for place in config_places(config, self.tokens.size))
+        found.update(i for value in self.numbering.with_role("id", "copy") for i in value.numbers)
         return {i for i in found if 0 <= i < self.rows}
 
     def _unmoved(self) -> range:
         leading = [i for i in self.special if i < min(_LEADING, self.tokens.size // 2)]
-        pad = position_offset(self.configs.get(CONFIG, {}))
         # Most config classes default to ids 0 to 2.
-        return range(min(self.tokens.size, max(2, pad or 0, *leading) + 1))
+        return range(min(self.tokens.size, max(2, last_fixed_id(self.config), *leading) + 1))
+
+    def _counted(self) -> Iterator[int]:
+        """The ids that the model finds by counting: from an offset, or from a `vocab_size` that ends before them."""
+        for value in self.numbering.with_role("offset"):
+            yield from range(max(0, min(value.numbers)), self.rows)
+        if self.numbering.stated > self.tokens.size / 2:
+            yield from range(self.numbering.stated, self.tokens.size)
 
     def _rows_without_tokens(self) -> range:
         """The matrix's rows past the last token, unless they only round its size up."""
         spare = range(self.tokens.size, self.rows)
         in_use = any(i in spare for i in self.numbered) or any(t not in self.ids for t in named_tokens(self.files))
         # Whisper's timestamps were once rows of this kind.
-        return spare if in_use or (len(spare) > 512 and self.rows % 64) else range(0)
+        return spare if in_use or (len(spare) > 512 and self.rows % 64 and not extra_rows(self.config)) else range(0)
 
     def _prompts(self) -> Iterator[str]:
         """The text that chat templates and task prefixes put around a user's own."""
@@ -116,14 +123,14 @@ class Original:
                     if kind in ("data", "string"):
                         yield value if kind == "data" else value[1:-1].replace("\\n", "\n").replace("\\'", "'")
         for config in self.configs.values():
-            for place, section in sections(config, self.tokens.size):
+            for place, section, _ in self.numbering.sections(config):
                 given = section.values() if place[-1:] == ("prompts",) else [section.get("prefix")]
                 yield from (text for text in given if isinstance(text, str))
 
     @cached_property
     def fixed(self) -> set[int]:
         """The ids that stay whatever text is kept."""
-        found = {*self.special, *self.numbered, *self._unmoved(), *self._rows_without_tokens()}
+        found = {*self.special, *self.numbered, *self._unmoved(), *self._counted(), *self._rows_without_tokens()}
         if self.byte_level:
             found.update(i for i in self.texts if len(self._bare(self.pieces[i])) == 1)
         if self.algorithm == "Unigram":

@@ -5,14 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from tokengraft.trim.numbering import position_offset
+from tokengraft.trim.numbering import last_fixed_id
 from tokengraft.trim.original import Original
 from tokengraft.trim.scripts import KeptScripts
 from tokengraft.vocab.configs import vocab_size
 from tokengraft.vocab.names import CONFIG
-from tokengraft.vocab.numbering import config_places, value_at
+from tokengraft.vocab.numbering import ids_in, value_at
 from tokengraft.vocab.samples import sample_lines
-from tokengraft.vocab.tokenizer_json import unknown_id
+from tokengraft.vocab.tokenizer_json import Document, unknown_id
 from tokengraft.vocab.vocabulary import Faults
 
 
@@ -43,14 +43,36 @@ class Promises:
             if tokenizer.token_to_id(token["content"]) != self._new_ids.get(was, -1):
                 yield token["content"]
 
+    def _follows(self, role: str, old: int, now: int) -> bool:
+        if role == "size":
+            return now == sum(i < old for i in self.kept)
+        if role == "offset" and any(self._new_ids.get(i) != now + i - old for i in range(old, self.base.rows)):
+            return False
+        if 0 <= old < self.base.rows:
+            return now == self._new_ids.get(old)
+        return now in (old, old - self.base.rows + len(self.kept))
+
+    def _is_true_copy(self, was: Document, now: Document) -> bool:
+        """Of a map from token to id, or from id to token."""
+        entries = ((i, token) if type(i) is int else (int(token), i) for token, i in now.items())
+        old = ((self.kept[i] if i < len(self.kept) else None, token) for i, token in entries)
+        return all(was.get(token) == i or was.get(str(i)) == token for i, token in old)
+
+    def _stray_values(self) -> Iterator[str]:
+        for value in self.base.numbering.with_role("id", "offset", "size", "copy"):
+            with suppress(LookupError, TypeError):  # a setting that was removed points nowhere
+                was, now = (value_at(side.configs[value.file], value.place) for side in (self.base, self.result))
+                if value.role == "copy":
+                    if now and not self._is_true_copy(was, now):
+                        yield f"{value.key} in {value.file}"
+                elif value.key != "added_tokens_decoder":  # transformers writes it anew, so it is checked by token
+                    for n, pair in enumerate(zip(value.numbers, ids_in(value.place[-1], now), strict=False)):
+                        if not self._follows(value.role, *pair):
+                            key = f"{value.key}.{n}" if isinstance(now, list) else value.key
+                            yield f"{key} in {value.file}"
+
     def _stray_numbers(self) -> Iterator[str]:
-        for name, config in self.base.configs.items():
-            for place in config_places(config, self.base.tokens.size):
-                old = value_at(config, place)
-                with suppress(LookupError, TypeError):  # a setting that was removed points nowhere
-                    now = value_at(self.result.configs[name], place)
-                    if now is not None and now != (self._new_ids.get(old) if 0 <= old < self.base.rows else old):
-                        yield f"{'.'.join(map(str, place))} in {name}"
+        yield from self._stray_values()
         declared = ((token, self.result.pieces[token.id]) for token in self.result.tokens.declared)
         known = {token.content: self.base.pieces[token.id] for token in self.base.tokens.declared}
         yield from (f"{t.content} in {t.file}" for t, piece in declared if piece != known.get(t.content, piece))
@@ -109,14 +131,15 @@ class Promises:
         if misplaced := list(self._misplaced()):
             return {"tokens are not where the id map puts them": misplaced}
         probes = [*probes, *(line for lines in sample_lines().values() for line in lines)]
-        pad = position_offset(self.base.configs.get(CONFIG, {}))
+        fixed = min(last_fixed_id(self.base.config), self.base.tokens.size - 1)
         found = {
             "special or added tokens were dropped": [
                 self.base.pieces[i] for i in sorted(self.base.special) if i not in self._new_ids
             ],
-            "ids given by number do not follow their tokens": list(self._stray_numbers()),
-            "the padding id moved, and positions count from it": [f"id {pad}"]
-            * (self._new_ids.get(pad or 0) != (pad or 0)),
+            "ids given by number do not follow their tokens": list(dict.fromkeys(self._stray_numbers())),
+            "an id moved that the model's code relies on, as positions may on the padding id": [
+                f"id {i}" for i in [fixed] if self._new_ids.get(i) != i
+            ],
             "kept text splits otherwise": list(dict.fromkeys(self._split_otherwise(keep, probes))),
             "kept pieces can no longer be produced": list(self._no_longer_made()),
             "text in a kept script became unreadable": list(dict.fromkeys(self._unreadable(probes))),

@@ -1,13 +1,12 @@
 """Sizes that do not fit each other, and files that were lost."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 from tokengraft.verify.subject import Finding, Subject
-from tokengraft.vocab.configs import vocab_size
+from tokengraft.vocab.configs import extra_rows, text_config, vocab_size
 from tokengraft.vocab.formats import is_vocabulary_name
 from tokengraft.vocab.names import CONFIG, JSON, MODEL, MODEL_NAMES, TEMPLATE
-from tokengraft.vocab.numbering import config_places, configs_in, key_of, value_at
+from tokengraft.vocab.numbering import Numbering
 from tokengraft.vocab.templates import chat_templates, turn_end
 from tokengraft.vocab.tokenizer_json import is_byte_level, steps
 from tokengraft.weights.checkpoint import shard_names
@@ -24,10 +23,21 @@ def _is_padding(rows: int, tokens: int) -> bool:
 
 
 def _sizes(subject: Subject) -> dict[str, int]:
-    stated = vocab_size(subject.config)
-    # Gemma 3n's second table ends before the ids of images and sounds.
-    matrices = {tensor.name: tensor.rows for tensor, _ in subject.tables if "per_layer" not in tensor.name}
-    return ({CONFIG: stated} if stated else {}) | matrices
+    """What should be equal: the config's size and each matrix's, less any rows that the model's class adds to it."""
+    stated, extra = vocab_size(subject.config), extra_rows(subject.config)
+    found = {CONFIG: stated} if stated else {}
+    for tensor, role in subject.tables:
+        # Gemma 3n's second table and Apertus's output matrix end before the ids of images and sounds.
+        is_pruned = role != "input" and tensor.rows == text_config(subject.config).get("output_vocab_size")
+        if "per_layer" not in tensor.name and not is_pruned:
+            found[tensor.name] = tensor.rows - extra if tensor.rows - extra == stated else tensor.rows
+    return found
+
+
+def _is_for_offsets(subject: Subject, rows: int) -> bool:
+    """Ids that a model computes for images or sounds need no token."""
+    offsets = Numbering(subject.files, subject.tokens.size).with_role("offset")
+    return any(min(value.numbers) <= subject.tokens.size and max(value.numbers) < rows for value in offsets)
 
 
 def _is_like_the_base(subject: Subject, base: Subject) -> bool:
@@ -42,9 +52,15 @@ def _is_like_the_base(subject: Subject, base: Subject) -> bool:
 def sizes(subject: Subject, base: Subject | None = None) -> Iterator[Finding]:
     tokens, found, matrices = subject.tokens.size, _sizes(subject), subject.tables
     ours = (subject.report.get("weights") or {}).get("rows") if subject.as_written(JSON) else None
-    differ = len(set(found.values())) > 1 or any(
-        rows < tokens or not (rows in (tokens, ours) or _is_padding(rows, tokens)) for rows in found.values()
-    )
+    extra, is_ours = extra_rows(subject.config), subject.as_written(JSON) and subject.as_written(CONFIG)
+
+    def fits(rows: int) -> bool:
+        if rows < tokens:
+            return tokens <= rows + extra
+        return rows in (tokens, ours) or _is_padding(rows, tokens) or _is_for_offsets(subject, rows)
+
+    # A gap between a tokenizer and a config that tokengraft wrote together is the base's.
+    differ = len(set(found.values())) > 1 or not (all(map(fits, found.values())) or (is_ours and not base))
     if differ and not (base and _is_like_the_base(subject, base)):
         listed = ", ".join(f"{name} {rows:,}" for name, rows in found.items())
         yield Finding(f"The sizes differ: the tokenizer has {tokens:,} ids, {listed}", _RESIZE)
@@ -72,12 +88,9 @@ def special_ids(subject: Subject, base: Subject | None = None) -> Iterator[Findi
 
 
 def _special_ids(subject: Subject) -> dict[str, list[int]]:
-    found = defaultdict(list)
-    for name, config in configs_in(subject.files, subject.tokens.size).items():
-        for place in config_places(config, subject.tokens.size):
-            if (key := key_of(place)).endswith(_ENDS) and (i := value_at(config, place)) >= 0:
-                found[f"{key} in {name}"].append(i)
-    return found
+    values = Numbering(subject.files, subject.tokens.size).with_role("id")
+    ends = (value for value in values if value.key.endswith(_ENDS))
+    return {f"{value.key} in {value.file}": [i for i in value.numbers if i >= 0] for value in ends}
 
 
 def lost_files(subject: Subject, base: Subject | None) -> Iterator[Finding]:

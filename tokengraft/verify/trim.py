@@ -8,7 +8,7 @@ from tokengraft.trim.id_map import read_id_map
 from tokengraft.trim.original import Original
 from tokengraft.trim.promises import Promises
 from tokengraft.verify.subject import Finding, Subject
-from tokengraft.vocab.names import ID_MAP
+from tokengraft.vocab.names import ID_MAP, ROLES
 from tokengraft.weights.checkpoint import fetch_rows
 from tokengraft.weights.safetensors import FLOAT_TYPES, Tensor, to_floats
 from tokengraft.weights.trim import rows_of
@@ -39,7 +39,8 @@ def trimming_promises(subject: Subject, base: Subject, lines: Sequence[str]) -> 
         remedy = "The ids were matched by their tokens instead"
         yield Finding(f"{ID_MAP} is missing", remedy, fatal=ID_MAP in subject.report.get("files", {}))
     promised = subject.report.get("trim") or {}
-    sides, scripts = (Original(base.files), Original(subject.files)), promised.get("scripts", [])
+    roles = {name: content for name, content in subject.files.items() if name == ROLES}
+    sides, scripts = (Original(base.files | roles), Original(subject.files)), promised.get("scripts", [])
     promises = Promises(*sides, _kept(subject, base), scripts, promised.get("whole_scripts", []))
     for fault, examples in promises.faults(probes=lines).items():
         yield Finding(f"A promise is broken: {fault}", _AGAIN, examples)

@@ -84,10 +84,30 @@ def numbers(config: Document) -> Iterator[tuple[Document, str]]:
             yield config, key
 
 
+def text_config(config: Document) -> Document:
+    """The part of a multimodal model's config that gives the text vocabulary's size, or else the config itself."""
+    for key in ("text_config", "thinker_config", "vlm_config", "llm_config", "language_config"):
+        if isinstance(config.get(key), dict) and type((part := text_config(config[key])).get("vocab_size")) is int:
+            return part
+    return config
+
+
 def vocab_size(config: Document) -> int | None:
-    """As config.json states it. Multimodal models keep it in `text_config`."""
-    sizes = (part.get("vocab_size") for part in (config.get("text_config"), config) if isinstance(part, dict))
-    return next((size for size in sizes if type(size) is int), None)
+    """As config.json states it."""
+    size = text_config(config).get("vocab_size")
+    return size if type(size) is int else None
+
+
+def extra_rows(config: Document) -> int:
+    """How many more rows than `vocab_size` the model's class gives its input matrix."""
+    text = text_config(config)
+    extra = text.get("additional_vocab_size")
+    if type(extra) is int:
+        return extra
+    kind = str(text.get("model_type") or config.get("model_type"))
+    if kind == "cpmant":
+        return text.get("prompt_types", 32) * text.get("prompt_length", 32)
+    return {"mllama": 8, "mllama_text_model": 8, "moshi": 1}.get(kind, 0)
 
 
 def is_spare(piece: str) -> bool:

@@ -7,14 +7,14 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from tokengraft.vocab.formats import is_vocabulary_name
-from tokengraft.vocab.names import ADAPTER, CONFIG, ID_MAP, JSON, TABLE, is_main_weights, is_weights
+from tokengraft.vocab.names import ADAPTER, CONFIG, ID_MAP, JSON, MODULES, TABLE, is_main_weights, is_weights
+from tokengraft.vocab.tokenizer_json import json_object
 
 if TYPE_CHECKING:
     from tokengraft.vocab.source import ModelFolder
 
 SMALL = 16 * 2**20
 _MOST_IN_A_FOLDER = 200  # more than that is data, not a part of a model
-_MODULES = "modules.json"
 _OURS = ("report.json", "report.html", TABLE, ID_MAP)
 # Copies of the vocabulary in formats that nothing here can write.
 _STALE = re.compile(r".*\.(vocab|bpe|spm)|(dict|vocab|merges)\b.*\.(txt|json|ya?ml)|encoder\.json")
@@ -23,16 +23,17 @@ _LARGEST_VOCABULARY = 128 * 2**20
 
 def _is_tokenizer(name: str, content: bytes) -> bool:
     """Whether this is a tokenizer.json under another name."""
-    return ".json" in name and b'"pre_tokenizer"' in content and b'"vocab"' in content
+    model = json_object(content).get("model") if ".json" in name else None
+    return isinstance(model, dict) and "vocab" in model
 
 
 class Inventory:
     def __init__(self, folder: "ModelFolder") -> None:
         self._folder, self._sizes = folder, folder.sizes
         self._modules: set[str] = set()
-        if _MODULES in self._sizes:  # sentence-transformers' layers on top of the model, which may have weights
+        if MODULES in self._sizes:  # sentence-transformers' layers on top of the model, which may have weights
             with suppress(ValueError, LookupError, TypeError):
-                self._modules = {module["path"] for module in json.loads(folder.read(_MODULES))} - {""}
+                self._modules = {module["path"] for module in json.loads(folder.read(MODULES))} - {""}
         tops = Counter(name.split("/")[0] for name in self._sizes if "/" in name)
         # A folder such as onnx/ or checkpoint-500/ is a model of its own, with the old vocabulary.
         weighty = {name.rpartition("/")[0] for name in self._sizes if is_weights(name)}

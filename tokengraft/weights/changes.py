@@ -71,7 +71,8 @@ def compare(old: Tokens, new: Tokens, rows: int) -> Change:
     if replaced > 0.9 * min(old.size, new.size):
         raise TokengraftError(
             f"The tokenizer was not adapted from this checkpoint's: {replaced:,} of {old.size:,} ids differ. "
-            "Give the base that it was adapted from, or a checkpoint trained from that base."
+            "Give the base that it was adapted from, or a checkpoint trained from that base; if either was trimmed, "
+            "both must be."
         )
     # A growing matrix also gains rows for any old tokens that had none.
     changed |= set(range(rows, max(changed, default=0)))

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,7 @@ from tokengraft.storage.store import digest_file
 from tokengraft.vocab.formats import main_file
 from tokengraft.vocab.inventory import Inventory
 from tokengraft.vocab.load import load
-from tokengraft.vocab.names import ADAPTER, CONFIG, JSON, is_setting, is_weights
+from tokengraft.vocab.names import ADAPTER, CONFIG, JSON, MODULES, is_model_config, is_setting, is_weights
 from tokengraft.vocab.source import ModelFolder, fetch_tokenizer, folder_of
 from tokengraft.vocab.tokenizer_json import read_json
 from tokengraft.weights.safetensors import Tensor, raw_rows, read_tensors
@@ -88,15 +88,15 @@ class Checkpoint:
             remedy = "Give a model's folder"
             if ADAPTER in names:
                 remedy = "It holds an adapter: merge that into its model first"
-            elif self.other_copies:
-                remedy = f"{self.other_copies[0]} is never loaded: convert it with transformers' save_pretrained"
+            elif copies := sorted(self.other_copies, key=lambda name: not name.startswith("pytorch_model")):
+                remedy = f"{copies[0]} is never loaded: give the model as transformers' save_pretrained writes it"
             raise TokengraftError(f"{self.location} has no {SINGLE}, whole or in shards. {remedy}.")
-        if CONFIG not in names:
+        if CONFIG not in names and MODULES not in names:  # a static embedding has no config
             raise TokengraftError(f"{self.location} has no {CONFIG}. Give a folder as save_pretrained writes it.")
         if JSON not in names and not main_file(names):
             raise TokengraftError(
-                f"{self.location} has no tokenizer, so what its rows stand for is unknown. Put back the one that it "
-                "was trained with: `tokenizer verify DIR --restore --from TOKENIZER`."
+                f"{self.location} has no {JSON} or other whole tokenizer, so what its rows stand for is unknown. "
+                "Put back the one that it was trained with: `tokenizer verify DIR --restore --from TOKENIZER`."
             )
         self.files = fetch_tokenizer(self.location)
         self.config, self.tokens = read_json(self.files, CONFIG), load(self.files)
@@ -114,14 +114,32 @@ class Checkpoint:
         return Inventory(self.folder)
 
     @cached_property
+    def small_files(self) -> dict[str, bytes]:
+        """Its modules' configs among them."""
+        return self.inventory.small_files()[0] | {
+            name: self.files[name] for name in self.files if is_model_config(name)
+        }
+
+    @cached_property
     def companions(self) -> list[str]:
         """The model's files other than its shards and its tokenizer's. Its own code is copied, and never run."""
-        small = [name for name in self.inventory.small_files()[0] if name != JSON and not is_setting(name)]
+        small = [name for name in self.small_files if name != JSON and not is_setting(name)]
         return sorted({*small, *self.inventory.module_weights, *([] if self.shards == [SINGLE] else [INDEX])})
 
     @cached_property
     def tables(self) -> list[Table]:
-        return find_tables(list_tensors(self.folder), self.config, self.tokens.size)
+        return find_tables(list_tensors(self.folder), self.files, self.tokens.size)
+
+    def check_modules(self, paths: Mapping[str, Path]) -> None:
+        """sentence-transformers' layers on top of the model are copied as they are."""
+        sizes = {self.tables[0].tensor.rows, self.tokens.size}
+        for name in filter(lambda name: name.endswith(".safetensors"), self.inventory.module_weights):
+            with paths[name].open("rb") as file:
+                if found := [tensor.name for tensor in read_tensors(file, name) if sizes.intersection(tensor.shape)]:
+                    raise TokengraftError(
+                        f"{found[0]} in {name} is indexed by token, and its role is unknown. "
+                        "Write only the tokenizer, and edit the rows with the model's own code."
+                    )
 
     def fingerprint(self) -> str:
         """Changes whenever anything that is read from the checkpoint does."""

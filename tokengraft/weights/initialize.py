@@ -15,16 +15,15 @@ from tokengraft.errors import TokengraftError
 from tokengraft.export.copies import weights_note
 from tokengraft.progress import working
 from tokengraft.storage.locations import accessing
-from tokengraft.vocab.configs import numbers, vocab_size
 from tokengraft.vocab.load import Tokens, load
-from tokengraft.vocab.names import CONFIG
-from tokengraft.vocab.numbering import config_places, configs_in, key_of, value_at
+from tokengraft.vocab.names import CONFIG, ROLES, TOKENIZER_CONFIG
+from tokengraft.vocab.numbering import Numbering, roles_in
 from tokengraft.vocab.templates import chat_templates
 from tokengraft.vocab.tokenizer_json import Document, read_json
 from tokengraft.weights.changes import UNKNOWN, Change, compare
 from tokengraft.weights.checkpoint import INDEX, Checkpoint
 from tokengraft.weights.safetensors import Floats, Rows, Tensor, mean_row, read_rows, rewrite
-from tokengraft.weights.tables import Table, architecture, is_causal
+from tokengraft.weights.tables import Table, architecture, check_floats, is_causal
 
 
 @dataclass
@@ -40,26 +39,31 @@ def initialized(checkpoint: Checkpoint, tokenizer: Mapping[str, bytes]) -> Itera
     """The checkpoint with new rows for exactly the ids that mean something else to `tokenizer`."""
     tables, old, new = checkpoint.tables, checkpoint.tokens, load(tokenizer)
     rows = tables[0].tensor.rows
+    check_floats(tables, checkpoint.config)
     change = compare(old, new, rows)
-    _protect_named_ids(checkpoint, new, change)
     needed = max(change.parts, default=-1) + 1
     if needed > min(table.tensor.rows for table in tables) and (odd := [t for t, _ in tables if t.rows != rows]):
         raise TokengraftError(
-            f"{architecture(checkpoint.config)} cannot grow: {odd[0].name} has {odd[0].rows:,} rows and "
-            f"{tables[0].tensor.name} has {rows:,}. Adapt the tokenizer without --grow."
+            f"{architecture(checkpoint.config)} has no rows for id {needed - 1:,}, and cannot grow: {odd[0].name} has "
+            f"{odd[0].rows:,} rows and {tables[0].tensor.name} has {rows:,}. Free ids with --replacement-languages."
         )
-    config = _resized(checkpoint.config, rows, needed) if needed > rows else None
+    numbering = Numbering(checkpoint.small_files, old.size, old.added, roles_in(tokenizer))
+    _protect_named_ids(numbering, old, new, change)
+    documents = _resized(numbering, rows, needed)
     with checkpoint.local() as paths, tempfile.TemporaryDirectory(prefix="tokengraft-") as scratch:
         with accessing(checkpoint.location):
+            checkpoint.check_modules(paths)
             edits = _new_rows(checkpoint, paths, change) if change.parts else {}
         # The tokenizer's folder has the size that the makers' own code reads.
-        files = {name: path for name, path in paths.items() if not (name.endswith("params.json") and name in tokenizer)}
+        settled = {name for name in tokenizer if name.endswith("params.json") or name == ROLES}
+        files = {name: path for name, path in paths.items() if name not in settled}
+        documents = {name: document for name, document in documents.items() if name not in settled}
         files |= with_rows(paths, edits, Path(scratch))
-        if config:
-            documents = {CONFIG: config} | ({INDEX: _grown_index(paths, tables, needed)} if INDEX in paths else {})
-            for name, document in documents.items():
-                files[name] = Path(scratch, name)
-                files[name].write_text(json.dumps(document, indent=2) + "\n")
+        if needed > rows and INDEX in paths:
+            documents[INDEX] = _grown_index(paths, tables, needed)
+        for n, (name, document) in enumerate(documents.items()):
+            files[name] = Path(scratch, f"{n}.json")
+            files[name].write_text(json.dumps(document, indent=2) + "\n")
         summary = {
             "checkpoint": checkpoint.location,
             "architecture": architecture(checkpoint.config),
@@ -83,22 +87,20 @@ def with_rows(paths: Mapping[str, Path], edits: Mapping[Tensor, Rows], folder: P
     return written
 
 
-def _protect_named_ids(checkpoint: Checkpoint, new: Tokens, change: Change) -> None:
+def _protect_named_ids(numbering: Numbering, old: Tokens, new: Tokens, change: Change) -> None:
     """The checkpoint's configs are carried over, so each id that they give must still be the same token.
 
     Fine-tuning often appends a pad token, at the very id that a larger --grow would take.
     """
-    old = checkpoint.tokens
-    for config in configs_in(checkpoint.files, old.size).values():
-        for place in config_places(config, old.size):
-            i = value_at(config, place)
+    for value in numbering.with_role("id", "copy"):
+        for i in filter(old.pieces.__contains__, value.numbers if value.file != TOKENIZER_CONFIG else ()):
             # The tokenizer need not have a pad token that fine-tuning appended, as long as its row stays.
-            lost = i not in new.pieces and (old.pieces.get(i) in new.rows or "pad" not in key_of(place))
-            if i in old.pieces and (i in change.parts or lost):
+            is_lost = i not in new.pieces and (old.pieces[i] in new.rows or "pad" not in value.key)
+            if is_lost or (i in change.parts and old.pieces[i] != new.pieces.get(i)):
                 there = repr(new.pieces[i]) if i in new.pieces else "nothing"
                 raise TokengraftError(
-                    f"The checkpoint's {key_of(place)} is {i}, {old.pieces[i]!r}, and the tokenizer has {there} "
-                    "there. Adapt the checkpoint's own tokenizer: give it as --original."
+                    f"The checkpoint's {value.key} is {i}, {old.pieces[i]!r}, and the tokenizer has {there} there. "
+                    "Adapt the checkpoint's own tokenizer: give it as --original."
                 )
 
 
@@ -140,17 +142,24 @@ def _blend(path: Path, tensor: Tensor, pieces: list[list[int]], lean: int, token
     return np.array(blended)
 
 
-def _resized(original: Document, rows: int, needed: int) -> Document:
-    config = copy.deepcopy(original)
-    places = [(part, key) for part, key in numbers(config) if "vocab_size" in key and part[key] == rows]
-    if not places and vocab_size(config) is not None:
+def _resized(numbering: Numbering, rows: int, needed: int) -> dict[str, Document]:
+    """Those of the checkpoint's configs that change, for a matrix of `rows` rows to serve `needed` ids."""
+    config = numbering.as_written.get(CONFIG, {})
+    if needed > rows and numbering.stated not in (0, rows):
         raise TokengraftError(
-            f"{architecture(config)} cannot grow: {CONFIG} gives {vocab_size(config):,} ids and the matrix has "
-            f"{rows:,} rows. Mend the config, or adapt the tokenizer without --grow."
+            f"{architecture(config)} cannot grow: {CONFIG} gives {numbering.stated:,} ids and the matrix has "
+            f"{rows:,} rows. Adapt the tokenizer without --grow."
         )
-    for part, key in places or [(config.get("text_config") or config, "vocab_size")]:
-        part[key] = needed
-    return config
+    if needed > numbering.size:
+        if cause := numbering.growth_obstacle(needed - numbering.size):
+            raise TokengraftError(f"{architecture(config)} cannot grow: {cause}. Adapt the tokenizer without --grow.")
+        numbering.check_growth(needed - numbering.size)
+    documents = numbering.resized(needed) if needed > min(rows, numbering.size) else {}
+    documents.pop(TOKENIZER_CONFIG, None)
+    if needed > rows and config and CONFIG not in documents and config.get("model_type") != "model2vec":
+        documents[CONFIG] = config = copy.deepcopy(config)
+        (config.get("text_config") or config)["vocab_size"] = needed  # or the class's default would hold
+    return documents
 
 
 def _grown_index(paths: Mapping[str, Path], tables: list[Table], needed: int) -> Document:

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from tokengraft.errors import TokengraftError
-from tokengraft.vocab.configs import numbers
+from tokengraft.vocab.configs import extra_rows, numbers
+from tokengraft.vocab.names import CONFIG, Files
+from tokengraft.vocab.numbering import Numbering
 from tokengraft.vocab.tokenizer_json import Document
 from tokengraft.weights.safetensors import FLOAT_TYPES, Tensor
 
@@ -13,11 +15,11 @@ Role = Literal["input", "output", "bias"]
 
 _INPUTS = (
     "embed_tokens|embed_tokens_per_layer|wte|word_embeddings?|shared|embed_in|tok_embeddings|token_embedding"
-    "|embeddings?"
+    "|embeddings?|input_embedding|tokens_embed|w"
 )
 _OUTPUTS = (
-    r"lm_head(\.decoder|\.linear)?|embed_out|output|output_layer|output_projection|head|proj_out|decoder"
-    "|vocab_projector|predictions|lm_loss"
+    r"lm_head(\.decoder|\.linear|\.out_proj)?|embed_out|output|output_layer|output_projection|head|proj_out|decoder"
+    r"|pred_layer\.proj|generator_lm_head|vocab_projector|predictions|lm_loss"
 )
 _NAMES: dict[Role, re.Pattern[str]] = {
     "input": re.compile(rf"(.*\.)?({_INPUTS})\.weight"),
@@ -34,7 +36,7 @@ class Table(NamedTuple):
 
 
 def architecture(config: Document) -> str:
-    return str((config.get("architectures") or [config.get("model_type") or "this architecture"])[0])
+    return str((config.get("architectures") or [config.get("model_type") or "this model"])[0])
 
 
 def is_causal(config: Document) -> bool:
@@ -44,41 +46,78 @@ def is_causal(config: Document) -> bool:
     return name.endswith("ForCausalLM") or ("GPT" in name and name.endswith("LMHeadModel"))
 
 
-def named_tables(tensors: Sequence[Tensor], tokens: int) -> list[Table]:
+def _static_tables(tensors: Sequence[Tensor]) -> list[Table]:
+    """model2vec's. Where tokens share rows, `mapping` has each token's row, and the matrix is not indexed by token."""
+    found = {tensor.name: tensor for tensor in tensors}
+    if "embeddings" not in found or not found.keys() <= {"embeddings", "mapping", "weights"}:
+        return []
+    scales = [Table(found["weights"], "bias")] if "weights" in found else []
+    return [Table(found.get("mapping", found["embeddings"]), "input"), *scales]
+
+
+def _stated_sizes(numbering: Numbering) -> set[int]:
+    return {size for value in numbering.with_role("size") for size in value.numbers}
+
+
+def named_tables(tensors: Sequence[Tensor], tokens: int, files: Files | None = None) -> list[Table]:
     """The tensors with a table's name and about a vocabulary's rows, the main input matrix first."""
+    numbering = Numbering(files or {}, tokens)
+    stated = _stated_sizes(numbering)
+    # A part of the model may have a vocabulary of its own, as BLIP-2's Q-Former, LUKE's entities and a codec have.
+    others = {
+        size
+        for _, section, own in numbering.sections(numbering.configs.get(CONFIG, {}))
+        for size in (own, *map(section.get, ("entity_vocab_size", "num_embeddings", "codebook_size")))
+        if type(size) is int and not numbering.is_near(size)
+    }
     tables = [
         Table(tensor, role)
         for role, name in _NAMES.items()
         for tensor in tensors
-        if name.fullmatch(tensor.name) and len(tensor.shape) <= 2 and tensor.rows > tokens / 2
+        if name.fullmatch(tensor.name) and len(tensor.shape) <= 2
+        if tensor.rows in stated or (tensor.rows > tokens / 2 and tensor.rows not in others)
     ]
-    return sorted(tables, key=lambda table: (table.role != "input", "per_layer" in table.tensor.name))
+    tables.sort(key=lambda table: (table.role != "input", "per_layer" in table.tensor.name))
+    return tables or [table for table in _static_tables(tensors) if table.tensor.rows > tokens / 2]
 
 
-def find_tables(tensors: Sequence[Tensor], config: Document, tokens: int) -> list[Table]:
-    """Every tensor with a row for each of a tokenizer's `tokens`. Refuses a model with one that it cannot edit."""
+def check_floats(tables: Sequence[Table], config: Document) -> None:
+    for tensor, _ in tables:
+        if tensor.dtype not in FLOAT_TYPES:
+            raise TokengraftError(
+                f"Cannot edit the rows of {architecture(config)}: {tensor.name} is stored as {tensor.dtype}. "
+                "Give a float32, float16 or bfloat16 checkpoint."
+            )
 
-    def refuse(cause: str, remedy: str = "Set the new rows with the model's own code") -> TokengraftError:
-        return TokengraftError(f"Cannot place new rows in {architecture(config)}: {cause}. {remedy}.")
 
-    tables = named_tables(tensors, tokens)
-    stated = [(key, part[key]) for part, key in numbers(config) if not key.endswith(("_id", "_index"))]
-    sizes = {tokens, *(table.tensor.rows for table in tables)}
-    sizes |= {value for key, value in stated if "vocab" in key and value > tokens / 2}
-    layer_sizes = {value * n for key, value in stated if re.search("intermediate|ff|hidden|posi", key) for n in (1, 2)}
+def find_tables(tensors: Sequence[Tensor], files: Files, tokens: int) -> list[Table]:
+    """Every tensor with a row for each token. Refuses a model with one that it cannot edit."""
+    numbering = Numbering(files, tokens)
+    config = numbering.configs.get(CONFIG, {})
+
+    def refuse(cause: str, remedy: str = "Edit them with the model's own code") -> TokengraftError:
+        return TokengraftError(f"Cannot edit the rows of {architecture(config)}: {cause}. {remedy}.")
+
+    tables = named_tables(tensors, tokens, files)
+    if tables and (_static_tables(tensors) or len(tensors) == 1):
+        return tables  # a static embedding's rows need nothing else, so they can be sliced whatever their type
+    check_floats(tables, config)
+    sizes = {tokens, *(table.tensor.rows for table in tables), *_stated_sizes(numbering)}
+    widths = (part[key] for part, key in numbers(config) if re.search("intermediate|(?<!o)ff|hidden|posi", key))
+    layer_sizes = {width * n for width in widths for n in (1, 2)}
     placed = {table.tensor.name for table in tables}
-    for tensor in tensors:
-        if tensor.name in placed and tensor.dtype not in FLOAT_TYPES:
-            raise refuse(f"{tensor.name} is stored as {tensor.dtype}", "Give a float32, float16 or bfloat16 checkpoint")
     for tensor in tensors:
         suspect = sizes - layer_sizes if _LAYER.search(tensor.name) else sizes
         if tensor.name not in placed and suspect.intersection(tensor.shape):
-            raise refuse(f"{tensor.name} {list(tensor.shape)} is indexed by token, and its role is unknown")
+            raise refuse(f"{tensor.name} {list(tensor.shape)} seems indexed by token, and its role is unknown")
     if not tables or tables[0].role != "input":
-        raise refuse(f"no embedding matrix fits its tokenizer's {tokens:,} ids", "Check that the two belong together")
-    main = tables[0].tensor
+        raise refuse(
+            f"no tensor has both the name of an embedding matrix and rows for its tokenizer's {tokens:,} ids",
+            "Check that the two belong together, or edit the rows with the model's own code",
+        )
+    main, explained = tables[0].tensor, {size + n for size in _stated_sizes(numbering) for n in (0, extra_rows(config))}
     for tensor, _ in tables:
-        if abs(tensor.rows - main.rows) > 0.02 * main.rows:
+        if abs(tensor.rows - main.rows) > 0.02 * main.rows and not {tensor.rows, main.rows} <= explained:
             raise refuse(f"{tensor.name} has {tensor.rows:,} rows and {main.name} has {main.rows:,}")
     if config.get("share_encoder_decoder_embeddings") is False or "tgt_vocab_size" in config:
         raise refuse("its encoder and its decoder have a vocabulary each")

@@ -2,7 +2,7 @@
 
 import json
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,9 +10,10 @@ from typing import IO
 
 import numpy as np
 
-from tokengraft.errors import BrokenPromiseError, TokengraftError
+from tokengraft.errors import BrokenPromiseError
 from tokengraft.progress import working
 from tokengraft.storage.locations import accessing
+from tokengraft.vocab.configs import vocab_size
 from tokengraft.vocab.tokenizer_json import read_json
 from tokengraft.weights.checkpoint import INDEX, Checkpoint
 from tokengraft.weights.safetensors import Tensor, blocks, raw_rows, read_header, read_tensors
@@ -24,6 +25,12 @@ _CHECKED_ROWS = 256
 def rows_of(tensor: Tensor, kept: Sequence[int]) -> Sequence[int]:
     """A table may end before the vocabulary does."""
     return kept[: bisect_left(kept, tensor.rows)]
+
+
+def rows_to_keep(checkpoint: Checkpoint, kept: Sequence[int]) -> list[int]:
+    """The kept ids, and any rows past `vocab_size`. The model's class adds those, as Llama 3.2 Vision's adds 8."""
+    stated, rows = vocab_size(checkpoint.config) or 0, max(table.tensor.rows for table in checkpoint.tables)
+    return [*kept, *range(max(stated, kept[-1] + 1), rows)] if stated > checkpoint.tokens.size / 2 else list(kept)
 
 
 def _kept_blocks(file: IO[bytes], tensor: Tensor, kept: Sequence[int]) -> Iterator[bytes]:
@@ -69,17 +76,6 @@ def _check_rows(source: Path, target: Path, tables: Sequence[Tensor], kept: Sequ
                 )
 
 
-def _check_modules(paths: Mapping[str, Path], sizes: set[int]) -> None:
-    """sentence-transformers' layers on top of the model are copied as they are."""
-    for name in filter(lambda name: name.endswith(".safetensors"), paths):
-        with paths[name].open("rb") as file:
-            if found := [tensor.name for tensor in read_tensors(file, name) if sizes.intersection(tensor.shape)]:
-                raise TokengraftError(
-                    f"{found[0]} in {name} is indexed by token, and its role is unknown. "
-                    "Leave out --weights, and slice the model by id_map.csv with its own code."
-                )
-
-
 def _resized_index(content: bytes, tables: Sequence[Tensor], kept: Sequence[int]) -> bytes:
     index = read_json({INDEX: content}, INDEX)
     lost = [(tensor.rows - len(rows_of(tensor, kept)), tensor) for tensor in tables]
@@ -95,10 +91,10 @@ def _resized_index(content: bytes, tables: Sequence[Tensor], kept: Sequence[int]
 @contextmanager
 def sliced(checkpoint: Checkpoint, kept: Sequence[int]) -> Iterator[dict[str, bytes | Path]]:
     """The shards, their index and the modules' weights, for as long as the block lasts."""
-    tables = [table.tensor for table in checkpoint.tables]
+    tables, kept = [table.tensor for table in checkpoint.tables], rows_to_keep(checkpoint, kept)
     with checkpoint.local() as paths, TemporaryDirectory(prefix="tokengraft-") as scratch:
         modules = checkpoint.inventory.module_weights
-        _check_modules({name: paths[name] for name in modules}, {tables[0].rows, checkpoint.tokens.size})
+        checkpoint.check_modules(paths)
         files: dict[str, bytes | Path] = {name: paths[name] for name in [*checkpoint.shards, *modules]}
         with accessing(scratch, "write"), working("Slicing the weights") as advance:
             for n, name in enumerate(dict.fromkeys(tensor.file for tensor in tables)):
