@@ -87,6 +87,12 @@ def test_a_model_with_its_own_tokenizer_and_other_data_are_no_obstacle(output, c
     assert contents(output).items() >= (theirs | tokenizer_only("new")).items()
 
 
+def test_a_file_of_the_users_that_the_run_would_write_alike_is_no_obstacle(output):
+    publish_folder(output, tokenizer_only("old"), {})
+    write_whole(f"{output}/tokenizer.gguf", b"same")
+    assert "tokenizer.gguf" in publish_folder(output, tokenizer_only("old") | {"tokenizer.gguf": b"same"}, {})["files"]
+
+
 def test_the_same_tokenizer_again_leaves_a_trained_model_its_config_and_hides_no_weights(output, contents):
     publish_folder(output, tokenizer_only("old"), {})
     theirs = dict.fromkeys(["model-00001-of-00002.safetensors", "config.json"], b"trained for weeks")

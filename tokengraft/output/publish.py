@@ -1,5 +1,6 @@
 """Putting a result in its folder: whole or not at all, and over nothing but an earlier result."""
 
+import filecmp
 import os
 import re
 import shutil
@@ -93,6 +94,8 @@ def _must_stay(folder: Path) -> bool:
     """A mount point cannot be renamed. A shell or a store inside a renamed folder would be left in the old one."""
     if not folder.exists():
         return False
+    if (folder / LOCK).exists():  # held by a run that cannot reach the lock outside, as in a container
+        return True
     with suppress(FileNotFoundError):  # another run has replaced the working folder
         if Path.cwd().is_relative_to(folder):
             return True
@@ -108,6 +111,8 @@ def _replace_folder(folder: Path, files: Files, earlier: set[str]) -> None:
 
     def link(source: str, destination: str) -> None:
         if os.path.lexists(destination):
+            if filecmp.cmp(source, destination, shallow=False):
+                return
             raise TokengraftError(f"{source} appeared while the result was being written. Move it away, and run again.")
         try:
             os.link(source, destination)

@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 from tokengraft.errors import TokengraftError
 from tokengraft.output.ownership import OURS, REPORT, Digests
+from tokengraft.storage import folders
 from tokengraft.storage.store import digest_at
 from tokengraft.vocab.names import ADDED_TOKENS, JSON, MODEL_NAMES, TEKKEN, VOCAB, is_weights
 from tokengraft.vocab.source import ModelFolder
@@ -51,6 +52,13 @@ def _refuse_other_weights(target: str, models: Iterable[str]) -> None:
             )
 
 
+def check_beside_no_model(location: str) -> None:
+    """Refuse to write one file under a name that a model in the same folder would take for its tokenizer."""
+    folder, _, name = location.rpartition("/")
+    if name in _VOCABULARIES and (models := list(filter(_is_model, folders.names(folder or "/")))):
+        raise TokengraftError(f"{location} would become the tokenizer of {models[0]}. Choose another folder or name.")
+
+
 def check_room_for_weights(target: str, earlier: Digests) -> None:
     """What `files_to_spare` would refuse of any new weights, for a run that has hours of work before it."""
     if earlier:
@@ -68,15 +76,15 @@ def files_to_spare(target: str, digests: Digests, earlier: Digests) -> set[str]:
     changing = set()
     present = {name: digest_at(f"{target}/{name}") for name in sorted({*digests, *earlier} - {REPORT})}
     for name, found in present.items():
-        if found and name not in earlier:
+        if found and name not in earlier and found != digests[name]:
             raise _not_ours(target, name)
-        if found and _is_model(name) and earlier[name] and found not in (earlier[name], digests.get(name)):
+        if found and _is_model(name) and earlier.get(name) and found not in (earlier[name], digests.get(name)):
             raise _not_ours(target, name)
         if digests.get(name) not in (earlier.get(name, ""), found):
             changing.add(name)
     if not any(present.values()):
         return set()
-    models, copies = _users_models(target, earlier)
+    models, copies = _users_models(target, {*earlier, *digests})
     if (models or copies) and not changing.isdisjoint(_VOCABULARIES & earlier.keys() - {"tokenizer.gguf"}):
         raise TokengraftError(
             f"{target}/{(models or copies)[0]} is not a file that tokengraft wrote, and goes with the tokenizer that "
@@ -84,5 +92,5 @@ def files_to_spare(target: str, digests: Digests, earlier: Digests) -> set[str]:
         )
     if any(map(_is_model, changing)):
         _refuse_other_weights(target, models)
-    edited = {name for name, found in present.items() if found and earlier[name] not in (found, "")}
+    edited = {name for name, found in present.items() if found and earlier.get(name, "") not in (found, "")}
     return edited if models else set()

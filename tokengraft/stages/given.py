@@ -41,7 +41,8 @@ def check_not_origin(output: str, saved: str, origin: str | None) -> None:
 
 def _pieces_at(location: str) -> Any:
     with suppress(TokengraftError):  # a damaged result is no one's base
-        return load(fetch_tokenizer(location)).document["model"]["vocab"]
+        vocab = load(fetch_tokenizer(location)).document["model"]["vocab"]
+        return vocab if isinstance(vocab, dict) else [piece for piece, _ in vocab]  # saving may round the scores
     return None
 
 
