@@ -4,7 +4,6 @@ Every stage of a run loads the same files, so what is parsed is kept by content 
 """
 
 import json
-from contextlib import suppress
 from functools import cached_property, lru_cache
 
 from tokenizers import Tokenizer
@@ -21,10 +20,10 @@ from tokengraft.vocab.names import (
     TOKENIZER_CONFIG,
     VOCAB,
     Files,
-    is_model_config,
     is_setting,
     model_name,
 )
+from tokengraft.vocab.numbering import ids_in_use
 from tokengraft.vocab.sentencepiece import SentencePieceVocabulary, parse_model
 from tokengraft.vocab.tokenizer_json import (
     KEPT,
@@ -49,10 +48,7 @@ def learning_files(files: Files) -> dict[str, bytes]:
     whole = {name for name, format in formats.items() if format.ranks_by_id or name == model}
     whole |= {VOCAB} if JSON not in files else set()
     kept = {name: content for name, content in files.items() if name == JSON or name in whole or is_setting(name)}
-    ids: set[int] = set()
-    for name in filter(is_model_config, files):
-        with suppress(TokengraftError):  # no runtime reads an id from a damaged config either
-            ids.update(numbered_ids(read_json(files, name)))
+    ids = ids_in_use(files)
     return kept | ({_NUMBERED: json.dumps({"token_ids": sorted(ids)}).encode()} if ids else {})
 
 

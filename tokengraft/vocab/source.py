@@ -18,6 +18,7 @@ from tokengraft.vocab.names import (
     JSON,
     LEFT_OUT,
     MODEL_NAMES,
+    MODULES,
     TEKKEN,
     TEMPLATES,
     TOKENIZER_CONFIG,
@@ -41,11 +42,33 @@ class ModelFolder:
         self.revision: str | None = None
         self.repo = location  # with its owner, which an id such as `gpt2` leaves out
         self._offline: Path | None = None
+        self._places: dict[str, str] = {}
+        self._modules: bytes | None = None
         if self.on_hub:
             self.sizes = dict(sorted(self._list_hub().items()))
             self.names = list(self.sizes)
         else:
             self.names = [name for name in self._list_storage(1) if not name.endswith("/")]
+        if MODULES in self.names and JSON not in self.names and not main_file(self.names):
+            self._lift_first_module()
+
+    def _lift_first_module(self) -> None:
+        """sentence-transformers may keep the model in a subfolder, such as 0_StaticEmbedding. Show it at the top."""
+        try:
+            first, *others = json.loads(self.read(MODULES))
+            prefix = f"{first['path']}/"
+        except (ValueError, LookupError, TypeError):
+            return
+        if prefix + JSON in self.sizes:
+            self._places = {name.removeprefix(prefix): name for name in self.sizes if name.startswith(prefix)}
+            outside = {name: size for name, size in self.sizes.items() if not name.startswith(prefix)}
+            self.sizes = outside | {name: self.sizes[place] for name, place in self._places.items()}
+            self.names = sorted(self.sizes)
+            self._modules = json.dumps([first | {"path": ""}, *others], indent=2).encode()
+
+    def place(self, name: str) -> str:
+        """Where in the folder a file really lies."""
+        return self._places.get(name, name)
 
     @cached_property
     def sizes(self) -> dict[str, int | None]:
@@ -91,7 +114,12 @@ class ModelFolder:
     @contextmanager
     def local(self, name: str) -> Iterator[Path]:
         """One file as a local path, to read only, for as long as the block lasts."""
-        if self._offline:
+        name = self.place(name)
+        if name == MODULES and self._modules:
+            with tempfile.TemporaryDirectory(prefix="tokengraft-") as scratch:
+                Path(scratch, name).write_bytes(self._modules)
+                yield Path(scratch, name)
+        elif self._offline:
             yield self._offline / name
         elif self.on_hub:
             from huggingface_hub import hf_hub_download

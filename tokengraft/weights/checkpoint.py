@@ -62,6 +62,7 @@ def fetch_rows(folder: ModelFolder, tensor: Tensor, ids: Iterable[int]) -> list[
 @contextmanager
 def _opened(folder: ModelFolder, name: str) -> Iterator[IO[bytes]]:
     """A file of which only the parts that are read are fetched."""
+    name = folder.place(name)
     if folder.on_hub:
         from huggingface_hub import try_to_load_from_cache
 
@@ -149,7 +150,7 @@ class Checkpoint:
                 if self.folder.on_hub:
                     marks[name] = self.folder.revision or ""
                 else:
-                    fs, path = filesystem(f"{self.location}/{name}")
+                    fs, path = filesystem(f"{self.location}/{self.folder.place(name)}")
                     marks[name] = fs.info(path)["ETag"] if is_s3(self.location) else digest_file(Path(path))
                 advance(0)
         return hashlib.sha256(json.dumps([marks, self.other_copies], sort_keys=True).encode()).hexdigest()
