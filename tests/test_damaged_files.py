@@ -182,6 +182,11 @@ def test_a_lone_quote_is_a_broken_record(tmp_path):
         lines_in(tmp_path / "a.csv", '\n"')
 
 
+def test_a_table_of_one_blank_cell_has_no_text(tmp_path):
+    with pytest.raises(TokengraftError, match="no text"):
+        lines_in(tmp_path / "a.csv", '"\n"')
+
+
 def test_text_with_a_word_where_tar_has_its_mark_is_text(tmp_path):
     text = "a" * 255 + " gustar mucho"
     assert lines_in(tmp_path / "a.txt", text) == [text]

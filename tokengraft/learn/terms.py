@@ -31,7 +31,8 @@ def term_pieces(base: Vocabulary, terms: Sequence[str], rules: Rules) -> list[st
             piece = base.spell(text)
             if piece not in base.ids and (objection := rules.objection(piece)):
                 raise TokengraftError(
-                    f"The term {term!r} cannot become a piece: {objection}. Give it to --add-tokens instead."
+                    f"The term {term!r} cannot become a piece: {objection}. Give it to --add-tokens instead, "
+                    "or remove it if it is a heading, a total or a Markdown fence."
                 )
             pieces.append(piece)
     return list(dict.fromkeys(pieces))

@@ -130,7 +130,7 @@ def csv_texts(lines: Iterator[str], file: DataFile) -> Iterator[bytes]:
     padded = f"{separator} " in top[index]
     if len(header) == 1 and not named and (file.terms or not wanted):  # it may have no header
         cells = (row[0] for row in _rows(chain(top[index:], lines), separator, padded, 1, index, name))
-        heading, *below = islice(cells, _JUDGED_FROM)
+        heading, *below = list(islice(cells, _JUDGED_FROM)) or [""]
         split = len(below) > 1 and any(all(one in cell for cell in below) for one in separators if one != separator)
         if split or (below and not file.terms and all(map(_NUMBER.fullmatch, below))):
             raise TokengraftError(f"{name} has no clear column of text. Name one with --text-column.")
