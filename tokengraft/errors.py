@@ -16,6 +16,10 @@ class NetworkError(TokengraftError):
     retry_after: float | None = None  # the seconds that the server asked us to wait
 
 
+class NothingToLearnError(TokengraftError):
+    """The corpus offers no new piece. That fails a run only if it adds no token either."""
+
+
 class BrokenPromiseError(TokengraftError):
     """A result failed its own checks, and was not published."""
 

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 from grafting import lines_of
@@ -11,7 +12,8 @@ from small_models import adapt, editing
 from support import module
 from transformers import AutoTokenizer
 
-from tokengraft.export.runtimes import OBEYING
+from tokengraft import Tokenizer
+from tokengraft.export.classes import FORCED_CLASSES
 
 CLASSES = {"llama": "PreTrainedTokenizerFast", "qwen2": "Qwen2Tokenizer", "qwen3": "Qwen2Tokenizer", "gpt2": None}
 JOIN = ("--grow", 150, "--join-marks")
@@ -19,6 +21,13 @@ JOIN = ("--grow", 150, "--join-marks")
 
 def loaded_ids(folder, lines, **options):
     return AutoTokenizer.from_pretrained(folder, **options)(lines, add_special_tokens=False).input_ids
+
+
+@pytest.fixture(autouse=True)
+def modules_cache(monkeypatch, tmp_path_factory):
+    """transformers copies a trusted module there."""
+    cache = Path(tmp_path_factory.getbasetemp(), "modules")
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(cache))
 
 
 @pytest.fixture(scope="module")
@@ -56,22 +65,39 @@ def test_the_pattern_survives_loading_and_saving(cli, alibaba, tamil, many_scrip
     shutil.copy(folder / "config.json", tmp_path / "saved")
     assert loaded_ids(tmp_path / "saved", lines) == json_ids(tmp_path / "saved", lines) == ids
     assert cli("verify", folder, "--original", base).status == 0
-    if model_type in OBEYING:
-        assert loaded_ids(folder, lines, trust_remote_code=True) == ids
-    else:
-        with pytest.raises(OSError, match="load_this_without_trust_remote_code"):
-            AutoTokenizer.from_pretrained(folder, trust_remote_code=True)
+    assert loaded_ids(folder, lines, trust_remote_code=True) == ids
+    assert ("auto_map" in (folder / "tokenizer_config.json").read_text()) == (model_type == "qwen2")
 
 
-@pytest.mark.parametrize("model_type", [*OBEYING, "qwen2", "qwen2_vl", "qwen3_5"])
+@pytest.mark.parametrize("model_type", ["llama", "gpt2", "roberta", "qwen3", "qwen2_vl", *FORCED_CLASSES])
 def test_every_model_type_follows_the_file(joined, tamil, tmp_path, model_type):
     folder, lines = shutil.copytree(joined, tmp_path / "ta"), lines_of(tamil, 5)
     (folder / "config.json").write_text(json.dumps({"model_type": model_type}))
-    assert loaded_ids(folder, lines) == json_ids(folder, lines)
-    if model_type in OBEYING:
-        with editing(folder / "tokenizer_config.json") as config:
-            del config["auto_map"]
-        assert loaded_ids(folder, lines) == json_ids(folder, lines)
+    assert loaded_ids(folder, lines) == loaded_ids(folder, lines, trust_remote_code=True) == json_ids(folder, lines)
+
+
+@pytest.mark.parametrize("trust", [False, True])
+def test_the_module_survives_saving_or_is_restored(cli, joined, tamil, tmp_path, trust):
+    lines, saved = lines_of(tamil, 5), tmp_path / "saved"
+    Tokenizer.load(joined).save(tmp_path / "copy")
+    AutoTokenizer.from_pretrained(tmp_path / "copy", trust_remote_code=trust).save_pretrained(saved)
+    (saved / "config.json").write_text('{"model_type": "qwen2"}')
+    assert ("tokenization_generic.py is missing" in cli("verify", saved).err) == (not trust)
+    assert cli("verify", saved, "--restore", "--json").json["restored"] == (
+        [] if trust else ["tokenization_generic.py"]
+    )
+    assert loaded_ids(saved, lines) == loaded_ids(saved, lines, trust_remote_code=True) == json_ids(joined, lines)
+
+
+def test_the_auto_map_of_an_earlier_release_is_mended(cli, joined, tamil, tmp_path):
+    folder = shutil.copytree(joined, tmp_path / "old", ignore=shutil.ignore_patterns("*.py"))
+    with editing(folder / "tokenizer_config.json") as config:
+        config["auto_map"] = {"AutoTokenizer": [None, "load_this_without_trust_remote_code.PreTrainedTokenizerFast"]}
+    assert "trust_remote_code=True fails" in str(cli("verify", folder, "--json").json["warnings"])
+    again, lines = adapt(folder, tamil, tmp_path / "again", "--grow", 5), lines_of(tamil, 5)
+    assert cli("verify", folder, "--restore").status == 0
+    for one in (folder, again):
+        assert loaded_ids(one, lines, trust_remote_code=True) == json_ids(one, lines)
 
 
 def test_verify_notices_the_old_pattern_before_and_after_saving(cli, alibaba, joined, tmp_path):

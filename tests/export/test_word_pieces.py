@@ -4,13 +4,16 @@ import json
 import shutil
 
 import pytest
-from grafting import ARABIC, SAMPLES, lines_of
+from grafting import ARABIC, SAMPLES, lines_of, vocabulary_at
 from ranked_bases import json_ids, new_ids, notes
 from small_models import adapt, editing, tensors
 from support import module
 from transformers import AutoTokenizer
 
-from tokengraft import Tokenizer
+from tokengraft import TokengraftError, Tokenizer
+from tokengraft.graft.tokens import wanted_tokens
+from tokengraft.vocab.load import load
+from tokengraft.vocab.source import fetch_tokenizer
 
 LINES = [*lines_of(ARABIC, 30), *SAMPLES["English"], "Café NAÏVE 中文 [MASK]"]
 ROWS = "bert.embeddings.word_embeddings.weight"
@@ -66,7 +69,7 @@ def test_the_result_has_its_rows_and_loads_from_either_file(cli, bert, result, t
     assert loaded(LINES, add_special_tokens=False).input_ids == json_ids(folder, LINES)
     added = json.loads((folder / "report.json").read_bytes())["added_tokens"]
     assert loaded.encode("[E1] covid-19 BRCA1", add_special_tokens=False) == list(added.values())
-    assert added["BRCA1"] not in loaded.encode("BRCA12")
+    assert added["BRCA1"] in loaded.encode("BRCA12")
     old, new = tensors(bert)[ROWS], tensors(folder)[ROWS]
     assert {i for i in range(len(old)) if not old[i].equal(new[i])} == new_ids(folder) and len(new_ids(folder)) == 103
     for i in new_ids(folder):
@@ -76,6 +79,47 @@ def test_the_result_has_its_rows_and_loads_from_either_file(cli, bert, result, t
     assert "promises" in cli("verify", folder, "--original", bert, "--strict", "--json").json["checks"]
     (folder / "tokenizer.json").unlink()
     assert AutoTokenizer.from_pretrained(folder)(LINES).input_ids == loaded(LINES).input_ids
+
+
+def test_tokens_are_found_as_after_add_tokens(cli, bert, tmp_path):
+    terms = ["[unused1]", "😊", "人工知能", "COVID-19", "##ing"]
+    (tmp_path / "terms.txt").write_text("\n".join([*terms, "covid-19", "THE"]), encoding="utf-8")
+    adding = ("--add-tokens", tmp_path / "terms.txt", "--add-special-tokens", "[unused5]")
+    folder = adapt(bert, ARABIC, tmp_path / "ar", "--replacement-languages", "placeholders", *adding)
+    loaded, by_hand = AutoTokenizer.from_pretrained(folder), AutoTokenizer.from_pretrained(bert)
+    by_hand.add_tokens(terms)
+    texts = ["glad😊", "これは人工知能です", "はCOVID-19です", "a[unused1]b ##ing"]
+    assert list(map(loaded.tokenize, texts)) == list(map(by_hand.tokenize, texts))
+    assert loaded.tokenize("glad😊")[-1] == "😊" and "already: 2" in notes(folder)
+    assert loaded.encode("[unused1] [unused5]", add_special_tokens=False) == [2, 6]
+    assert loaded.decode([2, 6], skip_special_tokens=True) == "[unused1]" and new_ids(folder).isdisjoint({2, 6})
+    assert cli("verify", folder, "--original", bert, "--strict").status == 0
+    # They are in use now, so a later run does not free them.
+    assert {2, 6}.isdisjoint(vocabulary_at(folder).placeholders)
+
+
+def test_a_token_in_place_is_a_whole_result(cli, bert, tmp_path):
+    folder = adapt(bert, ARABIC, tmp_path / "ar", "--add-special-tokens", "[unused1]")
+    assert cli("weights", folder).status == 0 and tensors(folder)[ROWS].equal(tensors(bert)[ROWS])
+    assert AutoTokenizer.from_pretrained(folder).encode("[unused1]", add_special_tokens=False) == [2]
+    assert cli("verify", folder, "--original", bert, "--strict").status == 0
+
+
+def test_a_term_that_holds_a_special_token_is_refused(cli, bert, tmp_path):
+    (tmp_path / "terms.txt").write_text("[MASK]ed")
+    assert (
+        cli(
+            "train", "--original", bert, "--add-tokens", tmp_path / "terms.txt", "--output-prefix", tmp_path / "a"
+        ).status
+        == 0
+    )
+    merged = cli("merge", "--original", bert, "--new", tmp_path / "a.json", "--output", tmp_path / "out")
+    assert "another token is found inside it" in merged.err and not (tmp_path / "out").exists()
+
+
+def test_a_term_that_the_normalizer_deletes_is_refused(bert):
+    with pytest.raises(TokengraftError, match="normalizer deletes"):
+        wanted_tokens(load(fetch_tokenizer(str(bert))), ["\u200b"], [])
 
 
 def test_verify_finds_a_stale_vocab_txt_and_a_piece_that_cannot_occur(cli, bert, result, tmp_path):

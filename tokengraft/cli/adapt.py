@@ -36,7 +36,7 @@ def register(commands: Any) -> None:
 
     train = add_command(commands, "train", _train, "learn pieces from a corpus, on top of a base or by themselves")
     add = train.add_argument
-    add("--training-data", **MANY, required=True, metavar="DATA", help=DATA)
+    add("--training-data", **MANY, metavar="DATA", help=f"{DATA}; not needed to add tokens alone")
     add("--output-prefix", required=True, metavar="PREFIX", help="write PREFIX.model (byte-level base: PREFIX.json)")
     add("--original", metavar="BASE", help=f"{BASE}; without it, the result is an ordinary SentencePiece model")
     add("--model-type", type=str.lower, choices=("bpe", "unigram"), help="without --original (default: bpe)")
@@ -108,7 +108,7 @@ def _train(args: Namespace) -> None:
         if getattr(args, option) and not args.original:
             raise TokengraftError(f"--{option.replace('_', '-')} needs a base. Add --original, or leave it out.")
     trained = train(
-        args.training_data,
+        args.training_data or (),
         args.original,
         _goal(args),
         args.output_prefix,

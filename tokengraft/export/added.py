@@ -1,108 +1,102 @@
-"""Writing added tokens so that the text around them comes back as it was."""
+"""Writing added tokens. They behave as after transformers' `add_tokens`, or better where that changes no other text."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from tokengraft.errors import TokengraftError
 from tokengraft.export.bare import llama_scheme
-from tokengraft.export.configs import family
+from tokengraft.export.classes import can_follow_file, family, loaded_class
 from tokengraft.graft.promises import raise_on_faults
 from tokengraft.vocab.configs import Added
 from tokengraft.vocab.load import Tokens
-from tokengraft.vocab.names import Files
-from tokengraft.vocab.probing import cuts, probes, splitter
-from tokengraft.vocab.tokenizer_json import Document, is_byte_level, piece_bytes, spell_bytes, steps
-
-# Classes that do nothing but build the tokenizer, so that the generic one can stand in for them.
-_REPLACEABLE = re.compile("llama|mistral|mixtral|phi3|u?m?t5|xlm-?roberta|camembert|bert|pretrained|tokenizersbackend")
+from tokengraft.vocab.names import CONFIG, Files
+from tokengraft.vocab.probing import splitter
+from tokengraft.vocab.tokenizer_json import Document, is_byte_level, piece_bytes, read_json, spell_bytes, steps
 
 
 def _replace(pattern: str, content: str) -> Document:
     return {"type": "Replace", "pattern": {"Regex": pattern}, "content": content}
 
 
-def _always_prefixes(document: Document) -> bool:
-    metaspace = (step for step in steps(document.get("pre_tokenizer")) if step["type"] == "Metaspace")
-    return any(
-        step.get("prepend_scheme", "always") == "always" and step.get("add_prefix_space", True) for step in metaspace
-    )
+def misread_tokens(document: Document, added: Sequence[Added]) -> list[str]:
+    """The tokens that a byte-level decoder garbles: it takes the ü of Zürich for the byte that it spells."""
+    if not is_byte_level(document):
+        return []
+    normalizer, texts = splitter(document).normalizer, [token.text for token in added]
+    if normalizer:  # the decoder may be given either form
+        texts += [normalizer.normalize_str(token.text) for token in added if not token.special]
+    return [text for text in dict.fromkeys(texts) if piece_bytes(text) != text.encode()]
 
 
-def _prefix_in_normalizer(document: Document) -> Document:
-    """The same cuts. The normalizer runs before an added token is found, so it gives the text after one no prefix."""
-    before = list(steps(document["pre_tokenizer"]))
-    collapse = [_replace(r"\A\s+|\s+\z", ""), _replace(r"\s+", " ")] * any(
-        s["type"] == "WhitespaceSplit" for s in before
-    )
-    prefix = [*collapse, {"type": "Prepend", "prepend": "▁"}, _replace(r"\A▁(?=[ ▁])", "")]
-    bare = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "never"}
-    after = [bare | {"split": s.get("split", True)} if s["type"] == "Metaspace" else s for s in before]
-    edited = document | {
-        "normalizer": {"type": "Sequence", "normalizers": [*steps(document.get("normalizer")), *prefix]},
-        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [s for s in after if s["type"] != "WhitespaceSplit"]},
-        "added_tokens": [token | {"normalized": False} for token in document["added_tokens"]],
-    }
-    old, new = splitter(document), splitter(edited)
-    if changed := [text for text in probes() if cuts(old, text) != cuts(new, text)]:
-        raise_on_faults({"keeping the spaces around added tokens would change other text": changed})
-    return edited
-
-
-def keeping_spaces(files: Files, document: Document, added: Sequence[Added]) -> tuple[Document, bool]:
-    """The document with the steps that these tokens need, and whether the tokenizer's class would undo those."""
-    texts, scheme = [token.text for token in added], llama_scheme(files)
-    if is_byte_level(document):
-        if any(step.get("add_prefix_space") for step in steps(document["pre_tokenizer"])):
+def with_token_steps(files: Files, document: Document, added: Sequence[Added]) -> Document:
+    """The document with the steps that these tokens need. Text without them meets none of those steps."""
+    if misread := misread_tokens(document, added):
+        if not can_follow_file(files) and read_json(files, CONFIG).get("is_encoder_decoder"):
             raise TokengraftError(
-                "This base puts a space before the text after an added token. Set add_prefix_space to false in a copy "
-                "of its tokenizer.json, or leave the tokens out."
+                f"This model needs its own tokenizer class, which would garble {misread[0]!r} in what the model "
+                "writes. Give such words with --add-pieces, or leave them out."
             )
-        # The decoder would take the ü of Zürich for the byte that it spells.
-        misread = [text for text in texts if piece_bytes(text) != text.encode()]
         mending = [_replace(rf"\A{re.escape(text)}\z", spell_bytes(text.encode())) for text in misread]
-        decoder = {"type": "Sequence", "decoders": [*mending, document["decoder"]]}
-        return (document | {"decoder": decoder}, True) if misread else (document, False)
-
-    if scheme == "always":  # what the class builds, whatever the file says
-        metaspace = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": False}
-        document = document | {"normalizer": None, "pre_tokenizer": metaspace}
-    if rebuilt := _always_prefixes(document):
-        if (name := family(files)) and not _REPLACEABLE.match(name.lower()):
-            raise TokengraftError(
-                f"A {name} tokenizer would lose the spaces around an added token. Try --add-pieces for plain words."
-            )
-        document = _prefix_in_normalizer(document)
-    if any(step["type"] == "Prepend" for step in steps(document.get("normalizer"))):
-        # A token's own text is normalized too, and with a prefix it would be found only after a space.
-        normalize = splitter(document).normalizer.normalize_str
-        listed = "|".join(re.escape(normalize(text).removeprefix("▁")) for text in texts)
-        # SentencePiece gives a prefix to a text that starts with a token, and LlamaTokenizer does not.
-        unprefixed = _replace(rf"\A▁(?=(?:{listed})" + (")" if scheme == "first" else r"\z)"), "")
-        document = document | {
-            "normalizer": {"type": "Sequence", "normalizers": [*steps(document["normalizer"]), unprefixed]},
-            "added_tokens": [
-                t | {"normalized": True} if t["content"] in texts else t for t in document["added_tokens"]
-            ],
-        }
-    return document, rebuilt
+        return document | {"decoder": {"type": "Sequence", "decoders": [*mending, document["decoder"]]}}
+    if not any(step["type"] == "Prepend" for step in steps(document.get("normalizer"))):
+        return document
+    # A token's own text is normalized too, and with a prefix it would be found only after a space.
+    normalize, texts = splitter(document).normalizer.normalize_str, [token.text for token in added]
+    listed = "|".join(re.escape(normalize(text).removeprefix("▁")) for text in texts)
+    # SentencePiece gives a prefix to a text that starts with a token, and LlamaTokenizer does not.
+    end = "" if llama_scheme(files) else r"\z"
+    unprefixed = _replace(rf"\A▁(?=(?:{listed}){end})", "")
+    return document | {
+        "normalizer": {"type": "Sequence", "normalizers": [*steps(document["normalizer"]), unprefixed]},
+        "added_tokens": [t | {"normalized": True} if t["content"] in texts else t for t in document["added_tokens"]],
+    }
 
 
-def check_added(base: Tokens, result: Tokens, added: Sequence[Added]) -> None:
-    """Each token is found whole, and text around it comes back wherever it did with the base."""
-    lost, garbled = [], []
+def check_added(base: Tokens, result: Tokens, added: Sequence[Added]) -> bool:
+    """Each token is found, and the text around it comes back. Returns whether its spaces do too."""
+    garbled, spaces_kept = [], True
     for token in added:
         for text in (f"zq {token.text} qz", f"({token.text}), qz", f"{token.text} qz"):
             old, new = (one.tokenizer.encode(text, add_special_tokens=False).ids for one in (base, result))
-            lost += [text] * (result.rows[token.text] not in new)
-            if base.tokenizer.decode(old, False) == text != result.tokenizer.decode(new, False):
-                garbled.append(text)
-    faults = {"added tokens are not found": lost, "text around added tokens decodes differently": garbled}
-    raise_on_faults({fault: texts for fault, texts in faults.items() if texts})
+            if result.rows[token.text] not in new:
+                raise TokengraftError(
+                    f"The token {token.text!r} would never be found, since another token is found inside it first. "
+                    "Remove one of the two, or spell it otherwise."
+                )
+            decoded = result.tokenizer.decode(new, False)
+            if base.tokenizer.decode(old, False) == text != decoded:
+                spaces_kept = False
+                if decoded.replace(" ", "") != text.replace(" ", ""):
+                    garbled.append(text)
+    if garbled:
+        raise_on_faults({"text around added tokens decodes differently": garbled})
+    return spaces_kept
 
 
-def added_notes(base: Tokens) -> Iterator[str]:
+def added_notes(files: Files, base: Tokens, added: Sequence[Added], spaces_kept: bool) -> list[str]:
+    notes = []
+    if not spaces_kept or llama_scheme(files) == "always":
+        notes.append(
+            "As after transformers' add_tokens, this tokenizer starts a new word after an added token, so decoding "
+            "can gain or lose a space beside one. Plain words keep their spaces with --add-pieces."
+        )
+    if (misread := misread_tokens(base.document, added)) and not can_follow_file(files):
+        notes.append(
+            f"The result keeps its class ({loaded_class(files)}), which on transformers 5 garbles {misread[0]!r} when "
+            "it decodes, as it does after add_tokens. The ids are right. --add-pieces has no such flaw."
+        )
+    if family(files).startswith("MBart50") and any(token.special for token in added):
+        notes.append(
+            "MBart50Tokenizer knows only its own language codes while it loads. Set src_lang to a new code afterwards, "
+            "and back to one of its own before save_pretrained."
+        )
     for name, format in base.ranked.items():
         if format.pattern(base.files[name]):
-            yield f"{name} has the added tokens by name, but mistral-common never looks for such tokens in text."
+            notes.append(
+                f"{name} has the added tokens by name, but mistral-common never looks for such tokens in text."
+            )
         else:
-            yield f"{name} cannot hold added tokens. Give tiktoken those in tokenizer.json as its special_tokens."
+            notes.append(
+                f"{name} cannot hold added tokens. Give tiktoken those in tokenizer.json as its special_tokens."
+            )
+    return notes

@@ -1,10 +1,11 @@
 """A base that has no `tokenizer.json`: the one to write for it, and the settings that go with it."""
 
-import json
 import re
 
 from tokengraft.errors import TokengraftError
-from tokengraft.export.configs import GENERIC_CLASS, carried, family
+from tokengraft.export.classes import GENERIC_SETTINGS, MODULE_SOURCE, family, has_own_code, own_module
+from tokengraft.export.configs import carried
+from tokengraft.export.portable import dumps_tokenizer
 from tokengraft.vocab.configs import added_token, post_processor, settings_of
 from tokengraft.vocab.formats.sentencepiece import tokenizer_json, with_metaspace
 from tokengraft.vocab.load import load
@@ -37,7 +38,8 @@ def check_bare(files: Files) -> None:
     if load(files).source[0] == VOCAB and (name := family(files)) and not _BERTS.fullmatch(name):
         raise TokengraftError(
             f"The base has no tokenizer.json, and a {name} tokenizer may cut text otherwise than BERT's does. "
-            "Give a folder that has one."
+            "Add one to a copy of the folder: AutoTokenizer.from_pretrained(DIR).save_pretrained(DIR). A class that "
+            "writes none, such as Japanese BERT's, cannot be adapted."
         )
     if not load(files).model_file or not (name := family(files)) or name.lower().startswith(_PLAIN):
         return
@@ -53,12 +55,15 @@ def check_bare(files: Files) -> None:
 def bare_settings(files: Files) -> Document:
     """What tokenizer_config.json must gain. A class for a .model stays, since chat prompts depend on it."""
     tokens, config = load(files), settings_of(files)
-    if tokens.model_file and family(files) and "auto_map" not in config:
-        return {}
     name, format = tokens.source
     own = format.settings(files, name)
+    if tokens.model_file and family(files) and not has_own_code(files):
+        if llama_scheme(files) or family(files).lower().startswith("gemma"):
+            return {}
+        # The generic class takes these from a .model, but not once there is a tokenizer.json.
+        return {key: own[key] for key in ("unk_token", "bos_token", "eos_token") if key in own and key not in config}
     if "tokenizer_class" not in own:
-        own = {"clean_up_tokenization_spaces": False, **own, "tokenizer_class": GENERIC_CLASS}
+        own = {"clean_up_tokenization_spaces": False, **own, **GENERIC_SETTINGS}
         config.pop("tokenizer_class", None)
     elif family(files):
         del own["tokenizer_class"]
@@ -112,7 +117,8 @@ def bare_document(files: Files) -> Document:
 def with_tokenizer_json(files: Files) -> dict[str, bytes]:
     """Any tokenizer's files, with the tokenizer.json that adapting it would start from."""
     if JSON in files:
-        return dict(files)
+        module = own_module(files)
+        return {module: MODULE_SOURCE, **files} if module else dict(files)
     check_bare(files)
     files = {**files, **carried(files, (), 0, bare_settings(files))}
-    return files | {JSON: json.dumps(bare_document(files), ensure_ascii=False).encode()}
+    return files | {JSON: dumps_tokenizer(bare_document(files))}

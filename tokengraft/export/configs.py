@@ -1,27 +1,21 @@
 """The base's configs and templates, carried over and kept consistent with the new vocabulary."""
 
 import json
+import re
 from collections.abc import Collection, Mapping, Sequence
 
+from tokengraft.export.classes import MODULE, MODULE_SOURCE, family, inherited_settings
+from tokengraft.export.portable import portable_config
 from tokengraft.vocab.configs import TOKEN_LISTS, content
 from tokengraft.vocab.formats import is_vocabulary_name
 from tokengraft.vocab.names import ADDED_TOKENS, CONFIG, JSON, LEFT_OUT, SPECIAL_TOKENS, TOKENIZER_CONFIG, Files
 from tokengraft.vocab.tokenizer_json import Document, read_json
 
-GENERIC_CLASS = "PreTrainedTokenizerFast"
 # These would lead a runtime to the base's own files, or to code that the result does not hold.
 _POINTERS = ("auto_map", "fast_tokenizer_files", "merges_file", "tokenizer_file", "vocab_file")
-
-# Any auto_map makes AutoTokenizer obey `tokenizer_class`. Its entry is only looked at under trust_remote_code, and then
-# the error shows this name. A null would crash for the model types that obey anyway.
-OWN_FILE_MAP = {"AutoTokenizer": [None, f"load_this_without_trust_remote_code.{GENERIC_CLASS}"]}
-
-
-def family(files: Files) -> str:
-    """The tokenizer's class, or else the model type that transformers chooses it by."""
-    model = read_json(files, CONFIG)
-    named = read_json(files, TOKENIZER_CONFIG).get("tokenizer_class") or model.get("tokenizer_class")
-    return str(named or model.get("model_type") or "")
+# These classes supply a list of special tokens, such as their language codes, unless the configs have one.
+_LISTING = re.compile("(?i)u?m?t5|longt5|nllb|m2m|mbart|seamless|camembert|xlnet|pegasus|plbart")
+_ROLE = re.compile("</?s>|<(unk|pad|mask|mask_2|cls|sep)>")
 
 
 def _without(config: Document, gone: Collection[str]) -> Document:
@@ -35,20 +29,30 @@ def _without(config: Document, gone: Collection[str]) -> Document:
     return edited
 
 
-def declaring(files: Files, entries: Sequence[Document]) -> dict[str, bytes]:
-    """The configs that list added tokens, with these entries of tokenizer.json among them."""
+def declaring(files: Files, document: Document, texts: Collection[str]) -> dict[str, bytes]:
+    """The configs that list added tokens, with these tokens of tokenizer.json among them."""
     edits = {name: read_json(files, name) for name in (TOKENIZER_CONFIG, SPECIAL_TOKENS, ADDED_TOKENS)}
+    entries = [entry for entry in document["added_tokens"] if entry["content"] in texts]
     config, special = edits[TOKENIZER_CONFIG], [entry["content"] for entry in entries if entry["special"]]
     if "added_tokens_decoder" in config:
         config["added_tokens_decoder"] |= {str(e["id"]): {k: v for k, v in e.items() if k != "id"} for e in entries}
     if ADDED_TOKENS in files:
         edits[ADDED_TOKENS] |= {entry["content"]: entry["id"] for entry in entries}
-    lists = [part[key] for part in edits.values() for key in TOKEN_LISTS if isinstance(part.get(key), list)]
-    for listed in lists:
-        listed += special
-    if special and not lists:
-        config[TOKEN_LISTS[0]] = special
+    # transformers reads special_tokens_map.json only where the config has no added_tokens_decoder.
+    read = [config] if "added_tokens_decoder" in config else [config, edits[SPECIAL_TOKENS]]
+    if special and not _lists(read):
+        others = (entry["content"] for entry in document["added_tokens"] if entry["special"])
+        config[TOKEN_LISTS[0]] = [
+            text for text in others if _LISTING.match(family(files)) and not _ROLE.fullmatch(text)
+        ]
+    for listed in _lists([config, edits[SPECIAL_TOKENS]]):
+        present = set(map(content, listed))
+        listed += [text for text in special if text not in present]
     return _changed(files, edits)
+
+
+def _lists(configs: Sequence[Document]) -> list[list[str | Document]]:
+    return [config[key] for config in configs for key in TOKEN_LISTS if isinstance(config.get(key), list)]
 
 
 def _changed(files: Files, edits: Mapping[str, Document]) -> dict[str, bytes]:
@@ -69,16 +73,16 @@ def _sized(config: Document, rows: int) -> Document:
 
 def carried(files: Files, gone: Collection[str], rows: int, settings: Document) -> dict[str, bytes]:
     """Every file but the vocabulary's own."""
-    config = read_json(files, TOKENIZER_CONFIG)
-    if "auto_map" in config:
-        kept_map = {"auto_map": OWN_FILE_MAP} if config["auto_map"] == OWN_FILE_MAP else {}
-        settings = settings | kept_map | {"tokenizer_class": GENERIC_CLASS}
+    config = {key: value for key, value in read_json(files, TOKENIZER_CONFIG).items() if key not in _POINTERS}
+    settings = settings | inherited_settings(files)
     edits = {
-        TOKENIZER_CONFIG: _without({k: v for k, v in config.items() if k not in _POINTERS}, gone) | settings,
+        TOKENIZER_CONFIG: portable_config(_without(config, gone) | settings),
         SPECIAL_TOKENS: _without(read_json(files, SPECIAL_TOKENS), gone),
         ADDED_TOKENS: {k: v for k, v in read_json(files, ADDED_TOKENS).items() if k not in gone},
     }
     # The makers' own code reads params.json.
     edits |= {n: _sized(read_json(files, n), rows) for n in files if n == CONFIG or n.split("/")[-1] == "params.json"}
     kept = {name: data for name, data in files.items() if name not in (JSON, LEFT_OUT) and not is_vocabulary_name(name)}
+    if "auto_map" in settings:
+        kept[f"{MODULE}.py"] = MODULE_SOURCE
     return kept | _changed(files, edits)

@@ -2,20 +2,22 @@
 
 import csv
 import io
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tokengraft.export import runtimes
-from tokengraft.export.added import added_notes, check_added, keeping_spaces
+from tokengraft.export.added import added_notes, check_added, misread_tokens, with_token_steps
 from tokengraft.export.bare import bare_document, bare_settings, with_tokenizer_json
+from tokengraft.export.classes import can_follow_file, class_notes, following_settings
 from tokengraft.export.configs import carried, declaring
 from tokengraft.export.copies import rewritten
 from tokengraft.export.parity import disagreements
-from tokengraft.export.refusals import check_exportable
+from tokengraft.export.portable import dumps_tokenizer
+from tokengraft.export.refusals import check_exportable, check_new_pattern
 from tokengraft.graft.promises import changed_ids, raise_on_faults
 from tokengraft.progress import working
-from tokengraft.vocab.configs import Added, with_added
+from tokengraft.vocab.configs import Added
+from tokengraft.vocab.json_vocabulary import with_added
 from tokengraft.vocab.load import load
 from tokengraft.vocab.names import JSON, MODEL, TABLE, Files
 from tokengraft.vocab.samples import sample_lines
@@ -51,11 +53,10 @@ def _check_parity(files: Files, written: Files, texts: list[str], added: Sequenc
     """The two libraries differ on some text before any edit, so only a difference that is new counts."""
     lines = [line for lines in sample_lines().values() for line in lines]
     lines += [" ".join("".join(texts[start : start + 4]).split()) for start in range(0, len(texts), 4)]
+    # Beside an added token they differ by design: tokenizer.json may start a new word there.
+    lines = [line for line in lines if not any(token.text in line for token in added)]
     if differing := disagreements(written, lines):
-        before = with_tokenizer_json(files)
-        if added:  # the steps may then be those of the base's class
-            before[JSON] = json.dumps(keeping_spaces(files, load(before).document, added)[0]).encode()
-        known = set(disagreements(before, differing))
+        known = set(disagreements(with_tokenizer_json(files), differing))
         if new := [line for line in differing if line not in known]:
             raise_on_faults({"tokenizer.json and tokenizer.model cut lines differently": new})
 
@@ -64,8 +65,9 @@ def _renumbering_note(first_row: int, first_id: int) -> str:
     return (
         f"The base's added tokens keep their ids, so the appended pieces start at {first_row:,} in tokenizer.json and "
         f"at {first_id:,} in {MODEL}. The model's rows follow tokenizer.json. Whatever reads the .model gives the new "
-        "pieces the wrong rows, and cannot use this result: llama.cpp's converter, transformers' slow tokenizers and "
-        "SentencePiece itself. For those, free ids with --replacement-languages instead of --grow."
+        "pieces the wrong rows, and cannot use this result: llama.cpp's converter, SentencePiece itself, and "
+        "transformers 4 under use_fast=False or, for T5, add_prefix_space, where the base's added tokens move too. "
+        "For those, free ids with --replacement-languages instead of --grow."
     )
 
 
@@ -78,7 +80,8 @@ def _document(
         return adapted.written_into(tokens.document, base, rows)
     if not added:
         return {}
-    document = with_added(load(with_tokenizer_json(files)).document, [t._replace(id=rows[t.id]) for t in added])
+    placed = [token._replace(id=rows[token.id] if token.id in rows else tokens.rows[token.text]) for token in added]
+    document = with_added(load(with_tokenizer_json(files)).document, placed)
     pieces = {i: row for i, row in rows.items() if adapted.ordinary[i]}
     return adapted.written_into(document, base, pieces) if pieces else document
 
@@ -106,26 +109,31 @@ def export(
         if JSON not in files:
             name, format = tokens.source
             settings, notes = bare_settings(files), list(format.assumed(files, name))
-        plain = _document(files, base, adapted, rows, added)
-        resplit = not tokens.goes_by_model and plain.get("pre_tokenizer") != tokens.document.get("pre_tokenizer")
-        document, rebuilt = keeping_spaces(files, plain, added) if added else (plain, False)
-        if resplit or rebuilt:
-            settings = runtimes.own_pattern_settings(files, tokens) | settings
-        written = carried(files, {base.pieces[i] for i in changed if i < size}, max(rows.values()) + 1, settings)
-        written |= {adapted.file_name: adapted.dumps(), TABLE: _table(base, adapted, rows, counts or {})}
-        if JSON not in written or document is not plain:
-            document = document or bare_document(written)
-            written[JSON] = json.dumps(document, ensure_ascii=False).encode()
-        if texts := {token.text for token in added}:
-            written |= declaring(written, [token for token in document["added_tokens"] if token["content"] in texts])
+        document = _document(files, base, adapted, rows, added)
+        resplit = not tokens.goes_by_model and document.get("pre_tokenizer") != tokens.document.get("pre_tokenizer")
+        if resplit:
+            check_new_pattern(files)
+        if added:
+            document = with_token_steps(files, document, added)
+        if resplit or (misread_tokens(document, added) and can_follow_file(files)):
+            settings = following_settings(files) | settings
+        gone = {base.pieces[i] for i in changed if i < size}
+        written = carried(files, gone, max(rows.values(), default=-1) + 1, settings)
+        written[TABLE] = _table(base, adapted, rows, counts or {})
+        if tokens.goes_by_model:
+            written[MODEL] = adapted.dumps()
+        document = document or bare_document(written)
+        written[JSON] = dumps_tokenizer(document)
+        if added:
+            written |= declaring(written, document, {token.text for token in added})
         copies, left_out = rewritten(files, written, document)
         written |= copies
         checks += [f"{name} has the pieces of tokenizer.json, and merges in the same order" for name in tokens.ranked]
 
         if added:
-            check_added(tokens, load(written), added)
-            checks.append("Each added token is found whole, and the spaces around it come back")
-            notes += added_notes(tokens)
+            spaces_kept = check_added(tokens, load(written), added)
+            checks.append("Each added token is found whole, and the text around it comes back")
+            notes += added_notes(files, tokens, added, spaces_kept)
         if tokens.goes_by_model:
             _check_parity(
                 files, written, [adapted.text(adapted.pieces[i]) for i in changed if adapted.ordinary[i]], added
@@ -136,12 +144,16 @@ def export(
         else:
             notes += runtimes.pattern_notes(document, copies) if resplit else []
             notes += runtimes.converter_notes(tokens, load(written))
-        notes += [runtimes.AUTO_MAP_NOTE] * ("auto_map" in settings)
+        notes += class_notes(files, written)
         if gguf:
             from tokengraft.export.gguf import GGUF, gguf_notes, vocabulary_gguf
 
             written[GGUF] = vocabulary_gguf(written)
             notes += gguf_notes(written)
+        elif added and tokens.goes_by_model:
+            from tokengraft.export.gguf import added_token_notes
+
+            notes += added_token_notes(written, [token.text for token in added])
         return Export(written, checks, notes + left_out)
 
 

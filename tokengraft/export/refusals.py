@@ -2,12 +2,12 @@
 
 from tokengraft.errors import TokengraftError
 from tokengraft.export.bare import check_bare
-from tokengraft.export.configs import family
+from tokengraft.export.classes import GENERIC_CLASS, can_follow_file, loaded_class
 from tokengraft.vocab.configs import named_tokens, numbers
 from tokengraft.vocab.load import Tokens, load
-from tokengraft.vocab.names import CONFIG, JSON, Files
+from tokengraft.vocab.names import CONFIG, JSON, TOKENIZER_CONFIG, Files
 from tokengraft.vocab.probing import cuts, split_patterns, splitter
-from tokengraft.vocab.tokenizer_json import model_type, read_json
+from tokengraft.vocab.tokenizer_json import is_byte_level, model_type, read_json
 from tokengraft.vocab.vocabulary import Vocabulary
 
 _REPLACE = "Free ids with --replacement-languages instead; `tokenizer analyze` shows how many each script has."
@@ -25,19 +25,26 @@ def check_exportable(
         check_bare(files)
     if phrases and (JSON in files or not tokens.model_file) and len(cuts(splitter(tokens.document), "a b")) > 1:
         raise TokengraftError(
-            "The base's tokenizer.json splits text at spaces, so no phrase could ever be produced. Leave out --phrases."
+            "The base splits text at spaces, so no phrase could ever be produced. Leave out --phrases."
         )
     if grow:
         _check_growth(files, tokens, base, grow)
-    if join_marks and family(files).lower().startswith("whisper"):
-        raise TokengraftError(
-            "Whisper's processor needs its own tokenizer class, which would restore the old split pattern. "
-            "Leave out --join-marks."
-        )
+    if join_marks and not tokens.goes_by_model and is_byte_level(tokens.document):
+        check_new_pattern(files)
     if gguf:
         from tokengraft.export.gguf import check_gguf
 
         check_gguf(tokens, joining=join_marks)
+
+
+def check_new_pattern(files: Files) -> None:
+    if not can_follow_file(files):
+        raise TokengraftError(
+            f"This base's tokenizer class ({loaded_class(files)}) would restore the old split pattern, and the generic "
+            "class would lose what it does, such as add_prefix_space=True or a processor's prompts. Leave out "
+            f"--join-marks. If you need none of that, name {GENERIC_CLASS} as the tokenizer_class, and the special "
+            f"tokens, in the {TOKENIZER_CONFIG} of a copy of the base."
+        )
 
 
 def _check_files_agree(tokens: Tokens, base: Vocabulary) -> None:
@@ -46,10 +53,13 @@ def _check_files_agree(tokens: Tokens, base: Vocabulary) -> None:
         lacking = [piece for piece in ordinary if piece not in tokens.rows]
         strangers = [token for token in tokens.rows if token not in base.ids and token not in base.added]
         # Some converters rename a piece or two, as Gemma's does the tab's byte.
-        if model_type(tokens.document).lower() != base.algorithm or len(lacking) > 8:
+        if (kind := model_type(tokens.document)).lower() != base.algorithm or len(lacking) > 8:
+            cause = f"it lacks {len(lacking):,} of the pieces and has {len(strangers):,} others"
+            if kind.lower() != base.algorithm:
+                cause = f"it is {kind}, and the .model is {base.algorithm}"
             raise TokengraftError(
-                f"The base's tokenizer.json does not match its .model: it lacks {len(lacking):,} of the pieces and has "
-                f"{len(strangers):,} others. Remove the stale one, or give the .model file under another name."
+                f"The base's tokenizer.json does not match its .model: {cause}. Remove the stale one, or give the "
+                ".model file under another name."
             )
     for name, format in tokens.ranked.items():
         if (pattern := format.pattern(tokens.files[name])) and [pattern] != split_patterns(tokens.document):
@@ -62,7 +72,10 @@ def _check_files_agree(tokens: Tokens, base: Vocabulary) -> None:
 def _check_growth(files: Files, tokens: Tokens, base: Vocabulary, grow: int) -> None:
     rows, config = tokens.rows, read_json(files, CONFIG)
     loose = [token for token in [*tokens.renamed.values(), *named_tokens(files)] if token not in rows]
-    trailing = [token for token, i in rows.items() if i >= len(base.pieces) and not base.can_grow_past_added]
+    # Where the class renumbers the .model, as NLLB's does, no runtime takes its ids for rows.
+    is_renumbered = rows.get(base.pieces[-1], len(base.pieces) - 1) != len(base.pieces) - 1
+    can_pass = base.can_grow_past_added or is_renumbered
+    trailing = [token for token, i in rows.items() if i >= len(base.pieces) and not can_pass]
     if moved := loose + trailing:
         raise TokengraftError(
             f"--grow would move the base's added tokens, such as {moved[0]!r}, off their rows. {_REPLACE}"

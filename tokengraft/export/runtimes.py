@@ -1,59 +1,12 @@
-"""Making transformers follow a changed split pattern, and naming the runtimes that cannot use a result as it is."""
+"""Naming the runtimes that cannot use a result as it is."""
 
 from collections.abc import Iterator
 
 from tokengraft.export import llama_cpp
-from tokengraft.export.configs import GENERIC_CLASS, OWN_FILE_MAP, family
-from tokengraft.vocab.configs import settings_of
 from tokengraft.vocab.formats import formats_in
 from tokengraft.vocab.load import Tokens
-from tokengraft.vocab.names import CONFIG, Files
-from tokengraft.vocab.tokenizer_json import Document, is_byte_level, model_type, read_json
-
-# Model types for which AutoTokenizer obeys `tokenizer_class`. For some others, such as qwen2, it silently does not.
-OBEYING: tuple[str, ...] = (
-    "bart",
-    "gpt2",
-    "gpt_neox",
-    "llama",
-    "mistral",
-    "opt",
-    "phi",
-    "qwen3",
-    "qwen3_moe",
-    "roberta",
-)
-OBEYING += ("bert", "camembert", "mixtral", "mt5", "t5", "xlm-roberta")
-_END = "<|endoftext|>"
-_T5 = {"eos": "</s>", "unk": "<unk>", "pad": "<pad>"}
-_ROBERTA = {"bos": "<s>", "cls": "<s>", "eos": "</s>", "sep": "</s>", "unk": "<unk>", "pad": "<pad>", "mask": "<mask>"}
-# The special tokens that a tokenizer's class supplies where the configs name none.
-_CLASS_TOKENS = {
-    "gptneox": {"bos": _END, "eos": _END, "unk": _END, "pad": "<|padding|>"},
-    "gpt": {"bos": _END, "eos": _END, "unk": _END},
-    "qwen": {"eos": _END, "unk": _END, "pad": _END},
-    "llama": {"bos": "<s>", "eos": "</s>", "unk": "<unk>"},
-    **dict.fromkeys(("t5", "mt5", "umt5"), _T5),
-    **dict.fromkeys(("roberta", "bart", "xlmroberta", "camembert"), _ROBERTA),
-}
-AUTO_MAP_NOTE = (
-    "tokenizer_config.json has an auto_map entry, without which AutoTokenizer restores the base's own steps for model "
-    "types such as qwen2. It names no code: keep it, and load the tokenizer without trust_remote_code."
-)
-
-
-def own_pattern_settings(files: Files, tokens: Tokens) -> Document:
-    """What tokenizer_config.json must gain. A class such as Qwen2Tokenizer would bring its own pattern."""
-    model, name = read_json(files, CONFIG), family(files).lower().replace("_", "").replace("-", "")
-    supplied = next((roles for start, roles in _CLASS_TOKENS.items() if name.startswith(start)), None)
-    if supplied is None and name and not name.startswith(("pretrained", "tokenizersbackend")):
-        ids = {role: model.get(f"{role}_token_id") for role in ("bos", "eos", "pad")}
-        supplied = {role: tokens.pieces[i] for role, i in ids.items() if type(i) is int and i in tokens.added}
-    stated, known = settings_of(files), tokens.rows
-    roles = {f"{role}_token": token for role, token in (supplied or {}).items() if token in known}
-    settings: Document = {key: token for key, token in roles.items() if key not in stated}
-    settings["tokenizer_class"] = GENERIC_CLASS
-    return settings if model.get("model_type") in OBEYING else settings | {"auto_map": OWN_FILE_MAP}
+from tokengraft.vocab.names import Files
+from tokengraft.vocab.tokenizer_json import Document, is_byte_level, model_type
 
 
 def pattern_notes(document: Document, copies: Files) -> Iterator[str]:

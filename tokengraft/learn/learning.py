@@ -6,7 +6,7 @@ from types import ModuleType
 import numpy as np
 
 from tokengraft.corpus.count.prepare import Corpus
-from tokengraft.errors import TokengraftError
+from tokengraft.errors import NothingToLearnError
 from tokengraft.learn import bpe, unigram, wordpiece
 from tokengraft.learn.languages import replaced_scripts, target_scripts, used_scripts
 from tokengraft.learn.learnt import Learnt, Metadata
@@ -135,11 +135,11 @@ def learn(base: Vocabulary, corpus: Corpus, goal: Goal, keep: Sequence[str] = ()
         floor, floor_notes = floor_of(base, pieces, corpus, targets) if pieces else (None, [])
     if not pieces:
         if unbuildable:
-            raise TokengraftError(f"Nothing can be learnt. {unbuildable}")
+            raise NothingToLearnError(f"Nothing can be learnt. {unbuildable}")
         limits, remedy = "the rules", "Give more text, or other text"
         if scripts_in("".join(keep)).intersection(targets):
             limits, remedy = "the rules and the keep text", "Give less keep text in that script, or more training text"
-        raise TokengraftError(
+        raise NothingToLearnError(
             f"The corpus offers nothing new: the base already encodes its {' and '.join(targets)} words as well as "
             f"{limits} allow. {remedy}."
         )

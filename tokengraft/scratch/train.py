@@ -8,12 +8,13 @@ from pathlib import Path
 from tokenizers import Tokenizer
 
 from tokengraft.errors import BrokenPromiseError
-from tokengraft.export.configs import GENERIC_CLASS, TOKENIZER_CONFIG
+from tokengraft.export.classes import GENERIC_CLASS
+from tokengraft.export.portable import dumps_tokenizer
 from tokengraft.scratch.recipe import Recipe
 from tokengraft.scratch.text import TrainingText
 from tokengraft.scratch.with_sentencepiece import UNLEARNABLE, convert_model, train_model
 from tokengraft.scratch.with_tokenizers import train_tokenizers
-from tokengraft.vocab.names import JSON, MODEL
+from tokengraft.vocab.names import JSON, MODEL, TOKENIZER_CONFIG
 from tokengraft.vocab.scripts import UNSPACED, count_by_script
 from tokengraft.vocab.tokenizer_json import backend
 
@@ -45,7 +46,7 @@ def train(
     tokenizer.post_processor = recipe.component("post_processor")
     if [tokenizer.token_to_id(token) for token in recipe.specials] != list(range(len(recipe.specials))):
         raise BrokenPromiseError("The trainer moved a special token, so nothing was written. Please report this.")
-    files[JSON] = tokenizer.to_str().encode()
+    files[JSON] = dumps_tokenizer(json.loads(tokenizer.to_str()))
     files[TOKENIZER_CONFIG] = json.dumps(_config(recipe, tokenizer), ensure_ascii=False, indent=2).encode()
     size = tokenizer.get_vocab_size()
     if recipe.is_sentencepiece and text.has_tabs and _loses_tabs(tokenizer):

@@ -4,11 +4,12 @@ from pathlib import PurePosixPath
 
 from pydantic import BaseModel, TypeAdapter
 
-from tokengraft.errors import TokengraftError
+from tokengraft.errors import NothingToLearnError, TokengraftError
 from tokengraft.export import folder
 from tokengraft.graft import replace as grafting
 from tokengraft.graft.promises import changed_ids
 from tokengraft.graft.tokens import replace_with_tokens, wanted_tokens
+from tokengraft.learn.languages import replaced_scripts, used_scripts
 from tokengraft.learn.learning import learn
 from tokengraft.learn.learnt import Learnt, Metadata
 from tokengraft.learn.terms import read_notes
@@ -115,8 +116,14 @@ def train(
     if not (goal.replacement_languages or goal.grow or goal.vocab_size):  # only tokens are added, in placeholders
         return store.put(_LEARNT.dump_json(Learnt([], Metadata(replaced=[], targets=[]))))
     release_memory()
-    texts = list(stored_lines(store, keep)), list(stored_lines(store, terms))
-    learnt = learn(vocabulary_in(store, base.tokenizer), load_corpus(store, corpus), goal, *texts)
+    vocabulary, counted = vocabulary_in(store, base.tokenizer), load_corpus(store, corpus)
+    lines = list(stored_lines(store, keep))
+    try:
+        learnt = learn(vocabulary, counted, goal, lines, list(stored_lines(store, terms)))
+    except NothingToLearnError as error:  # whoever knows that there is no token to add either raises it
+        used = used_scripts(counted.characters, [], lines)
+        replaced = replaced_scripts(vocabulary, goal.replacement_languages, used)
+        learnt = Learnt([], Metadata(replaced=replaced, targets=[], used=used, notes=[str(error)]))
     return store.put(_LEARNT.dump_json(learnt))
 
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from tokengraft.errors import TokengraftError
 from tokengraft.graft.replace import without_rare
-from tokengraft.learn.learnt import base_for, dump_learnt, read_learnt
+from tokengraft.graft.tokens import require_pieces
+from tokengraft.learn.learnt import Learnt, Metadata, base_for, dump_learnt, read_learnt
 from tokengraft.learn.standalone import DEFAULT_SIZE, is_standalone, train_standalone
 from tokengraft.learn.terms import read_notes
 from tokengraft.output.ownership import check_output
@@ -122,6 +123,15 @@ def train(
         keep = _text(store, keep_text, reading)
         terms = download_text(store, list_terms(store, add_pieces, reading)) if add_pieces else None
         tokens = _terms(store, add_tokens, reading)
+        has_tokens = bool(tokens or goal.add_special_tokens)
+        if not sources:
+            if not base or not has_tokens or add_pieces:
+                raise TokengraftError("There is no text to learn pieces from. Give --training-data.")
+            only = Metadata(replaced=[], targets=[], tokens=tokens, special_tokens=goal.add_special_tokens)
+            content = dump_learnt(adapt.vocabulary_in(store, base.tokenizer), Learnt([], only))
+            if path:
+                write_whole(path, content)
+            return Trained({name: content}, path, 0, read_notes("--add-tokens", tokens))
         listing = list_files(store, sources, reading, [path] if path else [])
         shards, counts = count_shards(store, listing, goal.phrases)
         corpus = filter_counts(store, listing, counts, counting, False, goal.phrases, [one.weight for one in shards])
@@ -131,6 +141,8 @@ def train(
                 goal = goal.model_copy(update={"vocab_size": DEFAULT_SIZE})
             stored = adapt.train(store, base, corpus, goal.goal(), keep, terms)
             learnt = adapt.load_learnt(store, stored)
+            if not has_tokens:
+                require_pieces(learnt)
             learnt.metadata.tokens, learnt.metadata.special_tokens = tokens, goal.add_special_tokens
             content = dump_learnt(adapt.vocabulary_in(store, base.tokenizer), learnt)
             wanted, helps = learnt.metadata.wanted, learnt.metadata.floor is None
@@ -151,7 +163,7 @@ def train(
     if count < wanted:
         remedy = " More text would give more." if helps else ""
         notes.append(f"The corpus ran out: it offers only {count:,} of {wanted:,} pieces.{remedy}")
-    elif count < (goal.vocab_size or 0):
+    elif 0 < count < (goal.vocab_size or 0):
         notes.append(f"The slots ran out: {count:,} of the {goal.vocab_size:,} pieces asked for fit.")
     if path:
         write_whole(path, content)

@@ -22,14 +22,14 @@ _REPLACE = "Remove the stale one of the two, and run `tokenizer verify DIR --res
 def model_rows(model: SentencePieceVocabulary, tokens: Tokens) -> list[int]:
     """The id in tokenizer.json that each id of the .model should have.
 
-    XLM-R's are one higher, and pieces appended to a Unigram model come after its <mask> or its sentinels.
+    XLM-R's are one higher, and appended pieces come after its <mask>, T5's sentinels or NLLB's language codes.
     """
     ids = {piece: i for i, piece in tokens.pieces.items()}
     shifts = Counter(ids[piece] - i for i, piece in enumerate(model.pieces) if piece in ids)
     shift, rows = max(shifts, key=shifts.__getitem__, default=0), []
     foreign = (
         {i for i in tokens.added if model.spell(tokens.pieces[i]) not in model.ids}
-        if model.algorithm == "unigram"
+        if model.algorithm == "unigram" or shift
         else set()
     )
     own = {model.spell(tokens.pieces[i]): i for i in tokens.added}

@@ -8,9 +8,10 @@ from importlib.util import find_spec
 from typing import Any
 
 from tokengraft.errors import NetworkError, TokengraftError
+from tokengraft.export.classes import family, own_module
 from tokengraft.progress import working
 from tokengraft.settings import Goal
-from tokengraft.verify import agreement, completeness, pieces, splitting
+from tokengraft.verify import agreement, auto_tokenizer, completeness, pieces, splitting
 from tokengraft.verify.promises import promises, same_ids, stale_rows
 from tokengraft.verify.subject import Finding, Subject
 from tokengraft.verify.trim import is_trimmed, sliced_rows, trimming_promises
@@ -89,17 +90,20 @@ def verify(location: str, original: str | None = None, goal: Goal | None = None,
         "added tokens": agreement.added_tokens,
     }
     if subject.names:
-        own |= {"other copies": agreement.other_copies, "sizes": completeness.sizes}
+        own |= {"other copies": agreement.other_copies, "sizes": lambda one: completeness.sizes(one, base)}
     if subject.tokens.model and subject.tokens.model.algorithm == "bpe":
         own["tied scores"] = pieces.tied_scores
     if subject.tokens.model and subject.document:
         own[f"{JSON} against {subject.tokens.model_file}"] = lambda one: agreement.json_and_model(one, lines)
     if subject.names and JSON in subject.files and find_spec("transformers"):
-        own["AutoTokenizer"] = lambda one: splitting.auto_tokenizer(one, lines)
+        own["AutoTokenizer"] = lambda one: auto_tokenizer.against_file(one, lines)
     relative: Checks = {
         "files": lambda one: completeness.lost_files(one, base),
         "chat template": lambda one: completeness.chat_template(one, base),
+        "special ids": lambda one: completeness.special_ids(one, base),
     }
+    if own_module(subject.files):
+        relative["auto_map"] = auto_tokenizer.lost_module
     # A lost .model is a fault already, and a kind that cannot be adapted can only be compared.
     trimmed = base and is_trimmed(subject, base)
     if base and trimmed:
@@ -110,6 +114,10 @@ def verify(location: str, original: str | None = None, goal: Goal | None = None,
         relative["promises"] = lambda one: promises(one, base, goal or Goal(), lines)
     elif base and not base.tokens.model:
         relative["ids"] = lambda one: same_ids(one, base)
+    if base and family(base.files) and "AutoTokenizer" in own:
+        relative["the base's AutoTokenizer"] = lambda one: auto_tokenizer.against_base(
+            one, base, renumbered=bool(trimmed)
+        )
     weighty = base and all(side.names and shard_names(side.folder) for side in (subject, base))
     if base and weighty:
         name, rows = ("sliced rows", sliced_rows) if trimmed else ("new rows", stale_rows)

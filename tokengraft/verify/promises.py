@@ -37,6 +37,16 @@ def _probes(base: Vocabulary) -> list[str]:
     return [*chain(*sample_lines().values()), *("".join(chance.choices(texts, k=3)) for _ in range(2000))]
 
 
+def _made_tokens(base: Vocabulary, adapted: Vocabulary, changed: set[int], in_model: bool) -> list[Added]:
+    """The pieces that became added tokens at their own ids. A .model shows that by the piece's type."""
+    kept = [i for text in sorted(adapted.added - base.added) if (i := base.ids.get(text)) is not None]
+    kept = [i for i in kept if i not in changed and i < len(adapted.pieces)]
+    if kept and in_model:
+        was, now = base.attributes(), adapted.attributes()
+        kept = [i for i in kept if was[i] != now[i]]
+    return [Added(i, base.pieces[i], False) for i in kept]
+
+
 def promises(subject: Subject, original: Subject, goal: Goal, lines: Sequence[str]) -> Iterator[Finding]:
     """What `goal` leaves open comes from the report, or else from the pieces that came and went."""
     old, new = original.tokens, subject.tokens
@@ -49,7 +59,8 @@ def promises(subject: Subject, original: Subject, goal: Goal, lines: Sequence[st
     # Added tokens go in before the pieces do. Those that follow the appended pieces are fine-tuning's.
     first_piece = next((i for i in range(len(base.pieces), len(adapted.pieces)) if i not in taken), len(adapted.pieces))
     tokens = [Added(i, text, False) for i, text in sorted(taken.items()) if i < first_piece]
-    whole, base = base, base.with_tokens(tokens) if tokens else base
+    whole, in_place = base, _made_tokens(base, adapted, changed, new.goes_by_model)
+    base = base.with_tokens(in_place + tokens) if in_place or tokens else base
     fresh = changed_ids(base, adapted)
     overwritten = [token.id for token in tokens if token.id < len(whole.pieces)]
     evicted = [i for i in fresh if i < len(whole.pieces)]
@@ -80,7 +91,7 @@ def promises(subject: Subject, original: Subject, goal: Goal, lines: Sequence[st
     allowed = {*evictable(whole, replaced), *spare_ids(old)[0]} if overwritten else set()
     protected = [whole.pieces[i] for i in overwritten if i not in allowed]
     yield Finding("A promise is broken: added tokens took the ids of protected pieces", _ADAPT, protected)
-    unlisted = [token.text for token in tokens if token.text not in (report.get("added_tokens") or {})]
+    unlisted = [token.text for token in in_place + tokens if token.text not in (report.get("added_tokens") or {})]
     yield Finding(
         "Tokens were added, so text that holds one has other ids", "Check that this is meant", unlisted, fatal=False
     )

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from tokengraft.errors import TokengraftError
+from tokengraft.export.classes import MODULE_SOURCE, own_module
 from tokengraft.output.ownership import read_report
 from tokengraft.storage.store import write_whole
 from tokengraft.verify.agreement import json_and_model, model_rows
@@ -11,7 +12,7 @@ from tokengraft.verify.completeness import sizes
 from tokengraft.verify.subject import Subject
 from tokengraft.vocab.configs import is_spare
 from tokengraft.vocab.formats import SENTENCEPIECE, formats_in, is_vocabulary_name, main_file
-from tokengraft.vocab.names import CONFIG, JSON, MODEL
+from tokengraft.vocab.names import CONFIG, JSON, MODEL, TOKENIZER_CONFIG, Files
 from tokengraft.vocab.source import ModelFolder
 from tokengraft.vocab.templates import chat_templates, template_file
 from tokengraft.vocab.tokenizer_json import merge_pairs
@@ -26,10 +27,23 @@ def restore(location: str, source: str | None = None, base: str | None = None) -
     folder = ModelFolder(location)
     if folder.on_hub:
         raise TokengraftError(f"{location} is on the hub, where nothing can be restored. Download it to a folder.")
-    report = read_report(folder.location) or {}
+    config = {name: folder.read(name) for name in folder.names if name == TOKENIZER_CONFIG}
+    files = _lacking(folder, source, base, only_module=bool(own_module(config)))
+    if (module := own_module({**config, **files})) and module not in folder.names:
+        files = {**files, module: MODULE_SOURCE}
+    for name, content in files.items():
+        write_whole(f"{folder.location}/{name}", content)
+    return list(files)
+
+
+def _lacking(folder: ModelFolder, source: str | None, base: str | None, *, only_module: bool) -> Files:
+    """The tokenizer's files that the folder lacks. With `only_module`, having no source for them is no error."""
+    location, report = folder.location, read_report(folder.location) or {}
     has_vocabulary = JSON in folder.names or main_file(list(filter(is_vocabulary_name, folder.names)))
     # Without a vocabulary to compare with, the base's own would pass for the right one.
     if not (origin := source or (has_vocabulary and report.get("kind") != "trim" and (base or report.get("base")))):
+        if only_module and has_vocabulary:
+            return {}
         raise TokengraftError(f"There is nothing to restore {location} from. {_GIVE}.")
     donor = Subject.at(origin)
     if has_vocabulary:
@@ -60,9 +74,7 @@ def restore(location: str, source: str | None = None, base: str | None = None) -
             raise TokengraftError(f"{origin} does not fit, so nothing was restored: {wrong[0]}. {_GIVE}.")
     elif files and len(whole.tokens.changed_from(donor.tokens)) > 0.9 * donor.tokens.size:
         raise TokengraftError(f"{origin} is another model's tokenizer, so nothing was restored. {_GIVE}.")
-    for name, content in files.items():
-        write_whole(f"{folder.location}/{name}", content)
-    return list(files)
+    return files
 
 
 def _copy(name: str, donor: Subject, subject: Subject) -> dict[str, bytes]:

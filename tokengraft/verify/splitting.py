@@ -1,22 +1,16 @@
-"""Whether text is still cut as it should be. transformers rebuilds some tokenizers its own way, and says nothing."""
+"""Whether text is still cut as it should be."""
 
-import json
-import tempfile
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
 
 import regex
 
-from tokengraft.export.configs import GENERIC_CLASS, OWN_FILE_MAP
 from tokengraft.verify.subject import Finding, Subject
-from tokengraft.vocab.names import JSON, TOKENIZER_CONFIG
+from tokengraft.vocab.names import JSON
 from tokengraft.vocab.probing import cuts, marked_words, probes, splitter, whole_words
-from tokengraft.vocab.samples import sample_lines
 from tokengraft.vocab.tokenizer_json import Document, is_byte_level, model_type, piece_bytes, steps
 
 _MARK_AFTER_LETTER = regex.compile(r"\p{L}\p{M}")
-_UNCHECKED = "Its ids there are unchecked"
 _SAVED = "save_pretrained writes the steps of the tokenizer's class. Put back the tokenizer.json that it was given"
 
 
@@ -61,43 +55,7 @@ def cut_pieces(subject: Subject, new: Collection[str]) -> Iterator[Finding]:
         yield Finding("Dead new pieces, which the split pattern always cuts at a mark", _SAVED, cut)
 
 
-def auto_tokenizer(subject: Subject, lines: Sequence[str]) -> Iterator[Finding]:
-    """It is given a copy of the tokenizer's files, so it fetches nothing and finds no code to run."""
-    from transformers import AutoTokenizer, logging
-
-    tokens, verbosity = subject.tokens, logging.get_verbosity()
-    with tempfile.TemporaryDirectory(prefix="tokengraft-") as scratch:
-        for name, content in subject.files.items():
-            Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
-            # Whether files may start with a BOM is not in question here.
-            Path(scratch, name).write_bytes(content.removeprefix(b"\xef\xbb\xbf"))
-        logging.set_verbosity_error()
-        try:
-            loaded = AutoTokenizer.from_pretrained(scratch, trust_remote_code=False, local_files_only=True)
-            plain = [line for language, some in sample_lines().items() if language != "Code" for line in some]
-            plain += _joined_texts(subject)
-            texts = [*plain, *probes(), *sample_lines()["Code"], *lines]
-            theirs = [loaded.encode(text, add_special_tokens=False) for text in texts]
-        except Exception as error:  # of any type, from any of its classes
-            cause = str(error).replace(scratch, "DIR").strip().split("\n")[0][:200] or type(error).__name__
-            yield Finding(f"AutoTokenizer cannot load it ({cause})", _UNCHECKED, fatal=False)
-            return
-        finally:
-            logging.set_verbosity(verbosity)
-    differing = [text for text, ours, other in zip(texts, tokens.encode(texts), theirs, strict=True) if ours != other]
-    cause = f"AutoTokenizer loads a {type(loaded).__name__}, which gives other ids than {JSON}"
-    remedy = f"Add {json.dumps({'tokenizer_class': GENERIC_CLASS, 'auto_map': OWN_FILE_MAP})} to {TOKENIZER_CONFIG}"
-    grave = set(plain)
-    yield Finding(f"{cause} on plain text", remedy, [text for text in differing if text in grave])
-    yield Finding(
-        f"{cause} on some text",
-        "Published models differ too, on spaces and digits",
-        [text for text in differing if text not in grave],
-        fatal=False,
-    )
-
-
-def _joined_texts(subject: Subject) -> list[str]:
+def joined_texts(subject: Subject) -> list[str]:
     """The texts of pieces that only a split pattern with marks joined can give."""
     if not is_byte_level(subject.document) or not whole_words(subject.document):
         return []

@@ -42,6 +42,7 @@ class Subject:
     files: dict[str, bytes]
     names: list[str]  # none for a file that stands alone, which has nothing to do with its neighbours
     report: dict[str, Any]
+    auto_tokenizer: Any = None  # once a check has loaded it
 
     @classmethod
     def at(cls, location: str) -> Self:

@@ -8,10 +8,19 @@ from typing import Self
 from tokenizers import Tokenizer
 
 from tokengraft.errors import TokengraftError
-from tokengraft.vocab.configs import Added, with_added
+from tokengraft.vocab.configs import Added, added_token
 from tokengraft.vocab.encoders import Encoder, TokenizersEncoder
 from tokengraft.vocab.names import JSON
-from tokengraft.vocab.tokenizer_json import Document, backend, shared_backend, steps
+from tokengraft.vocab.tokenizer_json import (
+    Document,
+    backend,
+    edit_bpe,
+    edit_unigram,
+    model_type,
+    shared_backend,
+    steps,
+    token_ids,
+)
 from tokengraft.vocab.vocabulary import Habits, Vocabulary
 
 _NO_MODEL: Document = {"model": {"type": "BPE", "vocab": {}, "merges": []}, "added_tokens": [], "post_processor": None}
@@ -19,6 +28,21 @@ _NO_MODEL: Document = {"model": {"type": "BPE", "vocab": {}, "merges": []}, "add
 
 def _dumps(document: Document) -> bytes:
     return json.dumps(document, ensure_ascii=False, check_circular=False).encode()
+
+
+def with_added(document: Document, added: Sequence[Added]) -> Document:
+    """A tokenizer.json with these tokens at their ids, flagged as transformers' `add_tokens` flags them."""
+    ids = token_ids(document)
+    # A token that is a piece already keeps its score and its merges.
+    if written := {i: text for i, text, _ in added if ids.get(text) != i}:
+        gone = {piece for piece, i in ids.items() if i in written}
+        if model_type(document) == "Unigram":
+            document = edit_unigram(document, {i: (text, 0.0) for i, text in written.items()}, gone)
+        else:
+            document = edit_bpe(document, written, gone, [])
+    entries = {token["id"]: token for token in document.get("added_tokens") or []}
+    entries |= {i: added_token(i, text, special=special) for i, text, special in added}
+    return document | {"added_tokens": [entries[i] for i in sorted(entries)]}
 
 
 class JsonVocabulary(Vocabulary):

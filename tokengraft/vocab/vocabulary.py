@@ -289,10 +289,6 @@ class Vocabulary(ABC):
         """The piece that an added token with this text would stand for."""
         return self.spell(text)
 
-    def hides(self, token: str, piece: str) -> bool:
-        """Whether no text reaches a piece once `token_piece` is an added token."""
-        return token in piece
-
     @property
     def can_grow_past_added(self) -> bool:
         """Whether added tokens that follow the pieces keep their ids in every runtime when pieces are appended."""

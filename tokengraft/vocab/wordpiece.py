@@ -146,8 +146,9 @@ class WordPieceVocabulary(JsonVocabulary):
     def token_piece(self, text: str) -> str:
         return self.normalize([text])[0].strip()
 
-    def hides(self, token: str, piece: str) -> bool:
-        return token == piece  # an added token is found only as a whole word
+    def reserved_ids(self) -> list[int]:
+        """BERT's `[unused7]` is no added token until someone puts it to use."""
+        return [i for i in super().reserved_ids() if self.pieces[i] not in self.added]
 
 
 class WordShape(Shape):
