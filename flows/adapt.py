@@ -66,7 +66,7 @@ def adapt(settings: Settings) -> dict[str, Any]:
 
 
 def fetch_base(store: Store, settings: Settings, branch: Branch) -> None:
-    branch.submit(fetch, store, branch.location, branch.name)
+    branch.submit(fetch, store, branch.location, branch.name, settings.config_values)
     if settings.weights:
         branch.submit(inspect_checkpoint, settings.checkpoint or branch.location, branch.name, settings.calibrate)
 

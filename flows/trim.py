@@ -38,7 +38,7 @@ def trim(settings: TrimSettings) -> dict[str, Any]:
     with session(settings) as run:
         store = run.store
         check_output(settings.output, [location])
-        base: Future = fetch.submit(store, location, name)
+        base: Future = fetch.submit(store, location, name, settings.config_values)
         checkpoint: Future = inspect_checkpoint.submit(location, name, False) if settings.weights else None
         surveyed = survey.submit(store, base, size)
         last_result(base, checkpoint, surveyed)  # so that a bad base costs no pass over the text

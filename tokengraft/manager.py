@@ -259,7 +259,9 @@ class TokenizerManager:
             "vocab_size": vocab_size or own.vocab_size,
             "weights": weights or own.weights,
         }
-        shared = {name: getattr(own, name) for name in ("test_text", "reading", "store", "hf_token_block")}
+        shared = {
+            name: getattr(own, name) for name in ("test_text", "reading", "store", "hf_token_block", "config_values")
+        }
         settings = _checked(TrimSettings, options | shared)
         self._protect_bases(settings.output)
         with self._working():

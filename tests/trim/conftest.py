@@ -16,10 +16,10 @@ from tokengraft.storage.store import Store
 def trim(tmp_path_factory):
     """Returns the trimmed folder."""
 
-    def run(original, *scripts, text=(), size=None, weights=False):
+    def run(original, *scripts, text=(), size=None, weights=False, roles=()):
         root = tmp_path_factory.mktemp("trim")
         store, usage = Store(str(root / "store")), None
-        base = fetch(store, str(original))
+        base = fetch(store, str(original), None, roles)
         if text:
             (root / "keep.txt").write_text("\n".join(text), "utf-8")
             kept = download_text(store, list_files(store, [str(root / "keep.txt")], ReadOptions()))

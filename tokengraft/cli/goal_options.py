@@ -1,9 +1,19 @@
 """The options that say what to learn and where to put it, which `pipeline`, `train` and `merge` share."""
 
 from argparse import ArgumentParser
+from collections.abc import Callable
 from typing import Any
 
 _MANY: dict[str, Any] = {"nargs": "+", "action": "extend"}
+
+
+def add_config_values(add: Callable[..., Any]) -> None:
+    add(
+        "--config-values",
+        **_MANY,
+        metavar="KEY=ROLE",
+        help="what a value in the base's configs is, where the run will not guess: id, offset, size or keep",
+    )
 
 
 def add_goal(parser: ArgumentParser) -> None:
@@ -28,5 +38,6 @@ def add_goal(parser: ArgumentParser) -> None:
     add("--keep-text", **_MANY, metavar="DATA", help="text whose every line must keep exactly its ids")
     add("--add-tokens", metavar="FILE", help="any terms, one a line, to add as tokens that are always found whole")
     add("--add-special-tokens", **_MANY, metavar="TOKEN", help="special tokens to add, such as '<|tool_call|>'")
+    add_config_values(add)
     if not parser.prog.endswith("merge"):
         add("--add-pieces", metavar="FILE", help="terms, one a line, that must each become one piece")

@@ -4,6 +4,7 @@ from argparse import Namespace
 from typing import Any
 
 from tokengraft.cli import corpus_options
+from tokengraft.cli.goal_options import add_config_values
 from tokengraft.cli.parsing import BASE, DATA, MANY, STORE, add_command
 
 
@@ -15,6 +16,7 @@ def register(commands: Any) -> None:
     add("--keep-text", **MANY, metavar="DATA", help=f"text that must split as before: {DATA}")
     add("--vocab-size", type=int, metavar="N", help="the number of ids; spare room goes to the likeliest unseen pieces")
     add("--weights", action="store_true", help="also write the weights, with only the kept rows")
+    add_config_values(add)
     add("--output", required=True, metavar="DIR", help="the folder to write, local or s3://")
     add("--test-text", **MANY, metavar="DATA", help="the text to measure on (default: held-out lines of the keep text)")
     add("--store", metavar="URL", help=STORE)

@@ -8,7 +8,9 @@ from tokengraft.export.classes import MODULE, MODULE_SOURCE, family, inherited_s
 from tokengraft.export.portable import portable_config
 from tokengraft.vocab.configs import TOKEN_LISTS, content
 from tokengraft.vocab.formats import is_vocabulary_name
+from tokengraft.vocab.load import load
 from tokengraft.vocab.names import ADDED_TOKENS, CONFIG, JSON, LEFT_OUT, SPECIAL_TOKENS, TOKENIZER_CONFIG, Files
+from tokengraft.vocab.numbering import Numbering
 from tokengraft.vocab.tokenizer_json import Document, read_json
 
 # These would lead a runtime to the base's own files, or to code that the result does not hold.
@@ -61,18 +63,10 @@ def _changed(files: Files, edits: Mapping[str, Document]) -> dict[str, bytes]:
     return {name: json.dumps(edited, ensure_ascii=False, indent=2).encode() + b"\n" for name, edited in changed.items()}
 
 
-def _sized(config: Document, rows: int) -> Document:
-    """A padded matrix may have the rows already. Multimodal models keep the size in `text_config`."""
-    edited = dict(config)
-    if isinstance(config.get("vocab_size"), int) and config["vocab_size"] > 0:
-        edited["vocab_size"] = max(config["vocab_size"], rows)
-    if isinstance(config.get("text_config"), dict):
-        edited["text_config"] = _sized(config["text_config"], rows)
-    return edited
-
-
 def carried(files: Files, gone: Collection[str], rows: int, settings: Document) -> dict[str, bytes]:
     """Every file but the vocabulary's own."""
+    if rows:
+        files = {**files, **_changed(files, Numbering(files, load(files).size).resized(rows))}
     config = {key: value for key, value in read_json(files, TOKENIZER_CONFIG).items() if key not in _POINTERS}
     settings = settings | inherited_settings(files)
     edits = {
@@ -80,8 +74,6 @@ def carried(files: Files, gone: Collection[str], rows: int, settings: Document) 
         SPECIAL_TOKENS: _without(read_json(files, SPECIAL_TOKENS), gone),
         ADDED_TOKENS: {k: v for k, v in read_json(files, ADDED_TOKENS).items() if k not in gone},
     }
-    # The makers' own code reads params.json.
-    edits |= {n: _sized(read_json(files, n), rows) for n in files if n == CONFIG or n.split("/")[-1] == "params.json"}
     kept = {name: data for name, data in files.items() if name not in (JSON, LEFT_OUT) and not is_vocabulary_name(name)}
     if "auto_map" in settings:
         kept[f"{MODULE}.py"] = MODULE_SOURCE

@@ -3,16 +3,15 @@
 from tokengraft.errors import TokengraftError
 from tokengraft.export.bare import check_bare
 from tokengraft.export.classes import GENERIC_CLASS, can_follow_file, loaded_class
-from tokengraft.vocab.configs import named_tokens, numbers
+from tokengraft.vocab.configs import named_tokens
 from tokengraft.vocab.load import Tokens, load
 from tokengraft.vocab.names import CONFIG, JSON, TOKENIZER_CONFIG, Files
+from tokengraft.vocab.numbering import Numbering
 from tokengraft.vocab.probing import cuts, split_patterns, splitter
 from tokengraft.vocab.tokenizer_json import is_byte_level, model_type, read_json
 from tokengraft.vocab.vocabulary import Vocabulary
 
 _REPLACE = "Free ids with --replacement-languages instead; `tokenizer analyze` shows how many each script has."
-# Settings by which a model takes the ids past its text vocabulary for images or sounds.
-_OFFSETS = ("vocab_offset", "additional_vocab_size")
 
 
 def check_exportable(
@@ -80,12 +79,10 @@ def _check_growth(files: Files, tokens: Tokens, base: Vocabulary, grow: int) -> 
         raise TokengraftError(
             f"--grow would move the base's added tokens, such as {moved[0]!r}, off their rows. {_REPLACE}"
         )
+    numbering = Numbering(files, tokens.size, tokens.added)
+    cause = numbering.growth_obstacle(grow)
     if "<|notimestamps|>" in rows or config.get("model_type") == "whisper":
         cause = "Whisper takes every id above <|notimestamps|> for a timestamp"
-    elif offsets := [key for part, key in numbers(config) if key in _OFFSETS and part[key]]:
-        cause = f"by {offsets[0]} in {CONFIG}, the last ids are for images or sounds"
-    elif taken := [i for i in tokens.numbered if tokens.size <= i < tokens.size + grow]:
-        cause = f"the base's configs already use id {min(taken):,}, which has no token"
-    else:
-        return
-    raise TokengraftError(f"--grow cannot be used, since appended ids would not be text: {cause}. {_REPLACE}")
+    if cause:
+        raise TokengraftError(f"--grow cannot be used, since appended ids would not be text: {cause}. {_REPLACE}")
+    numbering.check_growth(grow)

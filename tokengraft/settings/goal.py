@@ -1,8 +1,9 @@
 """What a run is to learn, and where it puts it."""
 
+import re
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
 
 from tokengraft.errors import TokengraftError
 from tokengraft.settings.languages import AUTO, NAMES, PLACEHOLDERS, parse_languages, scripts_named
@@ -14,7 +15,25 @@ def _as_list(value: Any) -> Any:
     return [] if value is None else [value] if isinstance(value, str) else value
 
 
+def _as_roles(value: Any) -> Any:
+    return [f"{key}={role}" for key, role in value.items()] if isinstance(value, dict) else _as_list(value)
+
+
+def _with_role(given: str) -> str:
+    if not re.fullmatch(r".+=(id|offset|size|keep)", given := given.strip()):
+        raise ValueError("Give KEY=id, KEY=offset, KEY=size or KEY=keep, such as image_start=id.")
+    return given
+
+
 Locations = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_as_list)]
+ConfigValues = Annotated[
+    list[Annotated[str, AfterValidator(_with_role)]],
+    BeforeValidator(_as_roles),
+    Field(
+        description="What the values in the base's configs are that a run refuses to guess, each as KEY=id, "
+        "KEY=offset, KEY=size or KEY=keep."
+    ),
+]
 Replaceable = Annotated[str, Field(json_schema_extra={"enum": [AUTO, PLACEHOLDERS, *NAMES]})]
 Learnable = Annotated[str, Field(json_schema_extra={"enum": [*NAMES]})]
 
@@ -51,6 +70,7 @@ class Goal(BaseModel):
             description="Special tokens to add, such as <|tool_call|>. They take placeholders first, then freed ids.",
         )
     )
+    config_values: ConfigValues = Field([])
 
     @field_validator("replacement_languages", "target_languages", mode="before")
     @classmethod
@@ -72,6 +92,7 @@ class Goal(BaseModel):
             phrases=self.phrases,
             join_marks=self.join_marks,
             add_special_tokens=self.add_special_tokens,
+            config_values=self.config_values,
         )
 
     def require_room(self, adds_tokens: bool = False) -> None:

@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 from tokengraft.errors import TokengraftError
 from tokengraft.settings.corpus import ReadOptions
 from tokengraft.settings.forms import Form
-from tokengraft.settings.goal import Learnable, Locations
+from tokengraft.settings.goal import ConfigValues, Learnable, Locations
 from tokengraft.settings.languages import parse_languages
 
 
@@ -30,6 +30,7 @@ class TrimSettings(Form):
         description="The number of ids. Spare room goes to the pieces that unseen text is likeliest to need.",
     )
     weights: bool = Field(False, description="Also write the model's weights, with only the kept rows.")
+    config_values: ConfigValues = Field([])
     test_text: Locations = Field([], description="Text to measure on. By default, held-out lines of the keep text.")
     reading: ReadOptions = Field(ReadOptions(), description="How to read the keep text and the test text.")
     store: str | None = Field(None, description="The cache: a folder or s3:// URL. By default TOKENGRAFT_STORE.")

@@ -1,5 +1,6 @@
 """One base's stages: fetch ─► classify, then train (or adopt) ─► replace ─► export ─► evaluate."""
 
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from pydantic import BaseModel, TypeAdapter
@@ -27,6 +28,7 @@ from tokengraft.storage.store import Artifact, Store
 from tokengraft.vocab.configs import Added
 from tokengraft.vocab.load import learning_files, load, load_vocabulary
 from tokengraft.vocab.names import JSON, MODEL_NAMES, TEKKEN, VOCAB
+from tokengraft.vocab.numbering import with_roles
 from tokengraft.vocab.scripts import count_by_script
 from tokengraft.vocab.slots import evictable, no_slots_error
 from tokengraft.vocab.source import fetch_base
@@ -81,9 +83,9 @@ def load_learnt(store: Store, learnt: Artifact) -> Learnt:
     return _LEARNT.validate_json(store.read(learnt))
 
 
-def fetch(store: Store, location: str, name: str | None = None) -> Base:
+def fetch(store: Store, location: str, name: str | None = None, config_values: Sequence[str] = ()) -> Base:
     """Read a base's tokenizer files and configs. They are small, and only reading them shows whether they changed."""
-    fetched = fetch_base(location)
+    fetched = with_roles(fetch_base(location), config_values)
     files, tokenizer = store.put_all(fetched), store.put_all(learning_files(fetched))
     return Base(location=location, name=name or short_name(location), files=files, tokenizer=tokenizer)
 

@@ -115,7 +115,7 @@ def train(
 ) -> Trained:
     """Learn pieces on top of a base, or without one train an ordinary model. With no prefix, nothing is written."""
     with _temporary_store() as store:
-        base = adapt.fetch(store, original) if original else None
+        base = adapt.fetch(store, original, None, goal.config_values) if original else None
         if base:
             adapt.classify(store, base, goal.goal())
         name = adapt.vocabulary_in(store, base.tokenizer).file_name if base else MODEL
@@ -190,7 +190,7 @@ def merge(
         goal, tokens = goal.model_copy(update=given | {"add_special_tokens": special}), earlier.metadata.tokens
     goal.require_room(bool(tokens or add_tokens))
     with _temporary_store() as store:
-        base = adapt.fetch(store, original)
+        base = adapt.fetch(store, original, None, goal.config_values)
         classified = adapt.classify(store, base, goal.goal(), gguf)
         keep = _text(store, keep_text, reading)
         learnt = adapt.adopt(store, base, new, goal.goal(), keep)

@@ -67,7 +67,7 @@ class Subject:
 
     @cached_property
     def tables(self) -> list[Table]:
-        return named_tables(list_tensors(self.folder), self.tokens.size) if self.names else []
+        return named_tables(list_tensors(self.folder), self.tokens.size, self.files) if self.names else []
 
     def as_written(self, name: str) -> bool:
         """Whether this file is still the one that tokengraft wrote."""
