@@ -9,7 +9,7 @@ from tokengraft.export.portable import portable_config
 from tokengraft.vocab.configs import TOKEN_LISTS, content
 from tokengraft.vocab.formats import is_vocabulary_name
 from tokengraft.vocab.load import load
-from tokengraft.vocab.names import ADDED_TOKENS, CONFIG, JSON, LEFT_OUT, SPECIAL_TOKENS, TOKENIZER_CONFIG, Files
+from tokengraft.vocab.names import ADDED_TOKENS, JSON, LEFT_OUT, SPECIAL_TOKENS, TOKENIZER_CONFIG, Files
 from tokengraft.vocab.numbering import Numbering
 from tokengraft.vocab.tokenizer_json import Document, read_json
 

@@ -13,6 +13,7 @@ from tokengraft.learn.learnt import Learnt, Metadata, base_for, dump_learnt, rea
 from tokengraft.learn.standalone import DEFAULT_SIZE, is_standalone, train_standalone
 from tokengraft.learn.terms import read_notes
 from tokengraft.output.ownership import check_output
+from tokengraft.output.trained import check_beside_no_model
 from tokengraft.settings import Goal
 from tokengraft.settings.corpus import CountOptions, ReadOptions
 from tokengraft.stages import adapt
@@ -70,6 +71,7 @@ def _path_for(prefix: str, name: str, base: Files) -> str:
     """PREFIX.model, or PREFIX.json for a byte-level base, unless that would overwrite what training did not write."""
     suffix = name[name.rindex(".") :]
     location = absolute(prefix.removesuffix(suffix) + suffix)
+    check_beside_no_model(location)
     fs, path = filesystem(location)
     with accessing(location, "write"):
         if not fs.exists(path):
