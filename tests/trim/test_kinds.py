@@ -145,7 +145,7 @@ def test_the_lists_are_rewritten_and_a_stale_one_is_left_out_by_name(trim, bases
     folder = trim(base, "Greek")
     model = json.loads((folder / "tokenizer.json").read_bytes())["model"]
     listed = models.BPE.read_file(str(folder / "vocab.json"), str(folder / "merges.txt"))
-    assert listed == (model["vocab"], list(map(tuple, model["merges"])))
+    assert listed == (model["vocab"], [tuple(merge.split(" ")) for merge in model["merges"]])
     with editing(base / "vocab.json") as stale:
         stale["a"] += 1
     folder = trim(base, "Greek")

@@ -13,6 +13,8 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from small_models import SMOL, T5, XLMR, adapt, add_tensor, contents, editing, llama, tensors
 from support import module
 
+from tokengraft.vocab.tokenizer_json import merge_pairs
+
 EMBED, HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
 
@@ -92,7 +94,7 @@ def test_a_trained_checkpoint_loses_only_the_ids_that_changed_since(cli, base, a
         by_id |= {old: "▁السلامعليكم", other: piece}
         document["model"]["vocab"] = {text: i for i, text in by_id.items()}
         document["model"]["merges"] = [
-            pair for pair in document["model"]["merges"] if gone not in (*pair, "".join(pair))
+            pair for pair in merge_pairs(document["model"]) if gone not in (*pair, "".join(pair))
         ]
     assert cli("weights", retrained, "--checkpoint", trained).status == 0
     before, after = tensors(trained), tensors(retrained)
@@ -225,6 +227,19 @@ def test_it_never_writes_over_a_checkpoint(cli, base, adapted, tmp_path):
     shard = next((tmp_path / "out").glob("*.safetensors"))
     shard.write_bytes(trained := shard.read_bytes()[:-2] + b"!!")
     assert cli("weights", tmp_path / "out").status == 1 and shard.read_bytes() == trained
+
+
+def test_training_never_writes_over_a_models_tokenizer(cli, base, arabic, tmp_path):
+    model = shutil.copytree(base, tmp_path / "model")
+    result = cli("train", "--training-data", arabic, "--vocab-size", 300, "--output-prefix", model / "spiece")
+    assert "would become the tokenizer of model-" in result.err and contents(model) == contents(base)
+
+
+def test_the_module_that_a_tokenizer_names_comes_along(cli, base, adapted, tmp_path):
+    folder = shutil.copytree(adapted, tmp_path / "saved", ignore=shutil.ignore_patterns("re*"))
+    (folder / "tokenization_generic.py").write_text("pass")
+    assert cli("weights", folder, "--checkpoint", base, "--output", tmp_path / "out").status == 0
+    assert (tmp_path / "out/tokenization_generic.py").read_text() == "pass"
 
 
 def test_it_needs_no_torch_and_no_memory_for_the_other_tensors(adapted, small, tmp_path):

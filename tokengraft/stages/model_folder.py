@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tokengraft.errors import TokengraftError
+from tokengraft.export.classes import MODULE
 from tokengraft.output.ownership import read_report, resolved
 from tokengraft.output.publish import check_output_for_weights, publish_folder
 from tokengraft.report.models import Report, Weights
@@ -90,7 +91,7 @@ def write_model(
     check_output_for_weights(output, [checkpoint])
     check_checkpoint(checkpoint, calibrate=text is not None)
     # Earlier weights may be in other shards than the new ones, and must not stay beside them.
-    ours = [name for name in report.get("files", {}) if name in folder.sizes and name not in files]
+    ours = [name for name in [*report.get("files", {}), f"{MODULE}.py"] if name in folder.sizes and name not in files]
     files |= {name: folder.read(name) for name in ours if not name.endswith((".safetensors", INDEX))}
 
     source = Checkpoint(checkpoint)

@@ -8,6 +8,7 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from tokengraft.export.configs import carried
 from tokengraft.export.copies import rewritten
+from tokengraft.export.portable import dumps_tokenizer
 from tokengraft.trim.id_map import write_id_map
 from tokengraft.trim.numbering import renumbered, renumbered_configs, tokenizer_places
 from tokengraft.trim.original import Original
@@ -58,7 +59,7 @@ def trimmed_files(original: Original, kept: Sequence[int]) -> tuple[dict[str, by
     for name, config in configs.items():
         if config != read_json(files, name):
             files[name] = json.dumps(config, ensure_ascii=False, indent=2).encode() + b"\n"
-    files |= {JSON: json.dumps(document, ensure_ascii=False).encode(), ID_MAP: write_id_map(kept, original.pieces)}
+    files |= {JSON: dumps_tokenizer(document), ID_MAP: write_id_map(kept, original.pieces)}
     dropped = {original.pieces[i] for i in original.texts.keys() - set(kept)}
     model = {MODEL: _trimmed_model(original.model.proto, dropped)} if original.model else {}
     copies, notes = rewritten(base, model, document)

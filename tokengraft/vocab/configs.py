@@ -1,12 +1,12 @@
 """What a model's configs say of its tokens: which they add, which they name, and which they give by number."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tokengraft.errors import TokengraftError
 from tokengraft.vocab.names import ADDED_TOKENS, SPECIAL_TOKENS, TOKENIZER_CONFIG, Files
-from tokengraft.vocab.tokenizer_json import Document, edit_bpe, edit_unigram, model_type, read_json, token_ids
+from tokengraft.vocab.tokenizer_json import Document, read_json
 
 TOKEN_LISTS = ("additional_special_tokens", "extra_special_tokens")
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
@@ -119,23 +119,6 @@ def added_token(i: int, text: str, *, special: bool) -> Document:
     """An entry of tokenizer.json's `added_tokens`."""
     flags = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": not special}
     return {"id": i, "content": text, **flags, "special": special}
-
-
-def with_added(document: Document, added: Sequence[Added]) -> Document:
-    """A tokenizer.json with these tokens in place of whatever had their ids, or appended."""
-    written, is_word_piece = {i: text for i, text, _ in added}, model_type(document) == "WordPiece"
-    gone = {piece for piece, i in token_ids(document).items() if i in written}
-    if model_type(document) == "Unigram":
-        edited = edit_unigram(document, {i: (text, 0.0) for i, text in written.items()}, gone)
-    else:
-        edited = edit_bpe(document, written, gone, [])
-    # WordPiece would put a space after a token inside a word, and an uncased model knows a word in any case.
-    entries = [
-        added_token(i, text, special=special)
-        | dict.fromkeys(("single_word", "normalized"), is_word_piece and not special)
-        for i, text, special in added
-    ]
-    return edited | {"added_tokens": sorted(edited["added_tokens"] + entries, key=lambda token: token["id"])}
 
 
 def post_processor(config: Document, ids: Mapping[str, int]) -> Document | None:
