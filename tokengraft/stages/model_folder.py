@@ -117,4 +117,4 @@ def write_model(
         if PAGE in files:
             files[PAGE] = render(updated, files)
         document, kept = updated.model_dump(mode="json"), theirs if in_place else {}
-        return output, publish_folder(output, {**files, **weights.files, **theirs}, document, [checkpoint], kept)
+        return output, publish_folder(output, {**files, **weights.files, **theirs}, document, [source.location], kept)
