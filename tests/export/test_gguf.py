@@ -13,7 +13,7 @@ from grafting import lines_of
 from ranked_bases import json_ids, new_ids, notes
 from sentencepiece import SentencePieceProcessor
 from small_models import SMOL, TEMPLATE, adapt, cut_down, editing
-from support import module, program
+from support import EXAMPLES, module, program
 
 from tokengraft import TokengraftError, Tokenizer
 from tokengraft.export import llama_cpp
@@ -232,3 +232,13 @@ def test_an_unknown_pattern_is_not_blamed_on_joined_marks(cli, alibaba, tmp_path
         document["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"] = r" ?[^\s.,]+"
     said = cli("gguf", tmp_path, "--output", tmp_path / "a.gguf").err
     assert "knows no built-in split pattern" in said and "--join-marks" not in said
+
+
+def test_a_run_that_adds_chatml_tokens_says_what_llama_cpp_makes_of_them(cli, mistral, tmp_path):
+    goal = ("--grow", 12, "--add-special-tokens", "<|im_start|>", "<|im_end|>")
+    folder = adapt(cut_down(mistral, tmp_path / "base.model"), EXAMPLES / "arabic.txt", tmp_path / "chat", *goal)
+    assert cli("gguf", folder, "--output", tmp_path / "a.gguf").status == 0
+    ours, text = module("transformers").AutoTokenizer.from_pretrained(folder), "<|im_start|>user"
+    theirs = ours.convert_ids_to_tokens(llama_tokenize(tmp_path / "a.gguf", text, "--no-bos"))
+    assert theirs == ["<|im_start|>", "▁user"]
+    assert f"It cuts {text!r} into {theirs}, and the tokenizer cuts it into {ours.tokenize(text)}" in notes(folder)

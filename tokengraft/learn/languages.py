@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from tokengraft.errors import TokengraftError
+from tokengraft.errors import NothingToLearnError, TokengraftError
 from tokengraft.settings.languages import AUTO, scripts_named
 from tokengraft.vocab.scripts import JAPANESE, script_shares, scripts_in
 from tokengraft.vocab.vocabulary import Vocabulary
@@ -23,7 +23,7 @@ def target_scripts(characters: Mapping[str, int], named: Sequence[str], source: 
             )
         return scripts_named(named)
     if not shares:
-        raise TokengraftError(
+        raise NothingToLearnError(
             f"{source} offers nothing new: no letter occurs often enough to be learnt. Give more text."
         )
     japanese = sum(shares.get(script, 0) for script in JAPANESE)
