@@ -21,10 +21,11 @@ from tokengraft.export.classes import FORCED_CLASSES, STAND_INS, loaded_class
 FLAN, ROBERTA, GPT2 = "google/flan-t5-small", "FacebookAI/roberta-base", "openai-community/gpt2"
 HUB = {"t5": FLAN, "roberta": ROBERTA, "gpt2": GPT2, "smol": SMOL, "bert": "google-bert/bert-base-uncased"}
 SPECIAL = "<|tool_call|>"
-TARGETS = ["في المدينة", "தமிழ் மொழி", f"a COVID-19 {SPECIAL}"]
-OTHERS = ("legacy", "bare", "xlmr", "mbart", "nllb", "llama3", "qwen2", "qwen3")
+TARGETS = ["في المدينة", "தமிழ் மொழி", f"a (COVID-19){SPECIAL} Zürich, New York"]
+OTHERS = ("legacy", "bare", "bare-legacy", "converted", "xlmr", "mbart", "nllb", "llama3", "qwen2", "qwen3")
 # Every result has learnt pieces, a term and a special token. The suffix names one more option.
-KEPT = [*(name for name in (*HUB, *OTHERS) if name not in ("gpt2", "qwen3")), "legacy freed", "roberta umlaut"]
+KEPT = [*(name for name in (*HUB, *OTHERS) if name not in ("gpt2", "qwen3", "converted"))]
+KEPT += ["legacy freed", "roberta umlaut", "converted space"]
 SWAPPED = ["gpt2 marks", "smol umlaut", "qwen2 marks", "qwen3 marks"]
 CASES = [*KEPT, "llama3 marks", *SWAPPED]
 # Where a result cannot follow its base, with the words by which the run says so.
@@ -44,6 +45,10 @@ def bases(hub_model, mistral, meta, alibaba, tmp_path_factory):
     made = {name: from_hub(hub_model(repo), root / name) for name, repo in HUB.items()}
     made["legacy"] = llama_class(small, root / "legacy", with_json=True, legacy=True)
     made["bare"] = llama_class(small, root / "bare", with_json=False, legacy=False)
+    made["bare-legacy"] = llama_class(small, root / "bare-legacy", with_json=False, legacy=True)
+    # Like Mistral v0.3, whose .model transformers 4 converts, since add_prefix_space is stated.
+    made["converted"] = llama_class(small, root / "converted", with_json=False, legacy=False, add_prefix_space=True)
+    AutoTokenizer.from_pretrained(made["bare"]).backend_tokenizer.save(str(made["converted"] / "tokenizer.json"))
     made["xlmr"] = fairseq(root / "xlmr", "XLMRobertaTokenizer", "xlm-roberta")
     made["mbart"] = fairseq(root / "mbart", "MBart50Tokenizer", "mbart")
     made["nllb"] = fairseq(root / "nllb", "NllbTokenizer", "m2m_100", bpe=small)
@@ -60,7 +65,9 @@ def results(bases, tamil, tmp_path_factory):
     (arabic := root / "ar.txt").write_text("\n".join(lines_of(ARABIC, 40)))
     for case in CASES:
         name, _, option = case.partition(" ")
-        (terms := root / "terms.txt").write_text("COVID-19\nZürich" if option == "umlaut" else "COVID-19")
+        (terms := root / "terms.txt").write_text(
+            "COVID-19\n" + {"umlaut": "Zürich", "space": "New York"}.get(option, "")
+        )
         goal = ["--add-tokens", terms, "--add-special-tokens", SPECIAL]
         goal += ["--replacement-languages", "CJK_merged", "--vocab-size", 40] if option == "freed" else ["--grow", 60]
         if option == "marks":
@@ -111,7 +118,7 @@ def test_the_new_pieces_and_tokens_are_used(results, seen, case):
     for way in ("default", "saved", "trainer"):
         *words, tokens = seen[results[case]][way]["targets"]
         assert words == json_ids(results[case], TARGETS[:2]), way
-        assert {added["COVID-19"], added[SPECIAL]} <= set(tokens), way
+        assert {"COVID-19", SPECIAL} <= added.keys() and set(added.values()) <= set(tokens), way
 
 
 def test_results_load_on_transformers_4_44(results, alibaba, tmp_path):
@@ -124,6 +131,15 @@ def test_results_load_on_transformers_4_44(results, alibaba, tmp_path):
         assert seen[folder]["default"].get("targets", [])[:2] == json_ids(folder, TARGETS[:2]), folder
     last = seen[folders[-1]]["default"]
     assert "<|im_end|>" in last["special"] and "token_type_ids" not in last["texts"]
+
+
+@pytest.mark.parametrize("stated", [True, False])
+def test_transformers_4_does_not_convert_a_model_that_is_renumbered(bases, tmp_path, stated):
+    with editing(shutil.copytree(bases["t5"], tmp_path / "base") / "tokenizer_config.json") as config:
+        config["add_prefix_space"] = stated
+    folder = adapt(tmp_path / "base", ARABIC, tmp_path / "ar", "--grow", 10)
+    assert ("add_prefix_space" in (folder / "tokenizer_config.json").read_text()) != stated
+    assert ("Load this result with transformers 5" in notes(folder)) != stated
 
 
 def test_the_reported_ids(results):

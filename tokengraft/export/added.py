@@ -18,6 +18,15 @@ def _replace(pattern: str, content: str) -> Document:
     return {"type": "Replace", "pattern": {"Regex": pattern}, "content": content}
 
 
+def _flagged(document: Document, texts: Sequence[str], *, normalized: bool) -> Document:
+    tokens = [t | {"normalized": normalized} if t["content"] in texts else t for t in document["added_tokens"]]
+    return document | {"added_tokens": tokens}
+
+
+def has_prepend(document: Document) -> bool:
+    return any(step["type"] == "Prepend" for step in steps(document.get("normalizer")))
+
+
 def misread_tokens(document: Document, added: Sequence[Added]) -> list[str]:
     """The tokens that a byte-level decoder garbles: it takes the ü of Zürich for the byte that it spells."""
     if not is_byte_level(document):
@@ -38,18 +47,18 @@ def with_token_steps(files: Files, document: Document, added: Sequence[Added]) -
             )
         mending = [_replace(rf"\A{re.escape(text)}\z", spell_bytes(text.encode())) for text in misread]
         return document | {"decoder": {"type": "Sequence", "decoders": [*mending, document["decoder"]]}}
-    if not any(step["type"] == "Prepend" for step in steps(document.get("normalizer"))):
-        return document
+    texts = [token.text for token in added]
+    if not has_prepend(document):
+        # LlamaTokenizer normalizes nothing, but transformers 4 may give it a prefix that a token's text would get too.
+        return _flagged(document, texts, normalized=False) if llama_scheme(files) else document
     # A token's own text is normalized too, and with a prefix it would be found only after a space.
-    normalize, texts = splitter(document).normalizer.normalize_str, [token.text for token in added]
+    normalize = splitter(document).normalizer.normalize_str
     listed = "|".join(re.escape(normalize(text).removeprefix("▁")) for text in texts)
     # SentencePiece gives a prefix to a text that starts with a token, and LlamaTokenizer does not.
     end = "" if llama_scheme(files) else r"\z"
     unprefixed = _replace(rf"\A▁(?=(?:{listed}){end})", "")
-    return document | {
-        "normalizer": {"type": "Sequence", "normalizers": [*steps(document["normalizer"]), unprefixed]},
-        "added_tokens": [t | {"normalized": True} if t["content"] in texts else t for t in document["added_tokens"]],
-    }
+    normalizer = {"type": "Sequence", "normalizers": [*steps(document["normalizer"]), unprefixed]}
+    return _flagged(document | {"normalizer": normalizer}, texts, normalized=True)
 
 
 def check_added(base: Tokens, result: Tokens, added: Sequence[Added]) -> bool:

@@ -58,6 +58,9 @@ def bare_settings(files: Files) -> Document:
     name, format = tokens.source
     own = format.settings(files, name)
     if tokens.model_file and family(files) and not has_own_code(files):
+        # The versions disagree on such a base's spaces. With this stated, transformers 4 still converts the .model.
+        if llama_scheme(files) and config.get("legacy") is not False and config.get("add_prefix_space") is None:
+            return {"add_prefix_space": True}
         if llama_scheme(files) or family(files).lower().startswith("gemma"):
             return {}
         # The generic class takes these from a .model, but not once there is a tokenizer.json.

@@ -140,6 +140,22 @@ def following_settings(files: Files) -> Document:
     return settings
 
 
+def unconverted_settings(files: Files, settings: Document) -> tuple[Document, list[str]]:
+    """Settings and notes for a result whose .model cannot give the ids of its tokenizer.json.
+
+    Where add_prefix_space is stated, the Llama and T5 classes of transformers 4 convert the .model instead.
+    """
+    stated = (settings_of(files) | settings).get("add_prefix_space")
+    if stated is None or not re.match("(?i)llama|mistral|u?m?t5", family(files)):
+        return settings, []
+    if stated:  # which is also their default
+        return settings | {"add_prefix_space": None}, []
+    return settings, [
+        "Load this result with transformers 5. Since the config sets add_prefix_space to false, transformers 4 "
+        "converts the .model, and gives wrong ids to appended pieces or to tokens that hold a space."
+    ]
+
+
 def inherited_settings(files: Files) -> Document:
     """What takes the place of the base's auto_map."""
     settings: Document = {}

@@ -64,13 +64,15 @@ def _changed(files: Files, edits: Mapping[str, Document]) -> dict[str, bytes]:
 
 
 def carried(files: Files, gone: Collection[str], rows: int, settings: Document) -> dict[str, bytes]:
-    """Every file but the vocabulary's own."""
+    """Every file but the vocabulary's own. A setting that is None is removed."""
     if rows:
         files = {**files, **_changed(files, Numbering(files, load(files).size).resized(rows))}
     config = {key: value for key, value in read_json(files, TOKENIZER_CONFIG).items() if key not in _POINTERS}
     settings = settings | inherited_settings(files)
+    removed = {key for key, value in settings.items() if value is None}
+    config = {key: value for key, value in (_without(config, gone) | settings).items() if key not in removed}
     edits = {
-        TOKENIZER_CONFIG: portable_config(_without(config, gone) | settings),
+        TOKENIZER_CONFIG: portable_config(config),
         SPECIAL_TOKENS: _without(read_json(files, SPECIAL_TOKENS), gone),
         ADDED_TOKENS: {k: v for k, v in read_json(files, ADDED_TOKENS).items() if k not in gone},
     }

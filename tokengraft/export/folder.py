@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tokengraft.export import runtimes
-from tokengraft.export.added import added_notes, check_added, misread_tokens, with_token_steps
+from tokengraft.export.added import added_notes, check_added, has_prepend, misread_tokens, with_token_steps
 from tokengraft.export.bare import bare_document, bare_settings, with_tokenizer_json
-from tokengraft.export.classes import can_follow_file, class_notes, following_settings
+from tokengraft.export.classes import can_follow_file, class_notes, following_settings, unconverted_settings
 from tokengraft.export.configs import carried, declaring
 from tokengraft.export.copies import rewritten
 from tokengraft.export.parity import disagreements
@@ -117,6 +117,12 @@ def export(
             document = with_token_steps(files, document, added)
         if resplit or (misread_tokens(document, added) and can_follow_file(files)):
             settings = following_settings(files) | settings
+        is_renumbered = size in rows and rows[size] != known.get(base.pieces[-1], size - 1) + 1
+        # A .model spells a token's space as ▁, and has no steps for it.
+        needs_json = any(" " in token.text or (has_prepend(document) and JSON in files) for token in added)
+        if tokens.goes_by_model and (is_renumbered or needs_json):
+            settings, unconverted = unconverted_settings(files, settings)
+            notes += unconverted
         gone = {base.pieces[i] for i in changed if i < size}
         written = carried(files, gone, max(rows.values(), default=-1) + 1, settings)
         written[TABLE] = _table(base, adapted, rows, counts or {})
@@ -139,7 +145,7 @@ def export(
                 files, written, [adapted.text(adapted.pieces[i]) for i in changed if adapted.ordinary[i]], added
             )
             checks.append("tokenizer.json and tokenizer.model agree wherever the base's do")
-            if size in rows and rows[size] != known.get(base.pieces[-1], size - 1) + 1:
+            if is_renumbered:
                 notes.append(_renumbering_note(rows[size], size))
         else:
             notes += runtimes.pattern_notes(document, copies) if resplit else []

@@ -196,7 +196,7 @@ def merge(
         classified = adapt.classify(store, base, goal.goal(), gguf)
         keep = _text(store, keep_text, reading)
         learnt = adapt.adopt(store, base, new, goal.goal(), keep)
-        tokens = tokens + _terms(store, add_tokens, reading)
+        tokens = list(dict.fromkeys(tokens + _terms(store, add_tokens, reading)))
         listed = store.put("\n".join(tokens).encode()) if tokens else None
         replaced = adapt.replace(store, base, learnt, goal.goal(), keep, None, listed)
         exported = adapt.export(store, base, replaced, gguf, None)
