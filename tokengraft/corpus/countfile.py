@@ -138,9 +138,9 @@ def read_counts(file: Any, name: str, kind: Kind = "words") -> Iterator[list[Bat
             raise TokengraftError(
                 f"{name} does not hold counts of {kind}. Give a file from `tokenizer count --output`."
             )
-        if (number := int(metadata.get(_FORMAT, 0))) > FORMAT:
+        if (number := int(metadata.get(_FORMAT, b"none"))) not in _SCHEMAS:
             raise TokengraftError(f"{name} holds counts in a format later than {FORMAT}. Upgrade tokengraft.")
-        if number not in _SCHEMAS or reader.schema != _SCHEMAS[number]:
+        if reader.schema != _SCHEMAS[number]:
             raise ValueError("its columns are not those of its format")
         text_bytes = 0.0
         for index in range(reader.num_record_batches):

@@ -157,7 +157,7 @@ def _explain_s3_fault(error: BaseException, problem: str) -> TokengraftError | N
     if _may_be_checksums(error):
         return TokengraftError(
             f"{problem}: the server refused the upload ({code}). Google Cloud Storage and some others do not accept "
-            f"boto3's checksums, so set {_CHECKSUMS}=when_required. If it still fails, check the secret key."
+            f"boto3's checksums, so set {_CHECKSUMS}=when_required. {_KEYS} if that does not help."
         )
     if code in _REFUSALS:
         return TokengraftError(f"{problem}: {_REFUSALS[code]}.")
