@@ -1,13 +1,16 @@
 """Progress of long work. The library reports it; the CLI and the flows decide how it is shown."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 Advance = Callable[[float], None]
 Display = Callable[[str, float | None], AbstractContextManager[Advance]]
+CurveDisplay = Callable[[str, Sequence[Any]], None]  # what is measured, and the points so far
 
+_curve_displays: ContextVar[tuple[CurveDisplay, ...]] = ContextVar("curve_displays", default=())
 _displays: ContextVar[tuple[Display, ...]] = ContextVar("displays", default=())
 _stop: ContextVar[threading.Event | None] = ContextVar("stop", default=None)
 
@@ -23,6 +26,21 @@ def showing(display: Display) -> Iterator[None]:
         yield
     finally:
         _displays.reset(token)
+
+
+@contextmanager
+def showing_curves(display: CurveDisplay) -> Iterator[None]:
+    token = _curve_displays.set((*_curve_displays.get(), display))
+    try:
+        yield
+    finally:
+        _curve_displays.reset(token)
+
+
+def show_curve(measure: str, points: Sequence[Any]) -> None:
+    """Announce a training's latest point, with those before it."""
+    for display in _curve_displays.get():
+        display(measure, points)
 
 
 @contextmanager

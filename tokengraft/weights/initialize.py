@@ -25,6 +25,10 @@ from tokengraft.weights.checkpoint import INDEX, Checkpoint
 from tokengraft.weights.safetensors import Floats, Rows, Tensor, mean_row, read_rows, rewrite
 from tokengraft.weights.tables import Table, architecture, check_floats, is_causal
 
+UNTRAINED = (
+    "The new rows are a starting point, and the model needs training to use them: `tokenizer distill` does that."
+)
+
 
 @dataclass
 class Weights:
@@ -191,4 +195,4 @@ def _notes(checkpoint: Checkpoint, tokenizer: Mapping[str, bytes], new: Tokens, 
     if copies := checkpoint.other_copies:
         yield weights_note(copies)
     if change.parts:
-        yield "The new rows are a starting point: the model needs continued pretraining to use them well."
+        yield UNTRAINED

@@ -1,0 +1,196 @@
+"""A loaded model: its hidden states for rows of ids, its logits for a few states at a time, and its own text."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+import torch
+from jinja2 import TemplateError
+from tokenizers import Tokenizer, models
+from transformers import GenerationConfig, PreTrainedTokenizerFast
+
+from tokengraft.model.kinds import Folder, Kind, UnloadableError, tokens_in
+from tokengraft.model.loading import load_network, quiet
+from tokengraft.model.memory import is_lack_of_memory
+from tokengraft.model.text import TextEncoder
+from tokengraft.vocab.names import JSON, SPECIAL_TOKENS, TOKENIZER_CONFIG
+from tokengraft.vocab.templates import chat_templates
+from tokengraft.vocab.tokenizer_json import read_json
+
+_PADDING = 48  # tokens in a batch, which cost about as much as another call to the model
+BATCH_TOKENS = 1024
+_LOGITS = 2**23  # held at a time
+
+
+class States(NamedTuple):
+    """The first two have a row for each token, with the texts laid end to end."""
+
+    last: torch.Tensor  # what the head reads, or an encoder's output
+    layers: list[torch.Tensor]
+    vectors: torch.Tensor  # of each text, for an encoder
+
+
+def batches(rows: Sequence[Sequence[int]]) -> Iterator[list[int]]:
+    """The numbers of rows that are alike enough in length to be padded to one."""
+    batch: list[int] = []
+    for n in sorted(range(len(rows)), key=lambda n: -len(rows[n])):
+        if batch:
+            padded = len(rows[batch[0]]) * (len(batch) + 1)
+            real = sum(len(rows[m]) for m in batch) + len(rows[n])
+            if padded > BATCH_TOKENS or padded - real > _PADDING:
+                yield batch
+                batch = []
+        batch.append(n)
+    yield batch
+
+
+class Model:
+    def __init__(self, files: Folder, kind: Kind, device: torch.device, dtype: torch.dtype) -> None:
+        self.kind, self.device, self.dtype = kind, device, dtype
+        self.files = {name: content for name, content in files.items() if isinstance(content, bytes)}
+        self.tokens = tokens_in(files)
+        self.text = TextEncoder(self.tokens)
+        self.network, self.pooling, self.limit = load_network(files, kind, device, dtype)
+        self.head = None if kind == "sentence" else self.network.get_output_embeddings()
+        self.config = self.network.config.get_text_config()
+        self._cap, self._scale = getattr(self.config, "final_logit_softcapping", None), 1.0
+        if self.head is not None:
+            self._find_logit_scale()
+
+    @cached_property
+    def start(self) -> list[int]:
+        """What a causal model's text follows: the start token, or a line break where the tokenizer adds none.
+
+        There the config's start token may open a chat turn, and the name of a role must follow it.
+        """
+        if before := self.text.specials[0]:
+            return before
+        (newline,) = self.tokens.encode(["\n"])
+        if JSON in self.files and not self.tokens.model_file and len(newline) == 1:
+            return newline
+        named = (getattr(self.config, f"{role}_token_id", None) for role in ("bos", "eos", "pad"))
+        return [next((i for i in named if isinstance(i, int) and i < self.tokens.size), 0)]
+
+    def special_token(self, role: str) -> str | None:
+        """As the configs name it. Many leave BERT's and RoBERTa's mask token to the tokenizer's class."""
+        named = read_json(self.files, SPECIAL_TOKENS) | read_json(self.files, TOKENIZER_CONFIG)
+        token = named.get(f"{role}_token")
+        if not token and role == "mask":
+            return next((name for name in ("[MASK]", "<mask>") if name in self.tokens.rows), None)
+        return token.get("content") if isinstance(token, dict) else token
+
+    def chat_prompts(self, questions: Sequence[str]) -> list[str]:
+        """Each in the model's chat template, up to the answer. Without a template they are plain text."""
+        if template := chat_templates(self.files).get("default"):
+            named = {f"{role}_token": self.special_token(role) or "" for role in ("bos", "eos")}
+            renderer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE()), chat_template=template)
+            turns = [[{"role": "user", "content": question}] for question in questions]
+            try:
+                # Llama 3's template would print today's date.
+                options = named | {"date_string": "26 Jul 2024"}
+                return renderer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True, **options)
+            except (TemplateError, TypeError):  # it wants tools or pictures
+                pass
+        return [f"Question: {question}\nAnswer:\n" for question in questions]
+
+    def opening(self, text: str) -> list[int]:
+        """The ids before a causal model's text. A chat template brings its own."""
+        listed = self.tokens.tokenizer.get_added_tokens_decoder().values()
+        return [] if text.startswith(tuple(token.content for token in listed if token.special)) else self.start
+
+    def states(self, rows: Sequence[list[int]], layers: Sequence[int] = ()) -> States:
+        """No logits are computed. `layers` count from the embeddings, which are 0."""
+        found: dict[int, tuple[torch.Tensor, ...]] = {}
+        for batch in batches(rows):
+            last, hidden, vectors = self._run([rows[n] for n in batch], bool(layers))
+            for place, n in enumerate(batch):
+                states = (state[place, : len(rows[n])] for state in (last, *(hidden[layer] for layer in layers)))
+                found[n] = (vectors[place : place + 1], *states)
+        vectors, last, *inner = map(torch.cat, zip(*(found[n] for n in range(len(rows))), strict=True))
+        return States(last, inner, vectors)
+
+    def _run(self, rows: Sequence[list[int]], inner: bool) -> tuple[torch.Tensor, Any, torch.Tensor]:
+        ids = torch.tensor([row + [-1] * (len(rows[0]) - len(row)) for row in rows], device=self.device)
+        mask, read = (ids >= 0).long(), []
+
+        def skip_head(_: Any, given: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor]:
+            read.append(given[0])
+            return (given[0][:, :0],)
+
+        # Padding comes last, where a causal model's tokens cannot see it.
+        options = {"use_cache": False} if self.kind == "causal" else {"attention_mask": mask}
+        with ExitStack() as stack:
+            stack.enter_context(self.autocast())
+            if self.head is not None:
+                stack.enter_context(self.head.register_forward_pre_hook(skip_head))
+            hidden = inner or self.kind == "masked"
+            output = self.network(input_ids=ids.clamp(min=0), output_hidden_states=hidden, **options)
+        if self.kind == "causal":
+            return read[0], output.hidden_states, torch.empty(len(rows), 0)
+        if self.kind == "masked":
+            total = (output.hidden_states[-1].float() * mask[..., None]).sum(1)
+            return read[0], output.hidden_states, total / mask.sum(1, keepdim=True)
+        features = {"token_embeddings": output.last_hidden_state.float(), "attention_mask": mask}
+        for module in self.pooling:
+            features = module(features)
+        return output.last_hidden_state, output.hidden_states, features["sentence_embedding"]
+
+    def autocast(self) -> Any:
+        """What is trained is held in float32, and takes part in the model's own type."""
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+
+    def chunks(self, count: int) -> Iterator[slice]:
+        """Of `count` places, as many at a time as may have logits for the whole vocabulary."""
+        size = max(1, _LOGITS * (4 if self.device.type == "cuda" else 1) // self.tokens.size)
+        return (slice(at, at + size) for at in range(0, count, size))
+
+    def logits(self, last: torch.Tensor) -> torch.Tensor:
+        assert self.head is not None
+        with self.autocast():
+            logits = self.head(last).float()
+        if self._scale != 1:
+            logits = logits * self._scale
+        return self._cap * torch.tanh(logits / self._cap) if self._cap else logits
+
+    @torch.no_grad()
+    def _find_logit_scale(self) -> None:
+        """Some models multiply what their head gives, each under another name in its config."""
+        row, name = list(range(4, 8)), type(self.network).__name__
+        try:
+            with self.autocast():
+                whole = self.network(input_ids=torch.tensor([row], device=self.device)).logits[0].float()
+            cap, self._cap = self._cap, None
+            last = self.states([row]).last
+            uncapped = cap * torch.atanh(whole / cap) if cap else whole
+            scale = float((uncapped / self.logits(last)).nanmedian())
+        except (IndexError, RuntimeError, AttributeError, ValueError, TypeError) as error:
+            if is_lack_of_memory(error):
+                raise
+            raise UnloadableError(f"{name} does not make its logits with one linear head") from error
+        if not whole.isfinite().all():
+            raise UnloadableError("its outputs are not finite")
+        self._cap, self._scale = cap, 1.0 if abs(scale - 1) < 0.01 else scale
+        if (self.logits(last).softmax(1) - whole.softmax(1)).abs().sum(1).max() > 0.1:
+            raise UnloadableError(f"{name} changes its logits after its head")
+
+    @torch.no_grad()
+    def continuations(self, prompts: Sequence[str], tokens: int, top_k: int, seed: int = 0) -> list[str]:
+        """Sampled from the likeliest tokens, the same each time. A small model's greedy text only repeats itself."""
+        encoded = zip(prompts, self.tokens.encode(list(prompts)), strict=True)
+        rows = [[*self.opening(prompt), *ids][-self.limit // 2 :] for prompt, ids in encoded]
+        width = max(map(len, rows))
+        ids = torch.tensor([[-1] * (width - len(row)) + row for row in rows], device=self.device)
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []), quiet():
+            torch.manual_seed(seed)
+            self.network.generation_config = GenerationConfig(
+                do_sample=True, top_k=top_k, max_new_tokens=min(tokens, self.limit // 2), pad_token_id=self.start[0]
+            )
+            made = self.network.generate(ids.clamp(min=0), attention_mask=(ids >= 0).long())[:, width:].tolist()
+        ends = set(torch.tensor(getattr(self.config, "eos_token_id", None) or []).flatten().tolist())
+        # A decoder may strip the space that starts a text, so each is decoded after its prompt.
+        decode = self.tokens.tokenizer.decode
+        texts = (takewhile(lambda i: i not in ends, more) for more in made)
+        whole = (decode([*row, *text]) for row, text in zip(rows, texts, strict=True))
+        return [text[len(decode(row)) :] for row, text in zip(rows, whole, strict=True)]

@@ -1,0 +1,58 @@
+"""Text as a model's tokens, and the places at which two tokenizers have read the same text."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from tokenizers import Tokenizer
+
+from tokengraft.vocab.load import Tokens
+from tokengraft.vocab.tokenizer_json import unknown_id
+
+
+class Encoded(NamedTuple):
+    ids: list[int]
+    offsets: list[tuple[int, int]]  # in characters
+
+    def borders(self) -> dict[int, int]:
+        """The number of tokens read, by the number of characters, wherever a token ends with a whole character."""
+        ends = {}
+        for n, (_, end) in enumerate(self.offsets, 1):
+            if n == len(self.ids) or self.offsets[n][0] >= end:
+                ends[end] = n
+        return ends
+
+
+def shared_borders(first: Encoded, second: Encoded) -> list[tuple[int, int]]:
+    """How many tokens each has read, wherever both end a token at the same character."""
+    others = second.borders()
+    return [(count, others[end]) for end, count in first.borders().items() if end in others]
+
+
+class TextEncoder:
+    def __init__(self, tokens: Tokens) -> None:
+        self.tokens, self.unknown = tokens, unknown_id(tokens.document)
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        """Without the post-processor, which would trim the spaces off the offsets."""
+        whole = self.tokens.tokenizer
+        plain = Tokenizer(whole.model)
+        plain.normalizer, plain.pre_tokenizer = whole.normalizer, whole.pre_tokenizer
+        plain.add_tokens([token for _, token in sorted(whole.get_added_tokens_decoder().items())])
+        return plain
+
+    def encode(self, texts: Sequence[str]) -> list[Encoded]:
+        return [Encoded(one.ids, one.offsets) for one in self._tokenizer.encode_batch(list(texts))]
+
+    @cached_property
+    def specials(self) -> tuple[list[int], list[int]]:
+        """The ids that the tokenizer puts before a text, and after it."""
+        encoded = self.tokens.tokenizer.encode("a")
+        inner = [n for n, sequence in enumerate(encoded.sequence_ids) if sequence is not None]
+        return encoded.ids[: inner[0]], encoded.ids[inner[-1] + 1 :]
+
+    def readable(self, texts: Sequence[str]) -> list[str]:
+        """Those that give tokens, and no unknown one. A model's figures for the others mean nothing."""
+        encoded = self.tokens.encode(list(texts))
+        return [text for text, ids in zip(texts, encoded, strict=True) if ids and self.unknown not in ids]
