@@ -1,0 +1,139 @@
+"""The loop: Adam over the course's steps, shared among accelerate's processes, keeping the best checkpoint."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
+
+import torch
+from accelerate import PartialState
+from accelerate.utils import reduce
+
+from tokengraft.distill.alignment import Example
+from tokengraft.distill.course import Course
+from tokengraft.distill.objectives import CausalObjective, EncoderObjective
+from tokengraft.distill.optimizer import Optimizer
+from tokengraft.distill.resuming import Progress, load_state, save_state
+from tokengraft.errors import TokengraftError
+from tokengraft.measure.quality import Checked
+from tokengraft.progress import show_curve, working
+
+CHECKS = 8
+SAVE_SECONDS = 120
+PASS_TOKENS = 512  # whose activations are held at once, as an 8B model's on 24 GB must be
+_WARM_UP = 5
+
+
+def rate_at(step: int, steps: int) -> float:
+    """A short warm-up, and a linear decay over the second half."""
+    return min((step + 1) / _WARM_UP, 1, 2 * (steps - step) / steps)
+
+
+def best_of(curve: Sequence[Checked]) -> Checked:
+    """By the held-out loss and that on the kept text together. The start is among them, and wins a tie."""
+    no_worse = [point for point in curve if point.held_out <= curve[0].held_out]
+    return min(no_worse, key=lambda point: point.held_out + (point.kept or 0))
+
+
+def _passes(examples: Sequence[Example], tokens: int) -> Iterator[list[Example]]:
+    batch: list[Example] = []
+    for one in examples:
+        if batch and sum(len(other.student) for other in batch) + len(one.student) > tokens:
+            yield batch
+            batch = []
+        batch.append(one)
+    if batch:
+        yield batch
+
+
+class Training:
+    """`state` is where the run saves itself, and goes on from."""
+
+    def __init__(
+        self, objective: CausalObjective | EncoderObjective, course: Course, processes: PartialState, state: str | None
+    ) -> None:
+        self.objective, self.course, self.processes, self.state = objective, course, processes, state
+        target, kept = ([one.student for one in course.examples(course.some(kept=kept))] for kept in (False, True))
+        self.optimizer = Optimizer(objective.student, objective.recipe, len(course.steps), target, kept)
+        self.parameters = self.optimizer.parameters
+        self.best = [one.detach().cpu().clone() for one in self.parameters]
+        self.progress = Progress()
+        self.read = [0, *accumulate(sum(len(window.ids) for window in step) for step in course.steps)]
+        self.held_out = course.examples(course.held_out), course.examples(course.held_out_kept)
+
+    def run(self, after_step: Callable[[int], None] = lambda _tokens: None) -> list[Checked]:
+        """Leaves the best checkpoint in the model, and returns the curve."""
+        steps, saved = len(self.course.steps), time.monotonic()
+        checked = {math.ceil(steps * n / CHECKS) for n in range(1, CHECKS + 1)}
+        self._resume()
+        label = f"Distilling, resumed at step {self.progress.step}" if self.progress.step else "Distilling"
+        with working(label, steps) as advance:
+            advance(self.progress.step)
+            if not self.progress.curve:
+                self._check()
+            while self.progress.step < steps:
+                self._step()
+                if self.progress.step in checked:
+                    self._check()
+                if self.progress.step in checked or time.monotonic() - saved > SAVE_SECONDS:
+                    self._save()
+                    saved = time.monotonic()
+                after_step(self.read[self.progress.step])
+                advance(1)
+        for parameter, best in zip(self.parameters, self.best, strict=True):
+            parameter.data.copy_(best)
+        return self.progress.curve
+
+    def _step(self) -> None:
+        step, processes = self.progress.step, self.processes
+        examples = self.course.examples(self.course.steps[step])
+        for parameter in self.parameters:
+            parameter.grad = torch.zeros_like(parameter)
+        own = examples[processes.process_index :: processes.num_processes]
+        loss = sum(self.objective.backward(batch) for batch in _passes(own, PASS_TOKENS))
+        gradients = [parameter.grad for parameter in self.parameters]
+        if processes.num_processes > 1:
+            total = reduce(torch.cat([*(one.flatten() for one in gradients), gradients[0].new_tensor([loss])]), "sum")
+            loss = float(total[-1])
+            for one, summed in zip(gradients, total[:-1].split([one.numel() for one in gradients]), strict=True):
+                one.copy_(summed.view_as(one))
+        self._require_finite(loss + float(torch.nn.utils.get_total_norm(gradients)))
+        self.optimizer.step(rate_at(step, len(self.course.steps)))
+        self.progress.losses.append(loss / max(1, sum(len(one.student) for one in examples)))
+        self.progress.step += 1
+
+    def _require_finite(self, value: float) -> None:
+        if not math.isfinite(value):
+            raise TokengraftError(
+                f"The loss is not finite at step {self.progress.step + 1}, so nothing was written. Check that the "
+                "base's weights hold no NaN and that it runs in transformers, or try --rows-only."
+            )
+
+    def _check(self) -> None:
+        held_out, kept = (self.objective.held_out_loss(examples) if examples else None for examples in self.held_out)
+        self._require_finite((held_out or 0) + (kept or 0))
+        losses, curve = self.progress.losses, self.progress.curve
+        training = round(sum(losses) / len(losses), 5) if losses else None
+        kept = None if kept is None else round(kept, 5)
+        tokens = self.read[self.progress.step]
+        curve.append(Checked(tokens=tokens, training=training, held_out=round(held_out or 0, 5), kept=kept))
+        losses.clear()
+        if best_of(curve) is curve[-1]:
+            self.best = [one.detach().cpu().clone() for one in self.parameters]
+        if self.processes.is_main_process:
+            show_curve(self.objective.measure, curve)
+
+    def _save(self) -> None:
+        if self.state and self.processes.is_main_process:
+            best = {f"{n}.best": one for n, one in enumerate(self.best)}
+            save_state(self.state, self.optimizer.state() | best, self.progress)
+
+    def _resume(self) -> None:
+        if self.state and (found := load_state(self.state)):
+            tensors, self.progress = found
+            self.optimizer.restore(tensors)
+            self.best = [tensors[f"{n}.best"] for n in range(len(self.best))]
+        if self.processes.num_processes > 1:
+            step = torch.tensor([float(self.progress.step)], device=self.processes.device)
+            if float(reduce(step, "mean")) != self.progress.step:
+                raise TokengraftError("The processes found different saved states. Give them all the same --store.")
