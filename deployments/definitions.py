@@ -15,6 +15,7 @@ from tokengraft.corpus.read.sources import resolve
 from tokengraft.errors import TokengraftError, describe_invalid
 from tokengraft.flows.adapt import adapt
 from tokengraft.flows.build import build
+from tokengraft.flows.distill import distill
 from tokengraft.flows.engine import require_sendable
 from tokengraft.flows.retrain import retrain
 from tokengraft.flows.trim import trim
@@ -23,10 +24,16 @@ from tokengraft.storage.locations import absolute, accessing
 
 WORK_POOL = "tokengraft"
 FORM = "custom"
-FLOWS: dict[str, Flow[..., Any]] = {"adapt": adapt, "retrain": retrain, "build": build, "trim": trim}
+FLOWS: dict[str, Flow[..., Any]] = {
+    "adapt": adapt,
+    "retrain": retrain,
+    "build": build,
+    "trim": trim,
+    "distill": distill,
+}
 
-_PATHS = ("output", "store", "add_pieces", "add_tokens")
-_PATHS_OR_IDS = ("original", "training_data", "test_text", "keep_text", "checkpoint")
+_PATHS = ("output", "store", "add_pieces", "add_tokens", "folder")
+_PATHS_OR_IDS = ("original", "training_data", "test_text", "keep_text", "checkpoint", "translations")
 
 
 @dataclass(frozen=True)
@@ -35,13 +42,14 @@ class Definition:
     name: str
     settings: BaseModel | None = None
     schedule: CronSchedule | None = None
+    work_pool: str | None = None  # by default, that of all the others
 
     def __str__(self) -> str:
         return f"{self.flow}/{self.name}"
 
 
-def forms() -> list[Definition]:
-    return [Definition(flow, FORM) for flow in FLOWS]
+def forms(distill_pool: str | None = None) -> list[Definition]:
+    return [Definition(flow, FORM, work_pool=distill_pool if flow == "distill" else None) for flow in FLOWS]
 
 
 def read_definitions(file: str) -> list[Definition]:
@@ -53,7 +61,7 @@ def read_definitions(file: str) -> list[Definition]:
         document = tomllib.loads(content.decode("utf-8-sig"))
     except ValueError as error:
         raise TokengraftError(f"{file} is not TOML in UTF-8: {error}.") from error
-    shape = "Settings belong in tables named [retrain.NAME], [adapt.NAME], [build.NAME] or [trim.NAME]."
+    shape = "Settings belong in tables named [retrain.NAME], [adapt.NAME], [distill.NAME], [build.NAME] or [trim.NAME]."
     definitions = []
     for flow, tables in document.items():
         if flow not in FLOWS or not isinstance(tables, dict):
@@ -69,7 +77,8 @@ def read_definitions(file: str) -> list[Definition]:
                 raise TokengraftError(f"{file}, [{flow}.{name}]: {cause}") from error
     if not definitions:
         raise TokengraftError(f"{file} defines nothing. {shape}")
-    outputs = [dict(one.settings or {})["output"] for one in definitions]
+    # A distillation without an output adds the model to a folder that another table may write.
+    outputs = [output for one in definitions if (output := dict(one.settings or {})["output"])]
     if shared := next((output for output in outputs if outputs.count(output) > 1), None):
         raise TokengraftError(f"{file}: two tables would write over each other in {shared}. Give each its own output.")
     return definitions
@@ -79,9 +88,12 @@ def _define(flow: str, name: str, table: dict[str, Any]) -> Definition:
     if name == FORM or not re.fullmatch(r"[\w-]+", name):
         raise TokengraftError(f"Choose a name of letters, digits and dashes, other than {FORM!r}.")
     timing = {key: table.pop(key) for key in ("cron", "timezone") if key in table}
+    pool = table.pop("work_pool", None)
+    if pool is not None and not (isinstance(pool, str) and re.fullmatch(r"[\w-]+", pool)):
+        raise TokengraftError("Give work_pool a name of letters, digits and dashes.")
     model = get_type_hints(FLOWS[flow].fn)["settings"]
     if unknown := sorted(table.keys() - model.model_fields.keys()):
-        known = ", ".join(["cron", "timezone", *model.model_fields])
+        known = ", ".join(["cron", "timezone", "work_pool", *model.model_fields])
         raise TokengraftError(f"There is no setting {unknown[0]!r}. The settings are {known}.")
     settings = model(**table)
     for key, value in settings:
@@ -91,4 +103,5 @@ def _define(flow: str, name: str, table: dict[str, Any]) -> Definition:
         if anchor and value:
             table[key] = list(map(anchor, value)) if isinstance(value, list) else anchor(value)
     require_sendable(settings := model(**table))
-    return Definition(flow, name, settings, CronSchedule(**{"timezone": "UTC"} | timing) if timing else None)
+    schedule = CronSchedule(**{"timezone": "UTC"} | timing) if timing else None
+    return Definition(flow, name, settings, schedule, pool)

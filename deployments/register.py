@@ -36,8 +36,13 @@ def create_pool(pool: str = WORK_POOL) -> None:
 
 def register(definitions: Iterable[Definition], pool: str = WORK_POOL) -> dict[str, str]:
     """Returns "created", "updated" or "unchanged" for each deployment."""
+    outcomes = {}
     with get_client(sync_client=True) as client:
-        return {str(definition): _apply(client, definition, pool) for definition in definitions}
+        for definition in definitions:
+            if definition.work_pool:
+                create_pool(definition.work_pool)
+            outcomes[str(definition)] = _apply(client, definition, definition.work_pool or pool)
+    return outcomes
 
 
 def _apply(client: SyncPrefectClient, definition: Definition, pool: str) -> str:

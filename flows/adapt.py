@@ -1,7 +1,7 @@
 """The main job. From fetch onward, there is a branch for each base.
 
-list ─► download ─► count (per shard) ─► filter ─┐                          ┌─► weights ─► calibrate ─┐
-                                                 ├─► train ─► replace ─► export ─► evaluate ─────────┴─► publish
+list ─► download ─► count (per shard) ─► filter ─┐                          ┌─► weights ─► distill ─► measure ─┐
+                                                 ├─► train ─► replace ─► export ─► evaluate ──────► publish ◄──┘
 fetch ─► classify ───────────────────────────────┘
 """
 
@@ -18,7 +18,6 @@ from tokengraft.settings import Settings
 from tokengraft.stages.publish import Adaptation
 from tokengraft.storage.store import Store
 from tokengraft.tasks.adapt import (
-    calibrate,
     classify,
     evaluate,
     export,
@@ -29,6 +28,7 @@ from tokengraft.tasks.adapt import (
     train,
 )
 from tokengraft.tasks.corpus import measure_sources
+from tokengraft.tasks.distill import calibrate, distill_model, measure_model
 from tokengraft.tasks.publish import check_output, claim_output, compare, publish
 
 
@@ -39,10 +39,10 @@ def adapt(settings: Settings) -> dict[str, Any]:
     protected = [*settings.original, *filter(None, [settings.checkpoint])]
     with session(settings) as run:
         store = run.store
-        check_output(settings.output, protected)
+        check_output(settings.output, protected, settings.distill)
         for branch in bases.alive:
             if bases.several:
-                branch.submit(check_output, branch.output, protected)
+                branch.submit(check_output, branch.output, protected, settings.distill)
             fetch_base(store, settings, branch)
             branch.submit(classify, store, branch[fetch], settings.goal(), settings.gguf)
         bases.wait()  # so that a bad base costs no pass over the corpus
@@ -68,7 +68,8 @@ def adapt(settings: Settings) -> dict[str, Any]:
 def fetch_base(store: Store, settings: Settings, branch: Branch) -> None:
     branch.submit(fetch, store, branch.location, branch.name, settings.config_values)
     if settings.weights:
-        branch.submit(inspect_checkpoint, settings.checkpoint or branch.location, branch.name, settings.calibrate)
+        needs = settings.calibrate, settings.distill, settings.max_model_loss is not None
+        branch.submit(inspect_checkpoint, settings.checkpoint or branch.location, branch.name, *needs)
 
 
 def adapt_base(
@@ -85,11 +86,23 @@ def adapt_base(
     exported = submit(export, store, base, replaced, settings.gguf, previous)
     evaluation = submit(evaluate, store, base, learnt, exported, corpus, texts.tests, texts.keep)
     gains = submit(measure_sources, store, base, replaced, texts.sources) if texts.sources else None
-    weights = submit(initialize, store, branch[inspect_checkpoint], exported) if settings.weights else None
+    weights, quality = _model(store, settings, branch, exported, texts) if settings.weights else (None, None)
+    found = base, classified, replaced, exported, evaluation, weights, listing, corpus, gains, quality
+    return Adaptation(settings, *found)
+
+
+def _model(store: Store, settings: Settings, branch: Branch, exported: Future, texts: Texts) -> tuple[Future, Future]:
+    """The weights, and how they compare with the base's."""
+    checkpoint, submit = branch[inspect_checkpoint], branch.submit
+    weights = submit(initialize, store, checkpoint, exported)
     if settings.calibrate:
-        checkpoint, steps = branch[inspect_checkpoint], settings.calibrate_steps
-        weights = submit(calibrate, store, checkpoint, exported, weights, corpus, texts.test, steps)
-    return Adaptation(settings, base, classified, replaced, exported, evaluation, weights, listing, corpus, gains)
+        weights = submit(calibrate, store, checkpoint, exported, weights, texts.model, settings.calibrate_steps)
+    if settings.distill:
+        budget = settings.distill_tokens, settings.rows_only
+        weights = submit(distill_model, store, checkpoint, exported, weights, texts.model, *budget)
+    if not settings.measure_model:
+        return weights, None
+    return weights, submit(measure_model, store, checkpoint, exported, weights, texts.model)
 
 
 def _quoted(future: Future) -> Future:

@@ -20,6 +20,7 @@ from tokengraft.settings.corpus import ReadOptions
 from tokengraft.stages.sources import Source, by_source
 from tokengraft.storage.store import Store
 from tokengraft.tasks.corpus import count, download, download_text, filter_counts, list_files, list_terms, split_text
+from tokengraft.tasks.distill import choose_text
 from tokengraft.tasks.run import Run
 
 # Each shard uses every core as it is. A few at once hide the time spent on decompressing, and on Prefect.
@@ -36,17 +37,26 @@ class Texts:
     keep: Future
     terms: Future
     tokens: Future
+    translations: Future = None
+    model: Future = None  # the lines that the model is trained and measured on
     # Views of the texts above, source by source.
     tests: Future = ()
     sources: Sequence[Source] = ()
 
     def results(self) -> dict[str, Any]:
-        # Histories hold digests of these, which must not change while there are no added tokens.
-        names = ["corpus", "test", "keep", "terms", *["tokens"] * bool(self.tokens)]
+        # Histories hold digests of these, which must not change for a text that a later release added.
+        names = [
+            "corpus",
+            "test",
+            "keep",
+            "terms",
+            *(name for name in ("tokens", "translations") if getattr(self, name)),
+        ]
         return {name: getattr(self, name) and getattr(self, name).result() for name in names}
 
 
-def list_text(store: Store, sources: Sequence[str], reading: ReadOptions) -> Future:
+def list_text(store: Store, sources: Sequence[str] | str | None, reading: ReadOptions) -> Future:
+    sources = [sources] if isinstance(sources, str) else sources
     return list_files.submit(store, sources, reading) if sources else None
 
 
@@ -57,6 +67,7 @@ def list_texts(store: Store, settings: Settings) -> Texts:
         keep=list_text(store, settings.keep_text, settings.reading),
         terms=list_terms.submit(store, settings.add_pieces, settings.reading) if settings.add_pieces else None,
         tokens=list_terms.submit(store, settings.add_tokens, settings.reading) if settings.add_tokens else None,
+        translations=list_text(store, settings.translations, settings.reading),
     )
     listed.results()
     return listed
@@ -69,14 +80,22 @@ def read_texts(run: Run, settings: Settings, listed: Texts, *, evaluate: bool) -
     )
     shards = download.submit(run.store, listed.corpus)
     last_result(test, keep, terms, tokens, shards)
-    sample = settings.phrases or settings.calibrate
+    sample = settings.phrases
     counts = _count_shards(run, shards, sample, settings.dask)
     hold_out, weights = evaluate and not test, [shard.weight for shard in shards.result()]
     corpus = filter_counts.submit(run.store, listed.corpus, counts, settings.counting, hold_out, sample, weights)
     corpus.result()
     tests = split_text.submit(run.store, listed.test) if len(settings.test_text) > 1 else [test] if test else []
     sources = by_source(listed.corpus.result(), shards.result(), [one.result() for one in counts])
-    return Texts(corpus, test, keep, terms, tokens, tests=tests, sources=sources)
+    texts = Texts(corpus, test, keep, terms, tokens, tests=tests, sources=sources)
+    train = settings.distill or settings.calibrate
+    if train or (settings.weights and settings.measure_model):
+        thorough = settings.distill or settings.max_model_loss is not None
+        files = listed.corpus, listed.test, listed.translations, listed.keep
+        texts.model = choose_text.submit(run.store, *files, train, thorough)
+        texts.model.result()
+    texts.translations = listed.translations and download_text.submit(run.store, listed.translations)
+    return texts
 
 
 def _count_shards(run: Run, shards: Future, sample: bool, dask: str | None) -> Future:

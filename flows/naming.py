@@ -42,7 +42,7 @@ def describe_settings() -> str:
             *(PurePosixPath(text).name for text in settings.get("keep_text", [])),
         ]
         return f"{short_name(settings['original'])} for {listed(kept)}"
-    bases = [short_name(base) for base in settings.get("original") or [settings["recipe"]]]
+    bases = [short_name(base) for base in settings.get("original") or [settings.get("folder") or settings["recipe"]]]
     texts = [
         next((part for part in reversed(PurePosixPath(text).parts) if "*" not in part), text)
         for text in settings["training_data"]

@@ -15,7 +15,7 @@ from tokengraft.output.pruning import in_use
 from tokengraft.progress import stoppable
 from tokengraft.storage.hub import using_token
 from tokengraft.storage.store import Store, write_whole
-from tokengraft.tasks.artifacts import progress_artifacts
+from tokengraft.tasks.artifacts import curve_artifacts, progress_artifacts
 from tokengraft.tasks.caching import uncached
 from tokengraft.tasks.run import Run, caching_in, is_cancelled
 
@@ -69,6 +69,7 @@ def session(settings: _Settings) -> Iterator[Run]:
         in_use(store, _open_store),
         stoppable(),
         progress_artifacts(),
+        curve_artifacts(),
     ):
         try:
             yield run

@@ -2,7 +2,7 @@
 
 list ─► download ─► hold out ─┐                 ┌─► evaluate ─┐
                               ├─► count ─► trim ┼─► weigh ────┼─► publish
-fetch ─► survey ──────────────┘                 └─► slice ────┘
+fetch ─► survey ──────────────┘                 └─► slice ────┘ (then measure model)
 """
 
 from typing import Any
@@ -18,6 +18,7 @@ from tokengraft.stages.adapt import short_name
 from tokengraft.stages.trim import Trim
 from tokengraft.tasks.adapt import fetch, inspect_checkpoint
 from tokengraft.tasks.corpus import download_text
+from tokengraft.tasks.distill import choose_text, measure_model
 from tokengraft.tasks.publish import check_output, publish
 from tokengraft.tasks.trim import (
     count_pieces,
@@ -39,7 +40,8 @@ def trim(settings: TrimSettings) -> dict[str, Any]:
         store = run.store
         check_output(settings.output, [location])
         base: Future = fetch.submit(store, location, name, settings.config_values)
-        checkpoint: Future = inspect_checkpoint.submit(location, name, False) if settings.weights else None
+        gate = settings.max_model_loss is not None
+        checkpoint: Future = inspect_checkpoint.submit(location, name, False, gate=gate) if settings.weights else None
         surveyed = survey.submit(store, base, size)
         last_result(base, checkpoint, surveyed)  # so that a bad base costs no pass over the text
 
@@ -53,6 +55,15 @@ def trim(settings: TrimSettings) -> dict[str, Any]:
         cost: Future = evaluate_trimmed.submit(store, base, trimmed, named, usage, size, test, held_out)
         weighed: Future = weigh.submit(store, location, trimmed)
         weights: Future = checkpoint and slice_weights.submit(store, checkpoint, trimmed)
-        result = Trim(settings, base, trimmed, cost, weighed, weights)
+        lines: Future = None
+        quality: Future = None
+        if weights and settings.measure_model:
+            translations = list_text(store, settings.translations, settings.reading)
+            lines = choose_text.submit(store, listed[0], listed[1], translations, None, False, gate)
+            last_result(translations, lines)
+            quality = measure_model.submit(store, checkpoint, trimmed, weights, lines)
+        result = Trim(settings, base, trimmed, cost, weighed, weights, quality)
         published = publish.submit(store, name, settings.output, result, [location])
-        return last_result(held_out, usage, trimmed, cost, weighed, weights, published) | {"stages": run.stages}
+        return last_result(held_out, usage, trimmed, cost, weighed, weights, quality, published) | {
+            "stages": run.stages
+        }

@@ -30,10 +30,6 @@ def _weights_key(checkpoint: weights.CheckpointRef, **_: Any) -> dict[str, Any]:
     return {"checkpoint": [checkpoint.location, checkpoint.fingerprint]}
 
 
-def _calibrate_key(checkpoint: weights.CheckpointRef, **_: Any) -> dict[str, Any]:
-    return {"checkpoint": [checkpoint.location, checkpoint.fingerprint, checkpoint.libraries]}
-
-
 fetch = uncached(adapt.fetch, "fetch", "{name}")
 classify = cached(adapt.classify, "classify", "{base.name}", version=2, key=_classify_key)
 train = cached(adapt.train, "train", "{base.name}", version=3, key=_train_key)
@@ -42,4 +38,3 @@ export = cached(adapt.export, "export", "{base.name}", version=2, key=lambda bas
 evaluate = cached(adapt.evaluate, "evaluate", "{base.name}", version=2, key=_evaluate_key)
 inspect_checkpoint = uncached(weights.inspect_checkpoint, "inspect", "{name}")
 initialize = cached(weights.initialize, "weights", "{checkpoint.name}", version=2, key=_weights_key)
-calibrate = cached(weights.calibrate, "calibrate", "{checkpoint.name}", version=2, key=_calibrate_key)

@@ -5,7 +5,7 @@ import json
 import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any
@@ -14,12 +14,13 @@ from uuid import UUID
 import httpx
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
-from prefect.logging import get_logger
-from prefect.runtime import flow_run
+from prefect.logging import get_logger, get_run_logger
+from prefect.runtime import flow_run, task_run
 
 from tokengraft import progress
 from tokengraft.errors import BasesFailedError
-from tokengraft.report import drawing, plots, summary, tables, trim
+from tokengraft.measure.quality import Checked
+from tokengraft.report import drawing, plots, quality, summary, tables, trim
 from tokengraft.report.models import Report
 from tokengraft.report.tables import Table
 
@@ -75,6 +76,8 @@ def post_report(report: Report) -> None:
     _post("markdown", f"summary {name}", f"Summary of {name}", "\n\n".join(blocks))
     _post_table(f"fertility {name}", f"Fertility of {name}", tables.fertility(report))
     _post_table(f"parts {name}", f"Each part of the test text, for {name}", tables.parts(report))
+    if report.quality:
+        _post_table(f"model {name}", f"The model of {name} beside its base", _narrowed(quality.table(report.quality)))
     if report.trim:
         _post_table(f"sizes {name}", f"Tokens against size in {name}", trim.sizes(report.trim))
     about = f"What other languages pay in {name}, on model-written samples unless a row names its text"
@@ -85,16 +88,37 @@ def post_report(report: Report) -> None:
         _post("markdown", f"plots {name}", f"Plots of {name}", "\n\n".join(images))
 
 
+def _narrowed(table: Table) -> Table:
+    return Table(table.header[:_COLUMNS], [row[:_COLUMNS] for row in table.rows])
+
+
 def _image(plot: drawing.Plot) -> str:
     return f"![{plot.title}](data:image/svg+xml;base64,{base64.b64encode(drawing.image(plot).encode()).decode()})"
 
 
 def post_comparison(reports: Sequence[Report], failures: Mapping[str, str]) -> None:
     """The causes of failure go in the description, which wraps. A table's cell is cut off."""
-    header, rows = summary.comparison(reports, failures)
-    narrow = Table(header[:_COLUMNS], [row[:_COLUMNS] for row in rows])
+    narrow = _narrowed(summary.comparison(reports, failures))
     causes = "".join(f" {name} failed: {cause}" for name, cause in failures.items())
     _post_table("comparison", f"The bases side by side.{causes}", narrow)
+
+
+def curve_artifacts() -> AbstractContextManager[None]:
+    """Log each point of a training, and keep a plot of them all up to date."""
+    posted: dict[str, UUID | None] = {}
+
+    def display(measure: str, curve: Sequence[Checked]) -> None:
+        get_run_logger().info(quality.point(measure, curve[-1]))
+        if not (plot := quality.curve_plot(measure, curve)):
+            return
+        name = task_run.name or "distill"
+        if artifact := posted.get(name):
+            with _dispensable():
+                get_client(sync_client=True).update_artifact(artifact, ArtifactUpdate(data=_image(plot)))
+        else:
+            posted[name] = _post("markdown", f"loss {name}", f"The loss curve of {name}", _image(plot))
+
+    return progress.showing_curves(display)
 
 
 @dataclass(eq=False)

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from tokengraft.model.measuring import require_quality
 from tokengraft.output import ownership
-from tokengraft.output.publish import publish_folder
+from tokengraft.output.publish import check_output_for_weights, publish_folder
 from tokengraft.report.models import Report
 from tokengraft.stages import publish as publishing
 from tokengraft.stages.build import Build
@@ -28,15 +29,19 @@ def _publish(
 ) -> dict[str, Any]:
     """Write the result with its report, unless the folder holds it already, and return the report."""
     started, report = datetime.now(UTC), result.report()
+    require_quality(report.quality, report.settings.get("max_model_loss"))
     require_not_cancelled()
     written, was_there = publishing.publish(store, output, result.files(), report, protected)
     announce(written, started, cached=was_there)
     return written
 
 
-def _check_output(output: str, protected: Sequence[str] = ()) -> None:
+def _check_output(output: str, protected: Sequence[str] = (), training: bool = False) -> None:
     """Refuse an output that is not ours to write, before any work."""
-    ownership.check_output(output, protected)
+    if training:
+        check_output_for_weights(output, protected)
+    else:
+        ownership.check_output(output, protected)
 
 
 def _claim_output(output: str) -> None:

@@ -77,3 +77,31 @@ def editing(path):
     value = json.loads(path.read_bytes()) if is_json else ModelProto.FromString(path.read_bytes())
     yield value
     path.write_bytes(json.dumps(value).encode() if is_json else value.SerializeToString())
+
+
+def tiny(folder, tokenizer, architecture, dtype="float32", **config):
+    """A random model of any architecture, for the tokenizer in a folder."""
+    torch, transformers = module("torch"), module("transformers")
+    from tokengraft.vocab.load import load
+    from tokengraft.vocab.source import fetch_tokenizer
+
+    files = {name: content for name, content in fetch_tokenizer(str(tokenizer)).items() if "config.json" not in name}
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    ids = {"vocab_size": load(files).size, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
+    torch.manual_seed(0)
+    network = getattr(transformers, architecture)
+    model = network(network.config_class(initializer_range=0.2, **sizes | ids | config))
+    model.to(getattr(torch, dtype)).save_pretrained(folder)
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
+    return folder
+
+
+def rows_that_differ(first, second):
+    """By the name of each tensor that differs."""
+    before, after = tensors(first), tensors(second)
+    rows = {
+        name: (tensor != after[name]).reshape(len(tensor), -1).any(1).nonzero()[:, 0] for name, tensor in before.items()
+    }
+    return {name: found.tolist() for name, found in rows.items() if len(found)}

@@ -12,15 +12,18 @@ from pydantic import ValidationError
 from tokengraft import notebook
 from tokengraft.corpus.read.readers import read_lines
 from tokengraft.corpus.read.sources import as_sources
+from tokengraft.distilling import run_distill
 from tokengraft.errors import TokengraftError, describe_invalid
 from tokengraft.flows.engine import run_flow, warm_up
 from tokengraft.measure.analysis import analyze
 from tokengraft.measure.metrics import measure
 from tokengraft.output.ownership import read_report
 from tokengraft.settings import Settings
+from tokengraft.settings.model import DistillSettings
 from tokengraft.settings.trim import TrimSettings
 from tokengraft.stages import given
 from tokengraft.stages.commands import Trained, merge, train
+from tokengraft.stages.model_evaluation import evaluate_models
 from tokengraft.stages.model_folder import write_model
 from tokengraft.storage.hub import using_token
 from tokengraft.storage.locations import absolute, is_s3
@@ -33,6 +36,7 @@ from tokengraft.vocab.source import fetch_tokenizer
 
 Location = str | os.PathLike[str]
 M = TypeVar("M")
+_UNMEASURED = {"translations": None, "max_model_loss": None}  # for a step that writes no model
 
 
 def _checked(model: type[M], options: dict[str, Any]) -> M:
@@ -79,6 +83,7 @@ class TokenizerManager:
                 self._options[key] = given.save_terms(self._store, key, terms)
         self._options |= {key: self._sources(self._options.get(key)) for key in ("keep_text", "test_text")}
         self._options["training_data"] = self._sources(training_data)
+        self._options["translations"] = self._one_source(self._options.get("translations"))
 
     def _located(self, base: Any) -> tuple[str, str | None]:
         """A base's location, and that of its weights."""
@@ -102,8 +107,13 @@ class TokenizerManager:
                     given.check_not_origin(folder, base, origin)
 
     def _sources(self, data: Any) -> list[str]:
-        settings = self._settings(training_data=["-"], grow=1, keep_text=[], test_text=[])
+        settings = self._settings(training_data=["-"], grow=1, keep_text=[], test_text=[], **_UNMEASURED)
         return [] if data is None else as_sources(data, self._store, settings.reading)
+
+    def _one_source(self, translations: Any) -> str | None:
+        if len(sources := self._sources(translations)) > 1:
+            raise TokengraftError("translations go line for line with one text. Give one file, or a list of lines.")
+        return next(iter(sources), None)
 
     @contextmanager
     def _working(self) -> Iterator[None]:
@@ -166,7 +176,7 @@ class TokenizerManager:
 
     def train(self, output_prefix: Location | None = None) -> dict[str, Any]:
         """Learn pieces on top of the base, for `merge`. With a prefix, also write PREFIX.model."""
-        settings = self._settings()
+        settings = self._settings(**_UNMEASURED)
         with self._working():
             self._trained = trained = train(
                 settings.training_data,
@@ -188,7 +198,7 @@ class TokenizerManager:
 
     def merge(self, new_tokenizer_path: Location | None = None) -> dict[str, Any]:
         """Write the output folder from what `train` learnt, or from any trained model, and return its report."""
-        settings = self._settings(training_data=["-"])
+        settings = self._settings(training_data=["-"], **_UNMEASURED)
         if settings.weights:
             raise TokengraftError("merge writes no weights. Use run_full_pipeline, or weights() afterwards.")
         self._protect_bases(settings.output)
@@ -206,9 +216,14 @@ class TokenizerManager:
             }
             return merge(self._base, new, settings.goal(), settings.output, gguf=settings.gguf, **options)
 
-    def evaluate(self, test_text_path: Any = None) -> dict[str, Any]:
-        """The result's fertility, characters per token, unknown and byte rates; the base's are under `before`."""
-        settings = self._settings(training_data=["-"], grow=1)
+    def evaluate(
+        self, test_text_path: Any = None, *, models: bool = False, translations: Any = None, lines: int | None = None
+    ) -> dict[str, Any]:
+        """The result's fertility, characters per token, unknown and byte rates; the base's are under `before`.
+
+        With `models`, `quality` compares the result's model with the base's.
+        """
+        settings = self._settings(training_data=["-"], grow=1, **_UNMEASURED)
         if not (test := self._sources(test_text_path) or settings.test_text):
             raise TokengraftError("There is no text to evaluate on. Give test_text_path.")
         with self._working():
@@ -216,22 +231,69 @@ class TokenizerManager:
                 measure(fetch_tokenizer(tokenizer), read_lines(test, settings.reading)).model_dump()
                 for tokenizer in (self._base, self._result)
             )
+            if models:
+                english = self._sources(translations or self._options.get("translations"))
+                (quality,) = evaluate_models([self._checkpoint(), self._result], test, english, settings.reading, lines)
+                after["quality"] = quality.model_dump()
         return after | {"before": before}
 
     def weights(
-        self, checkpoint: Location | None = None, *, calibrate: bool = False, calibrate_steps: int = 0
+        self, checkpoint: Location | None = None, *, calibrate: bool = False, calibrate_steps: int = 0, **measuring: Any
     ) -> dict[str, Any]:
-        """Add the model to the result, with new rows for the new pieces, and return the report."""
+        """Add the model to the result, with new rows for the new pieces, and return the report.
+
+        `measuring` may give `measure_model` and `max_model_loss`.
+        """
         asked = {key: value for key, value in (("calibrate", calibrate), ("calibrate_steps", calibrate_steps)) if value}
-        settings, data = self._settings(training_data=["-"], grow=1, **asked), self._options["training_data"]
+        settings = self._settings(training_data=["-"], grow=1, weights=True, **asked, **measuring)
+        data, reading = self._options["training_data"], settings.reading
         if settings.calibrate and not data:
             raise TokengraftError("Calibrating needs the corpus. Give the manager its training_data.")
         self._protect_bases(settings.output)
         with self._working():
-            text = read_lines(data, settings.reading) if settings.calibrate else None
-            test = read_lines(settings.test_text, settings.reading) if settings.test_text else ()
-            model = self._checkpoint(checkpoint)
-            return write_model(self._result, model, text=text, test=test, steps=settings.calibrate_steps)[1]
+            return write_model(
+                self._result,
+                self._checkpoint(checkpoint),
+                text=read_lines(data, reading) if settings.calibrate else None,
+                test=read_lines(settings.test_text, reading) if settings.test_text else (),
+                steps=settings.calibrate_steps,
+                translations=read_lines([settings.translations], reading) if settings.translations else None,
+                measure=settings.measure_model,
+                max_loss=settings.max_model_loss,
+            )[1]
+
+    def distill(
+        self,
+        checkpoint: Location | None = None,
+        *,
+        tokens: int | None = None,
+        rows_only: bool = False,
+        output_path: Location | None = None,
+        **options: Any,
+    ) -> dict[str, Any]:
+        """Train the result's model to use its tokenizer, and return the report.
+
+        `options` are the command's other flags, such as `keep_text` or `max_model_loss`. What is not given is the
+        manager's. Under `accelerate launch`, only the first process gets the report, and the others an empty dict.
+        """
+        own = self._settings(training_data=["-"], grow=1, weights=True)
+        shared = {name: getattr(own, name) for name in DistillSettings.model_fields.keys() & Settings.model_fields}
+        for name in options.keys() & {"training_data", "keep_text", "test_text"}:
+            options[name] = self._sources(options[name])
+        if "translations" in options:
+            options["translations"] = self._one_source(options["translations"])
+        named = {
+            "folder": self._result,
+            "training_data": self._options["training_data"],
+            "output": os.fspath(output_path or own.output),
+            "checkpoint": self._checkpoint(checkpoint),
+            "tokens": own.distill_tokens if tokens is None else tokens,
+            "rows_only": rows_only or own.rows_only,
+        }
+        settings = _checked(DistillSettings, shared | named | options)
+        self._protect_bases(settings.output or own.output)
+        with self._working():
+            return run_distill(settings) or {}
 
     def verify(self, path: Location | None = None, *, strict: bool = False) -> dict[str, Any]:
         """Check the result, or a model that was trained from it, against the base. `ok` says whether it passed."""
@@ -248,7 +310,7 @@ class TokenizerManager:
         output_path: Location | None = None,
     ) -> dict[str, Any]:
         """Drop the base's pieces that are not needed, and return the report. What is not given is the manager's."""
-        own = self._settings(training_data=["-"], grow=1)
+        own = self._settings(training_data=["-"], grow=1, **_UNMEASURED)
         if (weights or own.weights) and self._checkpoints[self._base] != self._base:
             raise TokengraftError("A loaded tokenizer has no weights to slice. Give the model's id or folder instead.")
         options = {
@@ -262,6 +324,7 @@ class TokenizerManager:
         shared = {
             name: getattr(own, name) for name in ("test_text", "reading", "store", "hf_token_block", "config_values")
         }
+        shared |= {name: self._options[name] for name in ("measure_model", *_UNMEASURED) if name in self._options}
         settings = _checked(TrimSettings, options | shared)
         self._protect_bases(settings.output)
         with self._working():

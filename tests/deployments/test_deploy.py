@@ -37,7 +37,15 @@ def test_deploying_twice_changes_nothing_and_an_edit_only_its_own_table(api, cli
         return api.get("/deployments/name/retrain/nightly").json()
 
     timing = {"cron": "0 3 * * *", "timezone": "Asia/Bangkok"}
-    names = ["adapt/custom", "retrain/custom", "build/custom", "trim/custom", "retrain/nightly", "adapt/by-hand"]
+    names = [
+        "adapt/custom",
+        "retrain/custom",
+        "build/custom",
+        "trim/custom",
+        "distill/custom",
+        "retrain/nightly",
+        "adapt/by-hand",
+    ]
     assert deploy(**timing) == dict.fromkeys(names, "created")
     [schedule] = deployed()["schedules"]
     assert timing.items() <= schedule["schedule"].items()
@@ -127,7 +135,18 @@ def test_a_request_that_finds_the_database_busy_is_repeated_with_its_body():
     assert (answer.status_code, answer.text, bodies) == (201, "done", [b"settings"] * 3)
 
 
-@pytest.mark.parametrize("flow", ["adapt", "retrain", "build", "trim"])
+def test_distillation_can_sit_on_a_pool_of_its_own(api, cli, write_settings, tmp_path):
+    table = {"folder": "./out", "training_data": "./corpus", "work_pool": "large"}
+    file = write_settings(tmp_path / "settings.toml", {"distill.large": table})
+    assert cli("deploy", file, "--distill-pool", "gpu").status == 0
+    names = "adapt/custom", "distill/custom", "distill/large"
+    deployed = [api.get(f"/deployments/name/{name}").json() for name in names]
+    assert [one["work_pool_name"] for one in deployed] == ["tokengraft", "gpu", "large"]
+    assert deployed[2]["entrypoint"] == "tokengraft.flows.distill.distill"
+    assert deployed[2]["parameters"]["settings"]["folder"] == str(tmp_path / "out")
+
+
+@pytest.mark.parametrize("flow", ["adapt", "retrain", "build", "trim", "distill"])
 def test_every_field_of_a_form_is_described(flow):
     from tokengraft.deployments.definitions import FLOWS
 
@@ -135,15 +154,16 @@ def test_every_field_of_a_form_is_described(flow):
     fields = {name: field for model in models for name, field in model["properties"].items()}
     assert {"keep_text" if flow == "trim" else "training_data", "text_column"} <= fields.keys()
     assert [name for name, field in fields.items() if not field.get("description")] == []
-    assert {name for name in fields if "token" in name} - {"add_tokens", "add_special_tokens"} == {"hf_token_block"}
+    assert {name for name in fields if "token" in name and not name.endswith("tokens")} == {"hf_token_block"}
 
 
 def test_the_example_reads_the_same_as_windows_saves_it(tmp_path):
     content = (ROOT / "deployments/example.toml").read_bytes()
     (tmp_path / "plain.toml").write_bytes(content)
     (tmp_path / "saved.toml").write_bytes(codecs.BOM_UTF8 + content.replace(b"\n", b"\r\n"))
-    thai, compare = read_definitions(str(tmp_path / "plain.toml"))
-    assert read_definitions(str(tmp_path / "saved.toml")) == [thai, compare]
+    thai, compare, distill = read_definitions(str(tmp_path / "plain.toml"))
+    assert read_definitions(str(tmp_path / "saved.toml")) == [thai, compare, distill]
+    assert (distill.work_pool, distill.settings.folder) == ("gpu", "s3://tokenizers/thai/latest")
     assert (str(thai), thai.schedule.timezone, thai.settings.original) == (
         "retrain/thai",
         "Asia/Bangkok",

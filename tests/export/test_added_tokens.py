@@ -105,7 +105,7 @@ def test_t5_keeps_its_sentinels(cli, hub_model, adding, tmp_path):
 def test_tokens_take_placeholders_first_and_get_rows(cli, meta, adding, tmp_path):
     base = llama(tmp_path / "base", meta, vocab_size=SIZE + 22)
     folder = adapt(base, ARABIC, tmp_path / "ar", "--grow", 20, *adding)
-    assert cli("weights", folder).status == 0
+    assert cli("weights", folder, "--no-measure-model").status == 0
     assert len(check(cli, base, folder, tmp_path / "saved")) == SIZE + 42
     assert sorted(added(folder).values()) == list(range(SIZE + 2, SIZE + 8))
     old, new = (tensors(one)["model.embed_tokens.weight"] for one in (base, folder))
@@ -141,7 +141,10 @@ def test_a_piece_that_its_text_does_not_encode_to_becomes_a_token_in_place(cli, 
     assert added(folder) == {"ction": i} and i not in new_ids(folder) and "already: 2" in notes(folder)
     assert AutoTokenizer.from_pretrained(folder).encode("ction", add_special_tokens=False) == [i]
     assert json_ids(folder, ["a fiction"]) == processor(folder).encode(["a fiction"])
-    assert cli("weights", folder).status == 0 and cli("verify", folder, "--original", base).status == 0
+    assert (
+        cli("weights", folder, "--no-measure-model").status == 0
+        and cli("verify", folder, "--original", base).status == 0
+    )
 
 
 def test_a_token_of_the_base_can_become_special(cli, alibaba, tmp_path):

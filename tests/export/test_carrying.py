@@ -99,7 +99,7 @@ def test_whisper_cannot_grow_but_works_with_ids_replaced(cli, hub_model, tmp_pat
     assert "for a timestamp" in cli(*train, "--grow", 300).err
     assert "Leave out --join-marks" in cli(*train, "--replacement-languages", "Hangul", "--join-marks").err
     folder = adapt(WHISPER, ARABIC, tmp_path / "ar")
-    assert cli("weights", folder).status == 0
+    assert cli("weights", folder, "--no-measure-model").status == 0
     processor = WhisperProcessor.from_pretrained(folder)
     ids = processor.tokenizer(LINES, add_special_tokens=False).input_ids
     assert ids == json_ids(folder, LINES) and new_ids(folder).intersection(ids[0])
@@ -128,7 +128,7 @@ def test_a_sentence_transformer_keeps_its_layers(cli, small, tmp_path):
     before.save(str(tmp_path / "base"), create_model_card=False)
     shutil.copy(small, tmp_path / "base/tokenizer.model")
     folder = adapt(tmp_path / "base", ARABIC, tmp_path / "ar")
-    assert cli("weights", folder).status == 0
+    assert cli("weights", folder, "--no-measure-model").status == 0
     after, english = SentenceTransformer(str(folder)), SAMPLES["English"]
     assert torch.equal(after.encode(english, convert_to_tensor=True), before.encode(english, convert_to_tensor=True))
     assert after.encode(LINES[:2]).shape == (2, 5)

@@ -55,7 +55,7 @@ def model(folder, tokenizer, model_type):
 def test_the_pattern_survives_loading_and_saving(cli, alibaba, tamil, many_scripts, tmp_path, model_type):
     base = model(tmp_path / "base", alibaba, model_type)
     folder = adapt(base, tamil, tmp_path / "ta", *JOIN)
-    assert cli("weights", folder).status == 0
+    assert cli("weights", folder, "--no-measure-model").status == 0
     lines = many_scripts[::5]
     ids, loaded = json_ids(folder, lines), AutoTokenizer.from_pretrained(folder)
     assert len(loaded.backend_tokenizer.pre_tokenizer.pre_tokenize_str("தமிழ்")) == 1

@@ -109,7 +109,7 @@ def test_a_grown_model_loads_and_computes_the_same(tmp_path, kind):
     base = saved(kind, tmp_path / "base")
     folder = adapt(base, ARABIC, tmp_path / "ar", "--grow", 70)
     carried = json.loads((folder / "config.json").read_bytes())
-    write_model(str(folder))
+    write_model(str(folder), measure=False)
     assert json.loads((folder / "config.json").read_bytes()) == carried
     ids = [TEXT, 70, 80]
     before, after = outputs(kind, base, ids), outputs(kind, folder, ids)
@@ -159,7 +159,7 @@ def test_a_modules_unknown_size_stops_growth_until_it_has_a_role(cli, with_a_mod
     assert "--config-values in_features=id" in cli(*train, "--grow", 20).err
     assert "KEY=size" in cli(*train, "--grow", 20, "--config-values", "in_features=rows").err
     folder = adapt(with_a_module, ARABIC, tmp_path / "ar", "--grow", 20, "--config-values", "in_features=size")
-    write_model(str(folder))
+    write_model(str(folder), measure=False)
     again = adapt(folder, ARABIC, tmp_path / "again", "--grow", 10)  # the role need not be given twice
     for one, size in ((folder, SIZE + 20), (again, SIZE + 30)):
         assert json.loads((one / "1_Head/config.json").read_bytes()) == {"in_features": size, "anchor_id": 400}

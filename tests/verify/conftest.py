@@ -20,7 +20,7 @@ def base(small, tmp_path_factory):
 def result(base, shared, tmp_path_factory):
     """An adapted model with its weights. Tests must not write to it."""
     folder = adapt(base, shared / "corpora/ar.test.txt", tmp_path_factory.mktemp("result") / "ar")
-    write_model(str(folder))
+    write_model(str(folder), measure=False)
     return folder
 
 

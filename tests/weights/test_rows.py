@@ -109,7 +109,7 @@ def test_a_trained_checkpoint_loses_only_the_ids_that_changed_since(cli, base, a
 def test_in_place_it_replaces_earlier_shards_and_leaves_the_users_files(cli, base, adapted, small, tmp_path):
     folder = shutil.copytree(adapted, tmp_path / "model")
     (folder / "notes.txt").write_text("mine")
-    assert "continued pretraining" in cli("weights", folder).out
+    assert "`tokenizer distill` does that" in cli("weights", folder).out
     first = contents(folder)
     assert "need new values" not in first["report.json"].decode() + first["report.html"].decode()
     assert cli("weights", folder).status == 0 and contents(folder) == first
@@ -280,7 +280,7 @@ def test_real_models(cli, hub_model, arabic, tmp_path, repo, goal, auto, tables,
 
     torch, transformers = module("torch"), module("transformers")
     folder = adapt(hub_model(repo), arabic, tmp_path / "model", *goal)
-    assert cli("weights", folder).status == 0
+    assert cli("weights", folder, "--no-measure-model").status == 0
     original = Path(hf_hub_download(repo, "model.safetensors")).parent
     before, after = tensors(original), tensors(folder)
     old, new = (Tokenizer.from_file(str(place / "tokenizer.json")) for place in (original, folder))

@@ -11,7 +11,7 @@ from importlib import import_module
 from tokengraft import __version__
 from tokengraft.errors import OUT_OF_MEMORY, TokengraftError
 
-_MODULES = ("adapt", "trim", "inspect", "count", "model", "scratch", "service")
+_MODULES = ("adapt", "distill", "trim", "inspect", "count", "model", "scratch", "service")
 
 
 def make_parser() -> argparse.ArgumentParser:

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
-from tokengraft.cli import corpus_options
+from tokengraft.cli import corpus_options, distill
 from tokengraft.cli.goal_options import add_goal
 from tokengraft.cli.parsing import BASE, DATA, MANY, STORE, add_command
 from tokengraft.errors import TokengraftError
@@ -31,8 +31,14 @@ def register(commands: Any) -> None:
     add = pipeline.add_argument_group("the model's weights").add_argument
     add("--weights", action="store_true", help="also write the weights, with new rows for the new pieces")
     add("--checkpoint", metavar="DIR", help="take the weights from this trained checkpoint, not from the base")
-    add("--calibrate", action="store_true", help="improve a causal model's new rows from the corpus (needs torch)")
+    add(
+        "--distill", action="store_true", help="train the model to use the new pieces, taught by its base (needs torch)"
+    )
+    add("--distill-tokens", type=int, metavar="N", help=distill.TOKENS)
+    add("--rows-only", action="store_true", help=distill.ROWS_ONLY)
+    add("--calibrate", action="store_true", help="a short --distill --rows-only, for a causal model")
     add("--calibrate-steps", type=int, metavar="N", help="then train the new rows alone for N steps")
+    distill.add_measuring(pipeline)
 
     train = add_command(commands, "train", _train, "learn pieces from a corpus, on top of a base or by themselves")
     add = train.add_argument

@@ -4,19 +4,24 @@ from argparse import Namespace
 from typing import TYPE_CHECKING, Any
 
 from tokengraft.cli import corpus_options
+from tokengraft.cli.distill import add_measuring
 from tokengraft.cli.parsing import BASE, MANY, add_command
 from tokengraft.errors import TokengraftError
 
 if TYPE_CHECKING:
+    from tokengraft.measure.quality import Quality
     from tokengraft.vocab.encoders import Encoder
 
 
 def register(commands: Any) -> None:
     about = "list a base's pieces by language, and the slots that each would free"
     add_command(commands, "analyze", _analyze, about).add_argument("base", metavar="BASE", help=BASE)
-    parser = add_command(commands, "evaluate", _evaluate, "measure the fertility of tokenizers on texts")
+    parser = add_command(commands, "evaluate", _evaluate, "measure the fertility of tokenizers, and their models")
     parser.add_argument("--tokenizer", **MANY, required=True, help=f"each {BASE}")
     parser.add_argument("--test-text", metavar="DATA", **MANY, required=True, help="texts, each measured by itself")
+    parser.add_argument("--models", action="store_true", help="also compare each folder's model with the first's")
+    parser.add_argument("--lines", type=int, metavar="N", help="the lines that --models scores (default: 50)")
+    add_measuring(parser, optional=False)
     corpus_options.add_reading(parser)
 
 
@@ -57,6 +62,43 @@ def _encoder_at(location: str) -> "Encoder":
         raise TokengraftError(f"{location}: {error}") from error
 
 
+def _check_model_options(args: Namespace) -> None:
+    from tokengraft.settings.model import Measuring
+
+    Measuring(**corpus_options.given(args, Measuring.model_fields))
+    if not args.models and (args.translations or args.lines is not None or args.max_model_loss is not None):
+        raise TokengraftError("--translations, --lines and --max-model-loss are for comparing models. Add --models.")
+    if args.lines is not None and args.lines < 1:
+        raise TokengraftError("--lines must be 1 or more.")
+    if args.translations and len(args.test_text) > 1:
+        raise TokengraftError("--translations go line for line with one text. Give one --test-text.")
+
+
+def _models(args: Namespace, text: str) -> "list[tuple[str, Quality]]":
+    if not args.models:
+        return []
+    from tokengraft.stages.model_evaluation import evaluate_models
+
+    translations, reading = [args.translations] if args.translations else [], corpus_options.reading(args)
+    measured = evaluate_models(args.tokenizer, [text], translations, reading, args.lines)
+    return list(zip(args.tokenizer[1:], measured, strict=True))
+
+
+def _print_model(name: str, quality: "Quality") -> None:
+    from tokengraft.cli.terminal import print_table, visible
+    from tokengraft.report.quality import table
+
+    print("\n" + visible(f"The model of {name}, beside the first:"))
+    print_table(*table(quality))
+    for sample in quality.generated:
+        print(
+            *map(visible, [f"After {sample.prompt!r}", f"  base:  {sample.base}", f"  result:{sample.adapted}"]),
+            sep="\n",
+        )
+    for note in quality.notes:
+        print(visible(note))
+
+
 def _evaluate(args: Namespace) -> None:
     from tokengraft.cli.terminal import print_json, print_table, visible
     from tokengraft.corpus.read.readers import read_lines
@@ -64,6 +106,7 @@ def _evaluate(args: Namespace) -> None:
     from tokengraft.measure.models import Metrics
     from tokengraft.report.tables import side_by_side
 
+    _check_model_options(args)
     reading, encoders = corpus_options.reading(args), list(map(_encoder_at, args.tokenizer))
     by_text = [
         [
@@ -74,9 +117,20 @@ def _evaluate(args: Namespace) -> None:
         ]
         for text in args.test_text
     ]
+    models = [_models(args, text) for text in args.test_text]
     if args.json:
+        for results, measured in zip(by_text, models, strict=True):
+            for result, (_, quality) in zip(results[1:], measured, strict=False):
+                result["quality"] = quality.model_dump()
         print_json(by_text[0][0] | {"results": [result for results in by_text for result in results]})
-        return
-    for n, results in enumerate(by_text):
+    for n, results in enumerate([] if args.json else by_text):
         print("\n" * bool(n) + visible(f"{results[0]['text']}: {results[0]['words']:,} words"))
         print_table(*side_by_side(args.tokenizer, [Metrics.model_validate(one) for one in results]))
+        for name, quality in models[n]:
+            _print_model(name, quality)
+    if args.max_model_loss is not None:
+        from tokengraft.model.measuring import excess_loss
+
+        for name, quality in (one for measured in models for one in measured):
+            if cause := excess_loss(quality, args.max_model_loss):
+                raise TokengraftError(f"{name} fails --max-model-loss: {cause}.")

@@ -4,6 +4,7 @@ from argparse import Namespace
 from typing import Any
 
 from tokengraft.cli import corpus_options
+from tokengraft.cli.distill import add_measuring
 from tokengraft.cli.parsing import MANY, add_command
 from tokengraft.errors import TokengraftError
 
@@ -19,10 +20,11 @@ def register(commands: Any) -> None:
     default = "the one that DIR's weights came from, or its base"
     add("--checkpoint", "--original", metavar="MODEL", help=f"the base, or one trained from it (default: {default})")
     add("--output", metavar="OUT", help="the folder to write (default: DIR)")
-    add("--calibrate", action="store_true", help="fit a causal model's new rows to the corpus; needs torch")
+    add("--calibrate", action="store_true", help="briefly distil a causal model's new rows; needs torch")
     add("--calibrate-steps", type=int, default=0, metavar="N", help="then train those rows alone for N steps")
     add("--training-data", **MANY, metavar="DATA", help="the corpus to calibrate on")
-    add("--test-text", **MANY, metavar="DATA", help="text to measure on (default: held-out lines)")
+    add("--test-text", **MANY, metavar="DATA", help="text to measure on (default: held-out or built-in lines)")
+    add_measuring(parser)
     corpus_options.add_reading(parser)
 
     parser = command("verify", _verify, "check a model's folder, or restore its tokenizer", "a folder, hub id or URL")
@@ -45,17 +47,20 @@ def register(commands: Any) -> None:
 
 
 def _weights(args: Namespace) -> None:
-    from tokengraft.cli.terminal import print_json, visible
+    from tokengraft.cli.terminal import print_json
+    from tokengraft.report.models import Report
+    from tokengraft.report.summary import model_summary_lines
+    from tokengraft.settings.model import Measuring
     from tokengraft.stages.model_folder import write_model
-    from tokengraft.weights import summary_lines
 
+    measuring = Measuring(**corpus_options.given(args, Measuring.model_fields))
     if args.calibrate_steps < 0:
         raise TokengraftError("--calibrate-steps cannot be negative. Give 0 or more.")
     calibrate = args.calibrate or args.calibrate_steps > 0
     if calibrate and not args.training_data:
         raise TokengraftError("--calibrate needs the corpus. Give it with --training-data.")
-    if not calibrate and (args.training_data or args.test_text):
-        raise TokengraftError("--training-data and --test-text are only for calibrating. Add --calibrate.")
+    if not calibrate and args.training_data:
+        raise TokengraftError("--training-data is only for calibrating. Add --calibrate, or run `tokenizer distill`.")
     output, report = write_model(
         args.folder,
         args.checkpoint,
@@ -63,12 +68,14 @@ def _weights(args: Namespace) -> None:
         text=_lines(args, args.training_data) if calibrate else None,
         test=_lines(args, args.test_text),
         steps=args.calibrate_steps,
+        translations=_lines(args, [args.translations]) if args.translations else None,
+        measure=measuring.measure_model,
+        max_loss=measuring.max_model_loss,
     )
     if args.json:
-        print_json({"output": output, **report["weights"]})
+        print_json({"output": output, **report["weights"], "quality": report["quality"]})
     else:
-        wrote = f"Wrote {output}, from the weights of {report['weights']['checkpoint']}"
-        print(*map(visible, [*summary_lines(report["weights"]), wrote]), sep="\n")
+        print(*model_summary_lines(Report(**report)), sep="\n")
 
 
 def _lines(args: Namespace, sources: list[str] | None) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 from tokengraft.cli.parsing import STORE, add_command
 from tokengraft.errors import TokengraftError
 
-_FILE = "a TOML file of [retrain.NAME], [adapt.NAME] and [build.NAME] tables"
+_FILE = "a TOML file of [retrain.NAME], [adapt.NAME], [distill.NAME], [trim.NAME] and [build.NAME] tables"
 
 
 def register(commands: Any) -> None:
@@ -24,6 +24,7 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--work-pool", default="tokengraft", metavar="NAME", help="created if absent (default: %(default)s)"
     )
+    parser.add_argument("--distill-pool", metavar="NAME", help="another pool for distill/custom, such as one with GPUs")
 
     parser = add_command(
         commands, "retrain", _retrain, "write a new version now, if the corpus, base or settings changed"
@@ -78,7 +79,7 @@ def _deploy(args: Namespace) -> None:
     from tokengraft.deployments.definitions import forms, read_definitions
     from tokengraft.flows.engine import check_server, quietly
 
-    definitions = forms() + (read_definitions(args.file) if args.file else [])
+    definitions = forms(args.distill_pool) + (read_definitions(args.file) if args.file else [])
     if not get_current_settings().api.url:
         raise TokengraftError(
             "No Prefect server is configured. Set PREFECT_API_URL, or start one with `tokenizer serve SETTINGS_FILE`."

@@ -63,5 +63,10 @@ def showing_progress() -> Iterator[None]:
         finally:
             timer.cancel()
 
-    with progress.showing(as_bar if sys.stderr.isatty() else as_line):
+    def as_point(measure: str, curve: Sequence[Any]) -> None:
+        from tokengraft.report.quality import point
+
+        bars.console.print(point(measure, curve[-1]), markup=False, highlight=False, soft_wrap=True)
+
+    with progress.showing(as_bar if sys.stderr.isatty() else as_line), progress.showing_curves(as_point):
         yield

@@ -4,6 +4,7 @@ from argparse import Namespace
 from typing import Any
 
 from tokengraft.cli import corpus_options
+from tokengraft.cli.distill import add_measuring
 from tokengraft.cli.goal_options import add_config_values
 from tokengraft.cli.parsing import BASE, DATA, MANY, STORE, add_command
 
@@ -20,6 +21,7 @@ def register(commands: Any) -> None:
     add("--output", required=True, metavar="DIR", help="the folder to write, local or s3://")
     add("--test-text", **MANY, metavar="DATA", help="the text to measure on (default: held-out lines of the keep text)")
     add("--store", metavar="URL", help=STORE)
+    add_measuring(parser)
     corpus_options.add_reading(parser)
 
 

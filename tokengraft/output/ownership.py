@@ -54,7 +54,7 @@ def is_only_a_store(location: str) -> bool:
     if not filesystem(location)[0].isdir(filesystem(location)[1]):
         return False
     names = [name for name in folders.names(location) if not name.startswith(OURS)]
-    if "active" in names and {"active", "digests", "objects", "pins", "results"}.issuperset(names):
+    if "active" in names and {"active", "digests", "objects", "pins", "results", "training"}.issuperset(names):
         return True
     return len(names) == 1 and is_only_a_store(f"{location}/{names[0]}")
 

@@ -1,6 +1,7 @@
 """What a store holds, and removing what no version needs.
 
 pins/    for each version of a retrained tokenizer, the results and objects of the stages that made it
+training/ the saved state of each distillation that has not ended
 active/  one file for each run in progress, rewritten while it lasts
 """
 
@@ -22,7 +23,7 @@ PIN_FORMAT = 1
 
 # A store may share its folder with other files, so only these names are ever removed.
 _CACHED = re.compile(
-    r"(objects/[0-9a-f]{2}/|digests/|results/[\w -]+-)[0-9a-f]{64}(\.[0-9a-f]{32}\.tmp)?"
+    r"(objects/[0-9a-f]{2}/|digests/|training/|results/[\w -]+-)[0-9a-f]{64}(\.[0-9a-f]{32}\.tmp)?"
     r"|objects/bases/[0-9a-f]{64}/.+"  # a tokenizer that was given as a Python object
     r"|results/[0-9a-f]{32}"  # release 0.1's record of a task that failed
 )
@@ -77,7 +78,9 @@ def _read_pin(store: Store, name: str) -> tuple[str, list[str]]:
 
 def usage(store: Store, forget: Iterable[str] = ()) -> Usage:
     """Sort the store's own files into those that a version needs and the rest, leaving out the outputs in `forget`."""
-    files = _list(store, "objects") | _list(store, "results") | _list(store, "digests") | _list(store, "pins")
+    files: dict[str, tuple[int, float]] = {}
+    for folder in ("objects", "results", "digests", "training", "pins"):
+        files |= _list(store, folder)
     pins = {name: _read_pin(store, name) for name in files if _PIN.fullmatch(name)}
     outputs = {output for output, _ in pins.values()}
     for folder in map(absolute, forget):

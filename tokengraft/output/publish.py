@@ -46,6 +46,11 @@ def publish_folder(
     digests = {name: Artifact.of(content).digest for name, content in files.items() if name not in kept}
     with accessing(location, "write"), _taking_turns(target) as in_place:
         earlier = check_output(target, protected)
+        if earlier and _is_distilled(read_report(target)) and not _is_distilled(report):
+            raise TokengraftError(
+                f"{location} holds a distilled model, which only another distillation may replace. "
+                "Choose another output folder, or remove that one."
+            )
         replaced = {name: digest for name, digest in earlier.items() if name not in kept}
         spared = {*kept, *files_to_spare(target, digests, replaced)}
         # A spared file keeps the digest that it was written with, so that the next run sees the user's edit too.
@@ -58,6 +63,10 @@ def publish_folder(
         else:
             _replace_folder(Path(target), contents, earlier.keys() - spared)
     return report
+
+
+def _is_distilled(report: dict[str, Any] | None) -> bool:
+    return bool(((report or {}).get("weights") or {}).get("distillation"))
 
 
 def check_output_for_weights(location: str, protected: Sequence[str] = ()) -> None:

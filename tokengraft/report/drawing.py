@@ -79,6 +79,27 @@ def curve(title: str, axis: str, points: Sequence[tuple[int, float, str]]) -> Pl
     return Plot(title, bottom + 42, Markup().join(marks))
 
 
+def line(title: str, axis: str, points: Sequence[tuple[int, float]]) -> Plot:
+    """Values against a count that starts at zero. The scale spans the values alone, and both ends are labelled."""
+    left, right, top, bottom = 52, WIDTH - 12, 12, 150
+    end, values = points[-1][0], [value for _, value in points]
+    low, high = min(values), max(values)
+    placed = [
+        (left + (right - left) * count / end, bottom - 10 - (bottom - 10 - top) * (value - low) / (high - low or 1))
+        for count, value in points
+    ]
+    path = " ".join(f"{x:.1f},{y:.1f}" for x, y in placed)
+    marks = [
+        rule(left, bottom, right, bottom),
+        tag("polyline", points=path, fill="none", stroke=AFTER, stroke_width=2),
+        *(tag("circle", cx=x, cy=y, r=3, fill=AFTER) for x, y in placed),
+        text(f"{high:.4g}", left - 8, top + 4, "end") + text(f"{low:.4g}", left - 8, bottom - 6, "end"),
+        text("0", left, bottom + 17, "middle") + text(f"{end:,}", right, bottom + 17, "end"),
+        text(axis, (left + right) / 2, bottom + 17, "middle"),
+    ]
+    return Plot(title, bottom + 24, Markup().join(marks))
+
+
 def svg(plot: Plot) -> Markup:
     return tag(
         "svg",

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from tokengraft.corpus.count.filtering import Dropped
 from tokengraft.measure.models import Evaluation, Record, Sample
+from tokengraft.measure.quality import Distillation, Generated, Quality
 from tokengraft.report.trim_models import Trimming
 
 
@@ -59,16 +60,6 @@ class Corpus(Record):
     notes: list[str] = []
 
 
-class Generated(Record):
-    """How the base and the adapted model go on from a prompt, and what is wrong with each text."""
-
-    prompt: str
-    base: str
-    base_fault: str | None
-    adapted: str
-    fault: str | None
-
-
 class Weights(Record):
     checkpoint: str
     architecture: str
@@ -80,6 +71,7 @@ class Weights(Record):
     bits_per_byte: dict[str, float] = {}
     steps: int = 0
     generated: list[Generated] = []
+    distillation: Distillation | None = None
 
 
 class StageRun(Record):
@@ -109,6 +101,7 @@ class Report(Record):
     evaluation: Evaluation | None = None
     samples: list[Sample] = []  # of a build's training text
     weights: Weights | None = None
+    quality: Quality | None = None  # of the model, beside its base
     trim: Trimming | None = None
     new_ids: list[int] = []  # those whose piece is not the base's, and so whose rows are new
     changed_ids: list[int] | None = None  # since the previous version of a retraining

@@ -15,7 +15,7 @@ from markupsafe import Markup, escape
 
 from tokengraft.export.folder import TABLE
 from tokengraft.measure.models import Segment
-from tokengraft.report import drawing, plots, summary, tables, trim
+from tokengraft.report import drawing, plots, quality, summary, tables, trim
 from tokengraft.report.models import Report
 from tokengraft.report.tables import Table, evaluation_of
 from tokengraft.vocab.bytelevel import ByteLevelVocabulary
@@ -96,6 +96,7 @@ def render(report: Report, files: Mapping[str, bytes]) -> bytes:
         evaluation=evaluation_of(report),
         summary=summary,
         plots=plots.plots(report),
+        quality=quality,
         tables=tables,
         trim=trim,
         samples=report.samples or evaluation_of(report).samples,

@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from tokengraft.measure.costs import EVICTED
 from tokengraft.measure.models import Metrics
-from tokengraft.report import trim
+from tokengraft.report import quality, trim
 from tokengraft.report.drawing import AFTER, BEFORE, LETTER, LOSS, Bar, Plot, bars, curve, text
 from tokengraft.report.models import Report
 from tokengraft.report.tables import (
@@ -77,7 +77,13 @@ def _costs(report: Report) -> Plot | None:
     return plot._replace(marks=plot.marks + note, height=plot.height + 12 + 16 * len(lines))
 
 
+def _training(report: Report) -> Plot | None:
+    summary = report.weights.distillation if report.weights else None
+    return quality.curve_plot(summary.measure, summary.curve) if summary else None
+
+
 def plots(report: Report) -> dict[str, Plot]:
     """Those that the run has figures for."""
     drawers = {"fertility": _fertility, "curve": _curve, "sizes": trim.plot, "scripts": _scripts, "costs": _costs}
+    drawers["training"] = _training
     return {name: plot for name, draw in drawers.items() if (plot := draw(report))}

@@ -10,8 +10,8 @@ import regex
 from tokengraft.measure.costs import EVICTED, SAMPLE
 from tokengraft.measure.metrics import compare
 from tokengraft.measure.models import Cost
-from tokengraft.report import tables, trim
-from tokengraft.report.models import Report
+from tokengraft.report import quality, tables, trim
+from tokengraft.report.models import Report, Weights
 from tokengraft.report.tables import Table, evaluation_of, fertility_change, leads_with_unknown, percent, unknown_change
 from tokengraft.settings.languages import PLACEHOLDERS
 
@@ -63,6 +63,8 @@ def headline(report: Report) -> str:
     size = f"{report.vocabulary_size:,}"
     if report.kind == "build":
         return f"Built a tokenizer of {size} pieces."
+    if report.kind == "weights" and report.weights:
+        return _new_rows(report.weights)
     pieces, freed = report.pieces, _freed(report)
     place = "in appended ids"
     if pieces.replaced:
@@ -142,19 +144,25 @@ def _version(report: Report) -> list[str]:
     return lines
 
 
+def _model(report: Report) -> list[str]:
+    weights, lines = report.weights, []
+    if weights and weights.distillation:
+        lines += quality.training(weights.distillation)
+    if weights and (bits := weights.bits_per_byte):
+        figures = "{before:.3f} -> {after:.3f} by calibration; the base has {base:.3f}".format_map(bits)
+        lines.append(f"Bits per byte: {figures}.")
+    return lines + quality.findings(report.quality)
+
+
 def findings(report: Report) -> list[str]:
     """What the run measured, a sentence for each."""
     if report.trim:
-        return trim.findings(report.trim)
-    lines = _fertility(report) + _parts(report) + _costs(report) + _version(report)
-    if report.weights and (bits := report.weights.bits_per_byte):
-        figures = "{before:.3f} -> {after:.3f} by calibration; the base has {base:.3f}".format_map(bits)
-        lines.append(f"Bits per byte: {figures}.")
-    return lines
+        return trim.findings(report.trim) + _model(report)
+    return _fertility(report) + _parts(report) + _costs(report) + _version(report) + _model(report)
 
 
 def notes(report: Report) -> list[str]:
-    parts = (report.corpus, report, report.weights)
+    parts = (report.corpus, report, report.quality, report.weights)
     return list(dict.fromkeys(note for part in parts if part for note in part.notes))
 
 
@@ -169,6 +177,21 @@ def _reuse(report: Report) -> list[str]:
 def summary_lines(report: Report) -> list[str]:
     where = [f"Report: {report.output.rstrip('/')}/{PAGE}"] if report.output else []
     return list(map(legible, [headline(report), *findings(report), *notes(report), *_reuse(report), *where]))
+
+
+def _new_rows(weights: Weights) -> str:
+    return (
+        f"New rows for {weights.replaced:,} replaced and {weights.appended:,} appended ids, in "
+        f"{', '.join(weights.tensors)} of {weights.architecture}."
+    )
+
+
+def model_summary_lines(report: Report) -> list[str]:
+    """For a run that gave a model to a tokenizer that was adapted before."""
+    assert report.weights
+    said = [note for part in (report.quality, report.weights) if part for note in part.notes]
+    lines = [_new_rows(report.weights), *_model(report), *dict.fromkeys(said), *_reuse(report)]
+    return list(map(legible, [*lines, f"Wrote {report.output}, from the weights of {report.weights.checkpoint}"]))
 
 
 def comparison(reports: Sequence[Report], failures: Mapping[str, str]) -> Table:

@@ -5,6 +5,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from tokengraft.errors import TokengraftError
+from tokengraft.settings import model
 from tokengraft.settings.corpus import CountOptions, ReadOptions
 from tokengraft.settings.forms import Form, in_users_terms
 from tokengraft.settings.goal import Goal, Locations
@@ -32,8 +33,14 @@ class Settings(Goal, _Places):
     gguf: bool = Field(False, description="Also write a vocabulary-only GGUF for llama.cpp.")
     weights: bool = Field(False, description="Also write the model's weights, with new rows for the new pieces.")
     checkpoint: str | None = Field(None, description="Take the weights from this trained checkpoint, not the base.")
-    calibrate: bool = Field(False, description="Improve a causal model's new rows from the corpus. Needs torch.")
+    calibrate: bool = Field(False, description="Briefly distil a causal model's new rows alone. Needs torch.")
     calibrate_steps: int = Field(0, ge=0, description="After calibrating, train the new rows for this many steps.")
+    distill: bool = Field(False, description="Train the model to use the new pieces, taught by its base. Needs torch.")
+    distill_tokens: model.Tokens = None
+    rows_only: model.RowsOnly = False
+    measure_model: model.MeasureModel = True
+    max_model_loss: model.MaxModelLoss = None
+    translations: model.Translations = None
     reading: ReadOptions = Field(ReadOptions(), description="How to read the corpus, test and keep text.")
     counting: CountOptions = Field(CountOptions(), description="How to count and filter the corpus.")
     store: str | None = Field(None, description="The cache: a folder or s3:// URL. By default TOKENGRAFT_STORE.")
@@ -53,6 +60,12 @@ class Settings(Goal, _Places):
         if self.checkpoint and len(self.original) > 1:
             raise ValueError(in_users_terms("A checkpoint belongs to one base. Give one --original with --checkpoint."))
         self.evaluate = self.evaluate or bool(self.test_text)
+        self.distill = self.distill or self.distill_tokens is not None or self.rows_only
         self.calibrate = self.calibrate or self.calibrate_steps > 0
-        self.weights = self.weights or self.calibrate or self.checkpoint is not None
+        if self.distill and self.calibrate:
+            raise ValueError(in_users_terms("--distill does all that --calibrate does. Give only one of them."))
+        self.weights = self.weights or self.distill or self.calibrate or self.checkpoint is not None
+        model.check_measuring(self.measure_model, self.max_model_loss, self.translations, bool(self.test_text))
+        if not self.weights and (self.max_model_loss is not None or self.translations):
+            raise ValueError(in_users_terms("There is no model to measure. Add --distill or --weights."))
         return self

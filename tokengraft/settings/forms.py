@@ -10,7 +10,7 @@ from pydantic import BaseModel, field_validator
 FROM_DEPLOYMENT = "TOKENGRAFT_NO_WORKING_FOLDER"  # set for a deployment's runs, those of earlier releases too
 _ONE_LINE = (
     "original", "recipe", "training_data", "output", "test_text", "keep_text", "add_pieces", "add_tokens", "checkpoint",
-    "reading", "store", "dask", "hf_token_block",
+    "reading", "store", "dask", "hf_token_block", "folder", "translations",
 )  # fmt: skip
 
 

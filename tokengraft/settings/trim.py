@@ -5,8 +5,9 @@ from typing import Any, Self
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from tokengraft.errors import TokengraftError
+from tokengraft.settings import model
 from tokengraft.settings.corpus import ReadOptions
-from tokengraft.settings.forms import Form
+from tokengraft.settings.forms import Form, in_users_terms
 from tokengraft.settings.goal import ConfigValues, Learnable, Locations
 from tokengraft.settings.languages import parse_languages
 
@@ -32,6 +33,9 @@ class TrimSettings(Form):
     weights: bool = Field(False, description="Also write the model's weights, with only the kept rows.")
     config_values: ConfigValues = Field([])
     test_text: Locations = Field([], description="Text to measure on. By default, held-out lines of the keep text.")
+    measure_model: model.MeasureModel = True
+    max_model_loss: model.MaxModelLoss = None
+    translations: model.Translations = None
     reading: ReadOptions = Field(ReadOptions(), description="How to read the keep text and the test text.")
     store: str | None = Field(None, description="The cache: a folder or s3:// URL. By default TOKENGRAFT_STORE.")
     hf_token_block: str | None = Field(
@@ -52,4 +56,7 @@ class TrimSettings(Form):
     def _settle(self) -> Self:
         if not self.keep_languages and not self.keep_text:
             raise ValueError("Nothing is named to keep. Give --keep-languages, such as Latin, or --keep-text.")
+        model.check_measuring(self.measure_model, self.max_model_loss, self.translations, bool(self.test_text))
+        if not self.weights and (self.max_model_loss is not None or self.translations):
+            raise ValueError(in_users_terms("There is no model to measure. Add --weights."))
         return self

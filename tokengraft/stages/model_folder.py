@@ -5,13 +5,27 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from tokengraft.distill import passages
+from tokengraft.distill.checks import check_checkpoint
 from tokengraft.errors import TokengraftError
 from tokengraft.export.classes import MODULE
+from tokengraft.measure.quality import Quality
+from tokengraft.model.lines import FULL, SHORT, choose_lines
+from tokengraft.model.measuring import (
+    TURNED_OFF,
+    measure_models,
+    not_measured,
+    overlaid,
+    require_measurable,
+    require_quality,
+)
 from tokengraft.output.ownership import read_report, resolved
 from tokengraft.output.publish import check_output_for_weights, publish_folder
 from tokengraft.report.models import Report, Weights
 from tokengraft.report.page import render
 from tokengraft.report.summary import PAGE
+from tokengraft.stages.adapt import short_name
+from tokengraft.stages.quality import held_out_lines
 from tokengraft.stages.weights import ROWS_NOTE
 from tokengraft.storage.locations import absolute
 from tokengraft.storage.store import Artifact
@@ -19,7 +33,6 @@ from tokengraft.vocab.configs import vocab_size
 from tokengraft.vocab.names import CONFIG, is_weights
 from tokengraft.vocab.source import ModelFolder, fetch_tokenizer, folder_of
 from tokengraft.vocab.tokenizer_json import read_json
-from tokengraft.weights import check_checkpoint
 from tokengraft.weights.checkpoint import INDEX, Checkpoint
 from tokengraft.weights.initialize import initialized
 
@@ -59,6 +72,62 @@ def _check_size(config: bytes, written: Path, location: str) -> None:
         )
 
 
+class Destination:
+    """A tokenizer's folder, the checkpoint for it and where their model goes, all checked before any long work.
+
+    For a result of ours the defaults are its own folder, and the checkpoint of its last weights or else its base.
+    """
+
+    def __init__(self, tokenizer: str, checkpoint: str | None, output: str | None) -> None:
+        files = fetch_tokenizer(tokenizer)
+        folder, pointed = folder_of(tokenizer)
+        report = (None if folder.on_hub or pointed else read_report(folder.location)) or {}
+        if report.get("incomplete"):
+            raise TokengraftError(f"{tokenizer} was left incomplete. Run the command that wrote it again.")
+        if report.get("kind") == "trim":
+            raise TokengraftError(
+                f"{tokenizer} was trimmed, so it needs no new rows. Run `tokenizer trim` with --weights."
+            )
+        # Falling back to the base would throw away the training of a checkpoint that was given earlier.
+        last = (report.get("weights") or {}).get("checkpoint") or report.get("base")
+        checkpoint = checkpoint or last
+        if not checkpoint or not (output or report):
+            raise TokengraftError(
+                f"{tokenizer} is no result of an adaptation. "
+                "Name the model with --checkpoint and a folder with --output."
+            )
+        self.checkpoint, self.output = checkpoint, absolute(output or folder.location)
+        check_output_for_weights(self.output, [checkpoint])
+        # Earlier weights may be in other shards than the new ones, and must not stay beside them.
+        listed = [*report.get("files", {}), f"{MODULE}.py"]
+        ours = [name for name in listed if name in folder.sizes and name not in files]
+        files |= {name: folder.read(name) for name in ours if not name.endswith((".safetensors", INDEX))}
+
+        self.source = source = Checkpoint(checkpoint)
+        theirs = _users_files(folder, report, files, source) if report else {}
+        self.in_place = not folder.on_hub and resolved(self.output) == resolved(folder.location)
+        if CONFIG in theirs and source.files[CONFIG] != theirs[CONFIG] and not _has_config_of(source, last):
+            if self.in_place:
+                raise TokengraftError(
+                    f"{folder.location}/{CONFIG} was edited, and that of {checkpoint} would take its place. "
+                    "Name another folder with --output."
+                )
+            del theirs[CONFIG]
+        self.location, self.files, self.theirs, self.report = folder.location, files, theirs, report
+
+    def publish(self, paths: Mapping[str, Path], weights: Weights, quality: Quality | None) -> dict[str, Any]:
+        """Write the tokenizer with these weights, and return the report."""
+        if CONFIG in self.theirs:
+            _check_size(self.theirs[CONFIG], paths[CONFIG], self.location)
+        fresh = {"kind": "weights", "name": short_name(self.checkpoint), "base": self.source.location}
+        updated = _with_weights(Report.model_validate(self.report or fresh), weights)
+        updated.output, updated.quality = self.output, quality or not_measured(TURNED_OFF)
+        page = {PAGE: render(updated, self.files)} if PAGE in self.files or weights.distillation else {}
+        contents: dict[str, bytes | Path] = {**self.files, **paths, **self.theirs, **page}
+        kept = self.theirs if self.in_place else {}
+        return publish_folder(self.output, contents, updated.model_dump(mode="json"), [self.source.location], kept)
+
+
 def write_model(
     tokenizer: str,
     checkpoint: str | None = None,
@@ -67,54 +136,30 @@ def write_model(
     text: Iterable[str] | None = None,
     test: Iterable[str] = (),
     steps: int = 0,
+    translations: Iterable[str] | None = None,
+    measure: bool = True,
+    max_loss: float | None = None,
 ) -> tuple[str, dict[str, Any]]:
     """Publish the tokenizer with the checkpoint's weights, calibrated on `text` if given.
 
-    For a result of ours the defaults are its own folder, and the checkpoint of its last weights or else its base.
     Returns the folder written, and its report.
     """
-    files = fetch_tokenizer(tokenizer)
-    folder, pointed = folder_of(tokenizer)
-    report = (None if folder.on_hub or pointed else read_report(folder.location)) or {}
-    if report.get("incomplete"):
-        raise TokengraftError(f"{tokenizer} was left incomplete. Run the command that wrote it again.")
-    if report.get("kind") == "trim":
-        raise TokengraftError(f"{tokenizer} was trimmed, so it needs no new rows. Run `tokenizer trim` with --weights.")
-    # Falling back to the base would throw away the training of a checkpoint that was given earlier.
-    last = (report.get("weights") or {}).get("checkpoint") or report.get("base")
-    checkpoint = checkpoint or last
-    if not checkpoint or not (output or report):
-        raise TokengraftError(
-            f"{tokenizer} is no result of an adaptation. Name the model with --checkpoint and a folder with --output."
-        )
-    output = absolute(output or folder.location)
-    check_output_for_weights(output, [checkpoint])
-    check_checkpoint(checkpoint, calibrate=text is not None)
-    # Earlier weights may be in other shards than the new ones, and must not stay beside them.
-    ours = [name for name in [*report.get("files", {}), f"{MODULE}.py"] if name in folder.sizes and name not in files]
-    files |= {name: folder.read(name) for name in ours if not name.endswith((".safetensors", INDEX))}
-
-    source = Checkpoint(checkpoint)
-    theirs = _users_files(folder, report, files, source) if report else {}
-    in_place = not folder.on_hub and resolved(output) == resolved(folder.location)
-    if CONFIG in theirs and source.files[CONFIG] != theirs[CONFIG] and not _has_config_of(source, last):
-        if in_place:
-            raise TokengraftError(
-                f"{folder.location}/{CONFIG} was edited, and that of {checkpoint} would take its place. "
-                "Name another folder with --output."
-            )
-        del theirs[CONFIG]
+    destination = Destination(tokenizer, checkpoint, output)
+    source, files = destination.source, destination.files
+    check_checkpoint(source, calibrate=text is not None)
+    if max_loss is not None:
+        require_measurable(source, "--max-model-loss")
+    size = SHORT if max_loss is None else FULL
+    lines = choose_lines("the test text", test, translations, size)
     with ExitStack() as stack:
         weights = stack.enter_context(initialized(source, files))
-        if CONFIG in theirs:
-            _check_size(theirs[CONFIG], weights.files[CONFIG], folder.location)
         if text is not None:
-            from tokengraft.weights.calibrate import calibrated
+            from tokengraft.distill.calibration import calibrated
 
-            weights = stack.enter_context(calibrated(source, files, weights, text, test, steps=steps))
-        earlier = Report.model_validate(report or {"kind": "weights", "base": source.location})
-        updated = _with_weights(earlier, Weights(**weights.summary))
-        if PAGE in files:
-            files[PAGE] = render(updated, files)
-        document, kept = updated.model_dump(mode="json"), theirs if in_place else {}
-        return output, publish_folder(output, {**files, **weights.files, **theirs}, document, [source.location], kept)
+            sampled = passages.sample(text)
+            lines = lines if lines.target else held_out_lines(sampled, size)
+            unmeasured = passages.without(sampled, lines.every_line())
+            weights = stack.enter_context(calibrated(source, files, weights, unmeasured, lines, steps))
+        quality = measure_models(source, [overlaid(files, weights.files)], lines, size.lines)[0] if measure else None
+        require_quality(quality, max_loss)
+        return destination.output, destination.publish(weights.files, Weights(**weights.summary), quality)

@@ -3,13 +3,14 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tokengraft.export.folder import TABLE
 from tokengraft.measure.models import Evaluation
+from tokengraft.measure.quality import Quality
+from tokengraft.model.measuring import TURNED_OFF, not_measured
 from tokengraft.output.ownership import already_published
 from tokengraft.output.publish import publish_folder
 from tokengraft.report.models import Corpus, Pieces, Report, Scripts
@@ -40,6 +41,7 @@ class Adaptation:
     listing: FileList | None = None
     corpus: CorpusRef | None = None
     gains: Gains | None = None
+    quality: Quality | None = None
 
     def files(self) -> Files:
         return self.exported.files | (self.weights.files if self.weights else {})
@@ -75,6 +77,7 @@ class Adaptation:
             corpus=corpus,
             evaluation=self.evaluation.model_copy(update={"text": text, "sources": sources}),
             weights=self.weights.summary if self.weights else None,
+            quality=self.quality or (not_measured(TURNED_OFF) if self.weights else None),
             new_ids=exported.new_ids,
             changed_ids=exported.changed_ids,
             settings=self.settings.model_dump(mode="json"),
@@ -102,8 +105,7 @@ def publish(
     document = report.model_dump(mode="json")
     if there := already_published(output, {name: file.digest for name, file in files.items()}, document):
         return there, True
-    with ExitStack() as stack:
-        paths = {name: stack.enter_context(store.local(file)) for name, file in files.items()}
+    with store.local_all(files) as paths:
         shown = {name: paths[name].read_bytes() for name in (TABLE, JSON) if name in paths}
         contents: dict[str, bytes | Path] = {**paths, PAGE: render(report, shown)}
         return publish_folder(output, contents, document, protected), False

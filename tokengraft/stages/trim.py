@@ -9,6 +9,8 @@ from tokengraft.corpus.count.excerpt import passages
 from tokengraft.errors import BrokenPromiseError, NetworkError, TokengraftError
 from tokengraft.export.runtimes import converter_notes
 from tokengraft.measure.metrics import batches
+from tokengraft.measure.quality import Quality
+from tokengraft.model.measuring import TURNED_OFF, not_measured
 from tokengraft.progress import working
 from tokengraft.report.models import Report, Scripts
 from tokengraft.report.trim_models import Bytes, TrimCost, Trimming
@@ -217,6 +219,7 @@ class Trim:
     cost: TrimCost | None
     weighed: Weighed | None
     weights: Files | None
+    quality: Quality | None = None
 
     def files(self) -> Files:
         return self.trimmed.files | (self.weights or {})
@@ -244,6 +247,7 @@ class Trim:
                 rows=trimmed.rows,
                 cost=self.cost,
             ),
+            quality=self.quality or (not_measured(TURNED_OFF) if self.weights else None),
             settings=self.settings.model_dump(mode="json"),
             libraries=library_versions(),
         )

@@ -10,6 +10,7 @@ from pydantic_core import to_jsonable_python
 from tokengraft.errors import TokengraftError
 from tokengraft.measure.metrics import compare
 from tokengraft.measure.models import Metrics
+from tokengraft.model.measuring import excess_loss, require_quality
 from tokengraft.output.history import History
 from tokengraft.output.ownership import REPORT
 from tokengraft.output.pruning import pin
@@ -22,6 +23,7 @@ from tokengraft.storage.store import Artifact, Store
 
 # These say where things are. What is there has a digest of its own.
 _PLACES = {"original", "training_data", "test_text", "keep_text", "add_pieces", "add_tokens", "checkpoint", "output"}
+_PLACES |= {"translations"}
 _MACHINERY = {"store", "dask", "hf_token_block", "evaluate"}
 
 
@@ -81,6 +83,11 @@ def add_version(
     changed = None if report.changed_ids is None else len(report.changed_ids)
     after = result.evaluation.after
     worse, _, reason = compare(after, previous) if previous else (False, False, "")
+    limit = report.settings.get("max_model_loss")
+    if not previous:  # there is no version to stay with
+        require_quality(report.quality, limit)
+    elif excess := excess_loss(report.quality, limit):
+        worse, reason = True, f"against the base, {excess}"
     version = history.propose(
         after.fertility, previous.fertility if previous else None, changed, worse=worse, reason=reason
     )

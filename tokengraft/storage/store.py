@@ -6,7 +6,7 @@ import os
 import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -104,6 +104,11 @@ class Store:
             if not intact:
                 raise TokengraftError(f"{self.url(artifact)} was damaged during the run. Run again to rebuild it.")
             yield file
+
+    @contextmanager
+    def local_all(self, files: Mapping[str, Artifact]) -> Iterator[dict[str, Path]]:
+        with ExitStack() as stack:
+            yield {name: stack.enter_context(self.local(artifact)) for name, artifact in files.items()}
 
 
 def write_whole(location: str, content: bytes | Path) -> None:

@@ -43,7 +43,7 @@ def is_causal(config: Document) -> bool:
     name = architecture(config)
     if name.endswith("ForConditionalGeneration"):  # a multimodal model, unless it is of T5's kind
         return "text_config" in config and not config.get("is_encoder_decoder")
-    return name.endswith("ForCausalLM") or ("GPT" in name and name.endswith("LMHeadModel"))
+    return name.endswith("ForCausalLM") or bool(re.fullmatch(".*(GPT|CTRL).*LMHeadModel", name))
 
 
 def _static_tables(tensors: Sequence[Tensor]) -> list[Table]:

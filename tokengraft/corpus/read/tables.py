@@ -25,7 +25,7 @@ def is_table(head: bytes) -> bool:
 def needs_running_text(name: str) -> TokengraftError:
     return TokengraftError(
         f"{name} holds saved word counts, and this needs running text. Counts cannot serve as test or keep text, "
-        "nor for --phrases, --calibrate, `build`, or evaluation without --test-text. Give the text itself."
+        "nor for --phrases, training, `build`, or evaluation without --test-text. Give the text itself."
     )
 
 

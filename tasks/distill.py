@@ -1,0 +1,55 @@
+"""The tasks that train a model, and that compare it with its base."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from tokengraft.distill import VERSION
+from tokengraft.measure.quality import Quality
+from tokengraft.settings.model import DistillSettings
+from tokengraft.stages import distill as stages
+from tokengraft.stages import quality
+from tokengraft.stages.corpus import FileList
+from tokengraft.stages.model_folder import Destination
+from tokengraft.stages.weights import CheckpointRef, HasFiles, ModelFiles
+from tokengraft.storage.store import Store
+from tokengraft.tasks.caching import cached, uncached
+from tokengraft.tasks.publish import announce
+from tokengraft.tasks.run import require_not_cancelled
+
+
+def _text_key(**parameters: Any) -> dict[str, Any]:
+    return {name: [len(one.sources), one.fingerprint] for name, one in parameters.items() if isinstance(one, FileList)}
+
+
+def _distill_key(checkpoint: CheckpointRef, tokenizer: HasFiles, text: quality.ModelText, **_: Any) -> dict[str, Any]:
+    model = [checkpoint.location, checkpoint.fingerprint, checkpoint.libraries]
+    return {"checkpoint": model, "tokenizer": tokenizer.files, "text": [text.passages, text.keep]}
+
+
+def _calibrate_key(text: quality.ModelText, **parameters: Any) -> dict[str, Any]:
+    return _distill_key(text=text, **parameters) | {"text": text}
+
+
+def _measure_key(checkpoint: CheckpointRef, tokenizer: HasFiles, **_: Any) -> dict[str, Any]:
+    model = [checkpoint.fingerprint, checkpoint.libraries, checkpoint.obstacle]
+    return {"checkpoint": model, "tokenizer": tokenizer.files}
+
+
+def _publish_model(
+    store: Store, settings: DistillSettings, destination: Destination, weights: ModelFiles, measured: Quality | None
+) -> dict[str, Any]:
+    started = datetime.now(UTC)
+    require_not_cancelled()
+    written = stages.publish_model(store, settings, destination, weights, measured)
+    announce(written, started, cached=False)
+    return written
+
+
+choose_text = cached(quality.choose_text, "choose text", key=_text_key)
+distill_model = cached(stages.distill, "distill", "{checkpoint.name}", version=VERSION, key=_distill_key)
+calibrate = cached(stages.calibrate, "calibrate", "{checkpoint.name}", version=2 + VERSION, key=_calibrate_key)
+measure_model = cached(quality.measure_model, "measure model", "{checkpoint.name}", key=_measure_key)
+open_folder = uncached(stages.open_folder, "open folder")
+store_tokenizer = uncached(stages.store_tokenizer, "fetch")
+inspect_teacher = uncached(stages.inspect_teacher, "inspect")
+publish_model = uncached(_publish_model, "publish")

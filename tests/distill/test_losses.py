@@ -1,0 +1,76 @@
+"""A vocabulary of five: a, b, c and x are the teacher's. The student has `ab` in place of x, and `ac` appended."""
+
+from math import log
+
+import pytest
+from support import module
+
+torch = module("torch")
+from tokengraft.distill.losses import next_token_loss, span_means, state_loss  # noqa: E402
+from tokengraft.distill.targets import Groups  # noqa: E402
+
+A, B, C, AB, AC = range(5)
+X = AB
+STUDENT = [0.1, 0.2, 0.3, 0.3, 0.1]  # the group of `a` has 0.5
+
+
+@pytest.fixture
+def groups():
+    return Groups({AB: [A, B], AC: [A, C]}, {X: C}, 5, torch.device("cpu"))
+
+
+def loss_of(groups, true, hard, teacher=(0.6, 0.3, 0.1, 0, 0)):
+    logits = torch.tensor([STUDENT]).log() + 3
+    return next_token_loss(logits, torch.tensor([teacher]), torch.tensor([true]), torch.tensor([hard]), groups)
+
+
+def test_the_teachers_mass_on_an_evicted_piece_goes_to_what_spells_it_now(groups):
+    target = groups.from_teacher(torch.tensor([[0.4, 0.3, 0.1, 0.2]]).log(), [B])
+    assert target[0].tolist() == pytest.approx([0.4, 0.3, 0.3, 0, 0])
+    assert groups.agree(C, X) and groups.agree(AB, A) and not groups.agree(AB, B)
+
+
+def test_what_would_have_merged_with_the_last_token_cannot_follow_it(groups):
+    # `a` always runs on into `b`, 100 times. Before `c` it runs on 10 times, and ends 10 times.
+    groups.count_borders([[AB] * 100 + [AC] * 10 + [A, C] * 10])
+    after_a, after_b = groups.from_teacher(torch.tensor([[0.25, 0.25, 0.5, 0]] * 2).log(), [A, B])
+    assert after_a.tolist() == pytest.approx([0.5, 0, 0.5, 0, 0], abs=0.002)
+    assert after_b.tolist() == pytest.approx([0.25, 0.25, 0.5, 0, 0])
+
+
+def test_the_loss_is_the_groups_cross_entropy_plus_the_true_tokens_within_its_group(groups):
+    to_teacher = -(0.6 * log(0.5) + 0.3 * log(0.2) + 0.1 * log(0.3))
+    assert loss_of(groups, AB, 0.0)[0] == pytest.approx(to_teacher - log(0.3 / 0.5))
+    assert loss_of(groups, B, 0.0)[0] == pytest.approx(to_teacher)
+    assert loss_of(groups, AB, 1.0)[0] == pytest.approx(-log(0.3))
+    assert loss_of(groups, B, 0.5)[0] == pytest.approx((to_teacher - log(0.2)) / 2)
+
+
+def test_a_student_that_agrees_with_its_teacher_has_no_gradient(groups):
+    assert loss_of(groups, B, 0.0, teacher=(0.5, 0.2, 0.3, 0, 0))[1].abs().max() < 1e-6
+
+
+@pytest.mark.parametrize("true", range(5))
+@pytest.mark.parametrize("hard", [0.0, 0.3, 1.0])
+def test_the_gradient_is_autograds(groups, true, hard):
+    logits, group = torch.tensor(STUDENT).log().requires_grad_(), torch.tensor([A, B, C, A, A])
+    chances = logits.softmax(0)
+    by_group = torch.zeros(3).index_add(0, group, chances)
+    target = (1 - hard) * torch.tensor([0.6, 0.3, 0.1]) + hard * torch.eye(3)[group[true]]
+    (-(target * by_group.log()).sum() - (chances[true] / by_group[group[true]]).log()).backward()
+    torch.testing.assert_close(loss_of(groups, true, hard)[1][0], logits.grad)
+
+
+def test_a_piece_that_the_teacher_cannot_read_is_learnt_from_the_text_alone():
+    groups = Groups({3: [-1]}, {}, 4, torch.device("cpu"))
+    assert not groups.agree(3, 0) and not groups.agree(3, 3)
+
+
+def test_states_are_compared_relative_to_the_teachers_norm():
+    teacher, student = torch.tensor([[3.0, 4], [0, 2]]), torch.tensor([[3.0, 3], [2, 2]])
+    assert state_loss(student, teacher) == pytest.approx(1 / 25 + 4 / 4)
+
+
+def test_an_encoders_span_is_the_mean_of_its_tokens():
+    states = torch.tensor([[1.0], [2], [4], [9]])
+    assert span_means(states, torch.tensor([1, 4])).tolist() == [[1], [5]]

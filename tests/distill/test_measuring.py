@@ -1,0 +1,138 @@
+"""The comparison of a model with its base."""
+
+import math
+import shutil
+
+import numpy as np
+import pytest
+from small_models import SMOL, tiny
+from support import EXAMPLES, module
+
+from tokengraft.measure.quality import Quality, Score
+from tokengraft.model.measuring import excess_loss, not_measured
+
+torch = module("torch")
+
+
+@pytest.fixture
+def parallel(shared, tmp_path):
+    for name in ("ar", "en"):
+        lines = (shared / f"corpora/parallel/{name}.txt").read_bytes().splitlines(keepends=True)
+        (tmp_path / f"{name}.txt").write_bytes(b"".join(lines[:5]))
+    return tmp_path / "ar.txt", tmp_path / "en.txt"
+
+
+def test_the_four_measures_are_what_transformers_gives(cli, hub_model, parallel, tmp_path):
+    transformers = module("transformers")
+    base = tiny(tmp_path / "base", hub_model(SMOL), "LlamaForCausalLM")
+    other = tiny(tmp_path / "other", SMOL, "LlamaForCausalLM", hidden_size=32)
+    given = "--test-text", parallel[0], "--models", "--translations", parallel[1], "--lines", 5, "--json"
+    _, ours, itself = cli("evaluate", "--tokenizer", base, other, base, *given).json["results"]
+    arabic, english = (path.read_text().splitlines() for path in parallel)
+    model, tokenizer = (
+        transformers.LlamaForCausalLM.from_pretrained(other),
+        transformers.AutoTokenizer.from_pretrained(other),
+    )
+
+    def bits(prompts, lines):
+        total = 0
+        for prompt, line in zip(prompts, lines, strict=True):
+            before, scored = tokenizer.encode("\n" + prompt), tokenizer.encode(line)
+            labels = torch.tensor([[-100] * len(before) + scored])
+            total += model(torch.tensor([before + scored]), labels=labels).loss.item() * len(scored)
+        return total / math.log(2) / sum(len(line.encode()) for line in lines)
+
+    expected = {
+        "plain": bits([""] * 5, arabic),
+        "copy": bits([f"{line}\n" for line in arabic[:2]], arabic[:2]),
+        "translation": bits([f"English: {line}\nTranslation:\n" for line in english[:3]], arabic[:3]),
+        "english": bits([""] * 3, english[:3]),
+    }
+    scores = ours["quality"]["scores"]
+    assert {name: scores[name]["result"] for name in expected} == pytest.approx(expected, abs=1e-3)
+    assert scores["plain"]["low"] < scores["plain"]["result"] < scores["plain"]["high"]
+    assert scores["chat_agreement"]["result"] < 0.1
+    assert all(one["base"] == one["result"] == one["low"] for one in itself["quality"]["scores"].values())
+
+
+def test_an_interval_holds_the_true_difference_about_as_often_as_it_says():
+    from tokengraft.model.comparing import paired
+
+    draw, held = np.random.default_rng(0), 0
+    for _ in range(200):
+        base = draw.normal(10, 3, 50)
+        score = paired(base, base + draw.normal(1, 1, 50), np.ones(50))
+        held += score.low <= score.base + 1 <= score.high
+    assert 180 <= held <= 197
+
+
+def test_a_trimmed_model_is_compared_by_pieces(cli, prefect_server, base, tmp_path):
+    given = "--original", base, "--keep-languages", "Latin", "--weights", "--output", tmp_path / "small", "--json"
+    assert cli("trim", *given).json["quality"]["scores"]["english"]["lines"] == 6
+    text = tmp_path / "text.txt"
+    text.write_text("The weather is fine today.\nSo we shall walk.\n")
+    result = cli("evaluate", "--tokenizer", base, tmp_path / "small", "--test-text", text, "--models", "--json")
+    scores = result.json["results"][1]["quality"]["scores"]
+    assert scores["plain"]["result"] < scores["plain"]["base"] and scores["chat_agreement"]["result"] > 0.5
+
+
+def test_weights_says_what_it_measured_or_why_not(cli, base, adapted, tmp_path, monkeypatch):
+    def said(*more, folder=adapted):
+        result = cli("weights", folder, "--output", tmp_path / "out", *more)
+        return result.out + result.err
+
+    assert "Model, on model-written Arabic:" in said()
+    assert "Model, on the test text:" in said("--test-text", EXAMPLES / "arabic.txt")
+    assert "not measured: it was turned off" in said("--no-measure-model")
+    assert "needs the model to be measured" in said("--no-measure-model", "--max-model-loss", 1)
+    classifier = tiny(tmp_path / "classifier", base, "BertForSequenceClassification")
+    assert "not measured: BertForSequenceClassification is not a causal" in said("--checkpoint", classifier)
+    with monkeypatch.context() as patch:
+        patch.setattr("tokengraft.model.running.Model.continuations", lambda *_: {}["cache"])
+        assert "not measured: it fails when it runs (KeyError" in said()
+    shutil.rmtree(tmp_path / "out")
+
+    monkeypatch.setattr("tokengraft.model.memory.available_memory", lambda: 10**9)
+    assert "--max-model-loss cannot measure" in said("--max-model-loss", 50) and not (tmp_path / "out").exists()
+    assert "not measured: it is too large for this machine" in said() and (tmp_path / "out/config.json").exists()
+    monkeypatch.setattr("tokengraft.model.kinds.find_spec", lambda name: None)
+    assert "not measured: torch is not installed" in said()
+
+
+def test_text_starts_as_it_does_when_the_model_reads_it(hub_model, base, tmp_path):
+    from tokengraft.model.measuring import whole
+    from tokengraft.model.running import Model
+    from tokengraft.weights.checkpoint import Checkpoint
+
+    def start(folder):
+        with whole(Checkpoint(str(folder))) as files:
+            model = Model(files, "causal", torch.device("cpu"), torch.float32)
+        return [model.tokens.pieces[i] for i in model.start]
+
+    # Not <|im_start|>, which only a role's name follows.
+    assert start(tiny(tmp_path, hub_model(SMOL), "LlamaForCausalLM")) == ["Ċ"]
+    assert start(base) == ["<s>"]
+
+
+def test_translations_must_go_line_for_line(cli, base, parallel):
+    parallel[1].write_text("One line.\n")
+    given = "evaluate", "--tokenizer", base, base, "--test-text", parallel[0], "--translations", parallel[1]
+    assert "has 1 lines and the test text 5" in cli(*given, "--models").err
+    assert "Add --models" in cli(*given).err
+
+
+def quality(**results):
+    return Quality(
+        scores={name: Score(base=1, result=one, low=one, high=one, lines=9) for name, one in results.items()}
+    )
+
+
+def test_the_limit_bounds_the_target_english_and_the_cosine_alone():
+    assert excess_loss(quality(plain=1.019, english=0.9, copy=9), 2) is None
+    assert "the target language rose by 2.10%" in excess_loss(quality(plain=1.021, english=1), 2)
+    assert "English rose by 3.00%" in excess_loss(quality(plain=0.9, english=1.03), 2)
+    assert "vectors fell by 3.00%" in excess_loss(quality(cosine=0.97, retrieval=0.1), 2)
+    assert excess_loss(quality(cosine=0.99, retrieval=0.1), 2) is None
+    assert "not measured" in excess_loss(not_measured("it is too large"), 99)
+    assert "not measured on the target" in excess_loss(quality(english=1), 99)
+    assert excess_loss(not_measured("it is too large"), None) is None

@@ -1,0 +1,78 @@
+import subprocess
+import sys
+
+import pytest
+from small_models import contents, tensors
+from support import free_port, module
+
+from tokengraft.progress import Stopped
+from tokengraft.storage.locations import filesystem
+
+
+def weights(folder):
+    return {name: content for name, content in contents(folder).items() if name.endswith(".safetensors")}
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """The steps that were taken. The run is stopped once, before its fourth."""
+    from tokengraft.distill.training import Training
+
+    taken, step = [], Training._step
+
+    def counted(self):
+        taken.append(self.progress.step)
+        if len(taken) == 4:
+            raise Stopped
+        step(self)
+
+    monkeypatch.setattr(Training, "_step", counted)
+    return taken
+
+
+@pytest.mark.parametrize("place", ["disk", "s3"])
+def test_a_stopped_run_goes_on_and_ends_in_the_same_bytes(distil, adapted, steps, tmp_path, request, place):
+    store = request.getfixturevalue("s3") if place == "s3" else str(tmp_path / "store")
+    with pytest.raises(Stopped):
+        distil(adapted, tokens=1500, store=store)
+    fs, root = filesystem(store)
+    (state,) = fs.ls(f"{root}/training", detail=False)
+    saved = module("safetensors").torch.load(fs.cat_file(state))
+    resumed = distil(adapted, tokens=1500, store=store)["weights"]["distillation"]
+    assert steps == [0, 1, 2, 3, 3, 4, 5] and not fs.exists(state)
+    # Each trained value, its two moments, and the best so far.
+    assert sum(one.numel() for name, one in saved.items() if "step" not in name) == 4 * resumed["trained_values"]
+
+    assert distil(adapted, "whole", tokens=1500, store=store)["weights"]["distillation"] == resumed
+    assert weights(tmp_path / "whole") == weights(tmp_path / "out")
+
+
+def test_a_damaged_state_is_not_gone_on_from(distil, adapted, steps, tmp_path):
+    with pytest.raises(Stopped):
+        distil(adapted, tokens=1500)
+    (state,) = (tmp_path / "store/training").iterdir()
+    state.write_bytes(state.read_bytes()[:-4] + b"\1\2\3\4")
+    distil(adapted, tokens=1500)
+    assert steps[4:] == [0, 1, 2, 3, 4, 5]
+
+
+def test_two_processes_train_the_model_that_one_does(distil, small, adapted, arabic, tmp_path, monkeypatch):
+    from small_models import llama
+
+    model = llama(tmp_path / "base", small)
+    alone = distil(adapted, checkpoint=str(model))["weights"]["distillation"]
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    launch = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", 2]
+    launch += ["--main_process_ip", "127.0.0.1", "--main_process_port", free_port(), "-m", "tokengraft"]
+    given = [adapted, "--checkpoint", model, "--training-data", arabic, "--tokens", 700, "--no-measure-model"]
+    argv = [*launch, "distill", *given, "--output", tmp_path / "two", "--json"]
+    done = subprocess.run(list(map(str, argv)), capture_output=True, text=True, timeout=400)
+    assert done.returncode == 0, done.stderr
+    together = module("json").loads(done.stdout)["weights"]["distillation"]
+    assert (together["processes"], together["best_tokens"]) == (2, alone["best_tokens"])
+    assert together["curve"][-1] == pytest.approx(alone["curve"][-1], rel=1e-3)
+
+    def change(folder):
+        return module("torch").cat([(tensors(folder)[name] - one).flatten() for name, one in tensors(model).items()])
+
+    assert (change(tmp_path / "two") - change(tmp_path / "out")).norm() < 0.05 * change(tmp_path / "out").norm()
