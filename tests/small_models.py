@@ -90,7 +90,7 @@ def tiny(folder, tokenizer, architecture, dtype="float32", **config):
     ids = {"vocab_size": load(files).size, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
     torch.manual_seed(0)
     network = getattr(transformers, architecture)
-    model = network(network.config_class(initializer_range=0.2, **sizes | ids | config))
+    model = network(network.config_class(**sizes | {"initializer_range": 0.2} | ids | config))
     model.to(getattr(torch, dtype)).save_pretrained(folder)
     for name, content in files.items():
         (folder / name).write_bytes(content)

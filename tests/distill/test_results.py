@@ -2,7 +2,7 @@ import json
 
 import pytest
 from ranked_bases import small_qwen
-from small_models import T5, adapt, contents, llama, rows_that_differ, tensors, tiny
+from small_models import T5, adapt, contents, editing, llama, rows_that_differ, tensors, tiny
 from support import module
 
 from tokengraft.errors import TokengraftError
@@ -79,7 +79,8 @@ def vocabularies(hub_model, qwen_ranks, base, shared, tmp_path_factory):
 def test_every_kind_of_vocabulary(cli, distil, vocabularies, shared, tmp_path, kind, architecture, text, options):
     model = tiny(tmp_path / "base", vocabularies[kind], architecture)
     if architecture == "RobertaForMaskedLM":
-        (model / "tokenizer_config.json").write_text('{"mask_token": "<extra_id_0>"}')
+        with editing(model / "tokenizer_config.json") as config:
+            config["mask_token"] = "<extra_id_0>"
     corpus = tmp_path / "corpus.txt"
     corpus.write_bytes(b"".join((shared / "corpora" / text).read_bytes().splitlines(keepends=True)[:200]))
     tokenizer = adapt(model, corpus, tmp_path / "adapted", "--grow", 100, *options)
@@ -90,7 +91,7 @@ def test_every_kind_of_vocabulary(cli, distil, vocabularies, shared, tmp_path, k
 
 def test_a_sentence_model_comes_closer_to_its_base(cli, distil, vocabularies, arabic, tmp_path):
     library = module("sentence_transformers")
-    encoder = tiny(tmp_path / "encoder", vocabularies["wordpiece"], "BertModel")
+    encoder = tiny(tmp_path / "encoder", vocabularies["wordpiece"], "BertModel", initializer_range=0.02)
     (encoder / "tokenizer_config.json").write_text('{"tokenizer_class": "BertTokenizer", "do_lower_case": false}')
     library.SentenceTransformer(str(encoder)).save(str(tmp_path / "base"), create_model_card=False)
     tokenizer = adapt(tmp_path / "base", arabic, tmp_path / "adapted", "--grow", 100)

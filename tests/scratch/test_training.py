@@ -101,7 +101,8 @@ def test_gpt2_gives_the_bare_librarys_model(built, corpus):
         trainers.BpeTrainer(vocab_size=1000, show_progress=False, **options),
     )
     ours = json.loads((built("gpt2", "fi") / "tokenizer.json").read_bytes())
-    assert ours["model"] == json.loads(bare.to_str())["model"]
+    expected = json.loads(bare.to_str())["model"]
+    assert ours["model"] == expected | {"merges": list(map(" ".join, expected["merges"]))}  # as transformers 4.44 reads
 
 
 @pytest.mark.parametrize(

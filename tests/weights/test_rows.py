@@ -16,6 +16,7 @@ from support import module
 from tokengraft.vocab.tokenizer_json import merge_pairs
 
 EMBED, HEAD = "model.embed_tokens.weight", "lm_head.weight"
+WEIGHTS = "weights", "--no-measure-model"  # tests/distill/test_measuring.py has the comparison
 
 
 def new_pieces(folder):
@@ -44,7 +45,7 @@ def parts_of(model, piece):
 
 def test_a_sharded_untied_model_changes_in_exactly_the_replaced_rows(cli, base, adapted, small, tmp_path):
     torch = module("torch")
-    summary = cli("weights", adapted, "--output", tmp_path / "out", "--json").json
+    summary = cli(*WEIGHTS, adapted, "--output", tmp_path / "out", "--json").json
     assert (summary["replaced"], summary["appended"]) == (300, 0)
     before, after, pieces = tensors(base), tensors(tmp_path / "out"), new_pieces(adapted)
     assert len(list(base.glob("*.safetensors"))) > 1
@@ -60,7 +61,7 @@ def test_a_sharded_untied_model_changes_in_exactly_the_replaced_rows(cli, base, 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
 def test_tied_rows_are_the_mean_of_their_parts(cli, adapted, small, tmp_path, dtype):
     base = llama(tmp_path / "base", small, dtype, tie_word_embeddings=True)
-    assert cli("weights", adapted, "--checkpoint", base, "--output", tmp_path / "out").status == 0
+    assert cli(*WEIGHTS, adapted, "--checkpoint", base, "--output", tmp_path / "out").status == 0
     before, after, pieces = tensors(base), tensors(tmp_path / "out"), new_pieces(adapted)
     assert changed_rows(before, after) == {EMBED: list(pieces)}
     for i, piece in list(pieces.items())[::60]:
@@ -71,7 +72,7 @@ def test_tied_rows_are_the_mean_of_their_parts(cli, adapted, small, tmp_path, dt
 @pytest.mark.parametrize(("rows", "expected"), [(8000, 8100), (8064, 8100), (8128, 8128)])
 def test_growing_uses_the_padding_first_and_keeps_three_sizes_equal(cli, grown, small, tmp_path, rows, expected):
     base, out = llama(tmp_path / "base", small, shard="300KB", vocab_size=rows), tmp_path / "out"
-    assert cli("weights", grown, "--checkpoint", base, "--output", out).status == 0
+    assert cli(*WEIGHTS, grown, "--checkpoint", base, "--output", out).status == 0
     after, ids = tensors(out), list(range(8000, 8100))
     assert changed_rows(tensors(base), after) == {EMBED: ids, HEAD: ids}
     assert json.loads((out / "config.json").read_text())["vocab_size"] == len(after[EMBED]) == expected
@@ -96,7 +97,7 @@ def test_a_trained_checkpoint_loses_only_the_ids_that_changed_since(cli, base, a
         document["model"]["merges"] = [
             pair for pair in merge_pairs(document["model"]) if gone not in (*pair, "".join(pair))
         ]
-    assert cli("weights", retrained, "--checkpoint", trained).status == 0
+    assert cli(*WEIGHTS, retrained, "--checkpoint", trained).status == 0
     before, after = tensors(trained), tensors(retrained)
     assert changed_rows(before, after) == {EMBED: [old, other], HEAD: [old, other]}
     assert after[EMBED][other].equal(before[EMBED][old])
@@ -109,11 +110,11 @@ def test_a_trained_checkpoint_loses_only_the_ids_that_changed_since(cli, base, a
 def test_in_place_it_replaces_earlier_shards_and_leaves_the_users_files(cli, base, adapted, small, tmp_path):
     folder = shutil.copytree(adapted, tmp_path / "model")
     (folder / "notes.txt").write_text("mine")
-    assert "`tokenizer distill` does that" in cli("weights", folder).out
+    assert "`tokenizer distill` does that" in cli(*WEIGHTS, folder).out
     first = contents(folder)
     assert "need new values" not in first["report.json"].decode() + first["report.html"].decode()
-    assert cli("weights", folder).status == 0 and contents(folder) == first
-    assert cli("weights", folder, "--checkpoint", llama(tmp_path / "whole", small)).status == 0
+    assert cli(*WEIGHTS, folder).status == 0 and contents(folder) == first
+    assert cli(*WEIGHTS, folder, "--checkpoint", llama(tmp_path / "whole", small)).status == 0
     assert [path.name for path in folder.glob("model*")] == ["model.safetensors"]
     assert (folder / "notes.txt").read_text() == "mine"
 
@@ -129,27 +130,27 @@ def test_what_the_user_added_or_edited_outlasts_every_run(cli, adapted, small, t
     (folder / "chat_template.jinja").write_text("mine")
     theirs = {name: contents(folder)[name] for name in ("config.json", "generation_config.json", "chat_template.jinja")}
     for output in (folder, folder, tmp_path / "other"):
-        assert cli("weights", folder, "--output", output).status == 0
+        assert cli(*WEIGHTS, folder, "--output", output).status == 0
         assert contents(output).items() >= theirs.items()
     assert "chat_template.jinja" not in json.loads((folder / "report.json").read_bytes())["files"]
-    assert "config.json was edited" in cli("weights", folder, "--checkpoint", llama(tmp_path / "new", small)).err
+    assert "config.json was edited" in cli(*WEIGHTS, folder, "--checkpoint", llama(tmp_path / "new", small)).err
     with editing(folder / "config.json") as config:
         config["vocab_size"] = 9000
-    assert "Set its vocab_size to 8000" in cli("weights", folder).err
+    assert "Set its vocab_size to 8000" in cli(*WEIGHTS, folder).err
 
 
 def test_pieces_that_the_tokenizer_lost_from_its_end_are_not_produced(cli, adapted, grown, tmp_path):
     trained = llama(tmp_path / "trained", grown, vocab_size=8100)
-    assert "last 100 pieces" in cli("weights", adapted, "--checkpoint", trained, "--output", tmp_path / "out").out
+    assert "last 100 pieces" in cli(*WEIGHTS, adapted, "--checkpoint", trained, "--output", tmp_path / "out").out
     mean = tensors(trained)[HEAD].mean(0).expand(100, -1)
     module("torch").testing.assert_close(tensors(tmp_path / "out")[HEAD][8000:], mean)
 
 
 def test_running_again_starts_from_the_same_checkpoint_and_not_from_the_base(cli, adapted, small, tmp_path):
     trained, out = llama(tmp_path / "trained", small, "float16"), tmp_path / "out"
-    assert cli("weights", adapted, "--checkpoint", trained, "--output", out).status == 0
+    assert cli(*WEIGHTS, adapted, "--checkpoint", trained, "--output", out).status == 0
     first = contents(out)
-    assert f"from the weights of {trained}" in cli("weights", out).out
+    assert f"from the weights of {trained}" in cli(*WEIGHTS, out).out
     assert contents(out) == first
 
 
@@ -157,7 +158,7 @@ def test_other_copies_of_the_weights_are_left_out(cli, base, adapted, tmp_path):
     copy = shutil.copytree(base, tmp_path / "base")
     for name in ("pytorch_model.bin", "consolidated.safetensors"):
         (copy / name).write_bytes(b"stale")
-    result = cli("weights", adapted, "--checkpoint", copy, "--output", tmp_path / "out")
+    result = cli(*WEIGHTS, adapted, "--checkpoint", copy, "--output", tmp_path / "out")
     assert "consolidated.safetensors, pytorch_model.bin" in result.out
     assert b"stale" not in contents(tmp_path / "out").values()
 
@@ -165,7 +166,7 @@ def test_other_copies_of_the_weights_are_left_out(cli, base, adapted, tmp_path):
 def test_a_second_table_indexed_by_token_is_found(cli, adapted, small, tmp_path):
     base, name = llama(tmp_path / "base", small), "model.embed_tokens_per_layer.weight"  # Gemma 3n's
     add_tensor(base, name, module("torch").rand(8000, 6))
-    assert cli("weights", adapted, "--checkpoint", base, "--output", tmp_path / "out").status == 0
+    assert cli(*WEIGHTS, adapted, "--checkpoint", base, "--output", tmp_path / "out").status == 0
     ids = list(new_pieces(adapted))
     assert changed_rows(tensors(base), tensors(tmp_path / "out")) == {EMBED: ids, HEAD: ids, name: ids}
 
@@ -215,18 +216,18 @@ REFUSALS = {
 def test_a_checkpoint_that_cannot_be_placed_is_refused_by_name(cli, grown, small, tmp_path, cause):
     base = llama(tmp_path / "base", small)
     REFUSALS[cause](base)
-    result = cli("weights", grown, "--checkpoint", base, "--output", tmp_path / "out")
+    result = cli(*WEIGHTS, grown, "--checkpoint", base, "--output", tmp_path / "out")
     assert result.status == 1 and cause in result.err
     assert not (tmp_path / "out").exists()
 
 
 def test_it_never_writes_over_a_checkpoint(cli, base, adapted, tmp_path):
-    assert "base's own folder" in cli("weights", adapted, "--output", base).err
-    assert "--checkpoint" in cli("weights", base).err
-    assert cli("weights", adapted, "--output", tmp_path / "out").status == 0
+    assert "base's own folder" in cli(*WEIGHTS, adapted, "--output", base).err
+    assert "--checkpoint" in cli(*WEIGHTS, base).err
+    assert cli(*WEIGHTS, adapted, "--output", tmp_path / "out").status == 0
     shard = next((tmp_path / "out").glob("*.safetensors"))
     shard.write_bytes(trained := shard.read_bytes()[:-2] + b"!!")
-    assert cli("weights", tmp_path / "out").status == 1 and shard.read_bytes() == trained
+    assert cli(*WEIGHTS, tmp_path / "out").status == 1 and shard.read_bytes() == trained
 
 
 def test_training_never_writes_over_a_models_tokenizer(cli, base, arabic, tmp_path):
@@ -238,7 +239,7 @@ def test_training_never_writes_over_a_models_tokenizer(cli, base, arabic, tmp_pa
 def test_the_module_that_a_tokenizer_names_comes_along(cli, base, adapted, tmp_path):
     folder = shutil.copytree(adapted, tmp_path / "saved", ignore=shutil.ignore_patterns("re*"))
     (folder / "tokenization_generic.py").write_text("pass")
-    assert cli("weights", folder, "--checkpoint", base, "--output", tmp_path / "out").status == 0
+    assert cli(*WEIGHTS, folder, "--checkpoint", base, "--output", tmp_path / "out").status == 0
     assert (tmp_path / "out/tokenization_generic.py").read_text() == "pass"
 
 
@@ -260,8 +261,8 @@ def test_from_and_to_s3(cli, base, adapted, s3, tmp_path):
 
     fs, root = filesystem(s3)
     fs.pipe({f"{root}/base/{name}": content for name, content in contents(base).items()})
-    assert cli("weights", adapted, "--checkpoint", f"{s3}/base", "--output", f"{s3}/out").status == 0
-    assert cli("weights", adapted, "--output", tmp_path / "out").status == 0
+    assert cli(*WEIGHTS, adapted, "--checkpoint", f"{s3}/base", "--output", f"{s3}/out").status == 0
+    assert cli(*WEIGHTS, adapted, "--output", tmp_path / "out").status == 0
     assert all(fs.cat(f"{root}/out/{path.name}") == path.read_bytes() for path in (tmp_path / "out").glob("model*"))
     assert "new rows" in cli("verify", f"{s3}/out", "--original", f"{s3}/base", "--json").json["checks"]
 
@@ -280,7 +281,7 @@ def test_real_models(cli, hub_model, arabic, tmp_path, repo, goal, auto, tables,
 
     torch, transformers = module("torch"), module("transformers")
     folder = adapt(hub_model(repo), arabic, tmp_path / "model", *goal)
-    assert cli("weights", folder, "--no-measure-model").status == 0
+    assert cli(*WEIGHTS, folder).status == 0
     original = Path(hf_hub_download(repo, "model.safetensors")).parent
     before, after = tensors(original), tensors(folder)
     old, new = (Tokenizer.from_file(str(place / "tokenizer.json")) for place in (original, folder))

@@ -25,7 +25,7 @@ COLUMNS = pa.schema({"word": pa.string(), "count": pa.int64(), "starts": pa.bool
 _SCHEMAS = {1: COLUMNS, 2: pa.schema([*COLUMNS, *((name, pa.int64()) for name in SPACING)])}
 _KIND, _FORMAT = b"tokengraft.counts", b"tokengraft.format"
 _DAMAGE = (ValueError, pa.ArrowException, OSError)
-_MOST_BYTES = 2.0**60  # of the text that was counted; sums of more would overflow
+_MOST_BYTES = 2**62  # of the text that was counted; sums of more would overflow
 
 # In a batch, this ends a word that does not follow a space but a cut. No word holds a line break of its own.
 FOLLOWS_CUT = "\n"
