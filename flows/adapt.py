@@ -96,7 +96,9 @@ def _model(store: Store, settings: Settings, branch: Branch, exported: Future, t
     checkpoint, submit = branch[inspect_checkpoint], branch.submit
     weights = submit(initialize, store, checkpoint, exported)
     if settings.calibrate:
-        weights = submit(calibrate, store, checkpoint, exported, weights, texts.model, settings.calibrate_steps)
+        weights = submit(
+            calibrate, store, checkpoint, exported, weights, texts.model, texts.test, settings.calibrate_steps
+        )
     if settings.distill:
         budget = settings.distill_tokens, settings.rows_only
         weights = submit(distill_model, store, checkpoint, exported, weights, texts.model, *budget)

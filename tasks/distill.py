@@ -26,10 +26,6 @@ def _distill_key(checkpoint: CheckpointRef, tokenizer: HasFiles, text: quality.M
     return {"checkpoint": model, "tokenizer": tokenizer.files, "text": [text.passages, text.keep]}
 
 
-def _calibrate_key(text: quality.ModelText, **parameters: Any) -> dict[str, Any]:
-    return _distill_key(text=text, **parameters) | {"text": text}
-
-
 def _measure_key(checkpoint: CheckpointRef, tokenizer: HasFiles, **_: Any) -> dict[str, Any]:
     model = [checkpoint.fingerprint, checkpoint.libraries, checkpoint.obstacle]
     return {"checkpoint": model, "tokenizer": tokenizer.files}
@@ -47,7 +43,7 @@ def _publish_model(
 
 choose_text = cached(quality.choose_text, "choose text", key=_text_key)
 distill_model = cached(stages.distill, "distill", "{checkpoint.name}", version=VERSION, key=_distill_key)
-calibrate = cached(stages.calibrate, "calibrate", "{checkpoint.name}", version=2 + VERSION, key=_calibrate_key)
+calibrate = cached(stages.calibrate, "calibrate", "{checkpoint.name}", version=3, key=_distill_key)
 measure_model = cached(quality.measure_model, "measure model", "{checkpoint.name}", key=_measure_key)
 open_folder = uncached(stages.open_folder, "open folder")
 store_tokenizer = uncached(stages.store_tokenizer, "fetch")

@@ -14,6 +14,7 @@ TEXT = EXAMPLES / "arabic.txt"
 
 def test_llama_cpp_converts_a_distilled_smollm2_and_writes_arabic(cli, distil, hub_model, tmp_path, monkeypatch):
     torch, transformers = module("torch"), module("transformers")
+    module("peft")
     converter, completion = program("convert_hf_to_gguf.py"), program("llama-completion")
     result, trained, gguf = (
         adapt(hub_model(SMOL), TEXT, tmp_path / "ar", "--grow", 60),

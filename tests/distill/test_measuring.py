@@ -136,3 +136,11 @@ def test_the_limit_bounds_the_target_english_and_the_cosine_alone():
     assert "not measured" in excess_loss(not_measured("it is too large"), 99)
     assert "not measured on the target" in excess_loss(quality(english=1), 99)
     assert excess_loss(not_measured("it is too large"), None) is None
+
+
+def test_broken_text_is_warned_of_and_shown(cli, adapted, arabic, tmp_path, monkeypatch):
+    written = iter([" sound", " bro\ufffdken"])  # by the base, then by the result
+    monkeypatch.setattr("tokengraft.model.running.Model.continuations", lambda _, prompts, *__: [next(written)] * 6)
+    result = cli("weights", adapted, "--output", tmp_path / "out", "--test-text", arabic)
+    assert "after 6 of 6 prompts" in result.out and "is not valid UTF-8, unlike the base's" in result.out
+    assert (tmp_path / "out/report.html").read_text().count("This is not valid UTF-8.") == 6

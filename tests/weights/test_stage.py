@@ -1,8 +1,10 @@
 from small_models import add_tensor, contents, llama, tensors
+from support import module
 
 
 def test_the_stages_are_cached_until_the_checkpoint_changes(cli, prefect_server, small, arabic, tmp_path, monkeypatch):
-    monkeypatch.setattr("tokengraft.distill.calibration.TOKENS", 500)
+    module("torch")
+    monkeypatch.setattr("tokengraft.calibration.calibrate.CALIBRATION_TOKENS", 700)
     base, out = llama(tmp_path / "base", small), tmp_path / "out"
 
     def computed(*more):

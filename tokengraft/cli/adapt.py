@@ -36,7 +36,7 @@ def register(commands: Any) -> None:
     )
     add("--distill-tokens", type=int, metavar="N", help=distill.TOKENS)
     add("--rows-only", action="store_true", help=distill.ROWS_ONLY)
-    add("--calibrate", action="store_true", help="a short --distill --rows-only, for a causal model")
+    add("--calibrate", action="store_true", help="improve a causal model's new rows from the corpus (needs torch)")
     add("--calibrate-steps", type=int, metavar="N", help="then train the new rows alone for N steps")
     distill.add_measuring(pipeline)
 

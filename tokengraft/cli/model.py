@@ -20,7 +20,7 @@ def register(commands: Any) -> None:
     default = "the one that DIR's weights came from, or its base"
     add("--checkpoint", "--original", metavar="MODEL", help=f"the base, or one trained from it (default: {default})")
     add("--output", metavar="OUT", help="the folder to write (default: DIR)")
-    add("--calibrate", action="store_true", help="briefly distil a causal model's new rows; needs torch")
+    add("--calibrate", action="store_true", help="fit a causal model's new rows to the corpus; needs torch")
     add("--calibrate-steps", type=int, default=0, metavar="N", help="then train those rows alone for N steps")
     add("--training-data", **MANY, metavar="DATA", help="the corpus to calibrate on")
     add("--test-text", **MANY, metavar="DATA", help="text to measure on (default: held-out or built-in lines)")

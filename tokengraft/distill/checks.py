@@ -26,6 +26,8 @@ def check_checkpoint(checkpoint: Checkpoint, *, calibrate: bool = False, distill
             f"--calibrate needs a causal language model, and {architecture(checkpoint.config)} is not one. "
             "Use --weights alone, or --distill for an encoder."
         )
-    if calibrate or distill:
+    if calibrate and (library := missing_library("causal")):
+        raise TokengraftError(f"--calibrate needs {library}. Install tokengraft with its [torch] extra.")
+    if distill:
         distillable_kind(checkpoint)
     _ = checkpoint.tables

@@ -16,6 +16,7 @@ from tokengraft.model.running import Model
 from tokengraft.model.text import TextEncoder
 from tokengraft.progress import working
 
+_FEWEST_TOKENS = 1000
 _SMALLEST_BUDGET = 50_000
 _EPOCHS = 4
 _FEWEST_CHARACTERS, _CHARACTERS_PER_TOKEN = 6_500_000, 16  # of the text in which rare pieces are looked for
@@ -40,12 +41,12 @@ class Course:
         size = min(recipe.window * step // _SMALLEST_STEP, _LONGEST_WINDOW, model.limit // 2)
         passages = _first(text.passages, max(_FEWEST_CHARACTERS, _CHARACTERS_PER_TOKEN * wanted))
         with working("Reading the text"):
-            self.pool, self.held_out = _split(self._target_windows(passages, size, recipe.fewest_tokens), parts)
+            self.pool, self.held_out = _split(self._target_windows(passages, size), parts)
         self.tokens = tokens or min(wanted, _EPOCHS * sum(len(window.ids) for window in self.pool))
         self.kept, self.held_out_kept = self._kept_windows(text.keep, int(recipe.kept * self.tokens), size)
         self.steps = plan(self.pool, self.kept, parts, recipe, self.tokens, step)
 
-    def _target_windows(self, passages: Sequence[str], size: int, fewest: int) -> list[Window]:
+    def _target_windows(self, passages: Sequence[str], size: int) -> list[Window]:
         if self.model.kind != "causal":
             passages = [line for passage in passages for line in passage.split("\n")]
         found = windows(passages, self.encoder, size)
@@ -57,10 +58,10 @@ class Course:
                     "Use --weights, and pretrain the result on the text."
                 )
             found = [window for window in found if window.text in readable]
-        if (count := sum(len(window.ids) for window in found)) < fewest:
+        if (count := sum(len(window.ids) for window in found)) < _FEWEST_TOKENS:
             raise TokengraftError(
                 f"Too little text to train on: {count:,} tokens, apart from the test lines. "
-                f"Give at least {fewest:,} in --training-data, and far more for a good model."
+                f"Give at least {_FEWEST_TOKENS:,} in --training-data, and far more for a good model."
             )
         return found
 

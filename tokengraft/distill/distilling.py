@@ -1,9 +1,8 @@
 """Distillation from end to end: load the base, plan the text, train, and write the merged model."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -92,8 +91,6 @@ def distilled(
     tokens: int | None = None,
     rows_only: bool = False,
     state: str | None = None,
-    recipe: Recipe | None = None,
-    after_step: Callable[[Student, int], None] = lambda _student, _tokens: None,
 ) -> Iterator[Weights]:
     """`start`, which `initialized` made from this checkpoint and tokenizer, after training.
 
@@ -102,8 +99,8 @@ def distilled(
     with ExitStack() as stack:
         paths = stack.enter_context(checkpoint.local())
         with memory.running_models(" or GPU, or --rows-only. Nothing was written."), torch.enable_grad():
-            training = prepare(checkpoint, paths, tokenizer, start.files, text, tokens, rows_only, state, recipe)
-            training.run(partial(after_step, training.objective.student))
+            training = prepare(checkpoint, paths, tokenizer, start.files, text, tokens, rows_only, state)
+            training.run()
             summary, files = _summary(training), {}
             if summary.best_tokens and processes().is_main_process:
                 scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="tokengraft-"))

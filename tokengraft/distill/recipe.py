@@ -17,7 +17,6 @@ class Recipe:
     kept_weight: float = 2.0  # of the next token's loss there
     damped: int = 16  # the main directions of the last states, along which the output rows move less
     unread: int = 96  # the main directions of a layer's inputs in kept text, which LoRA does not read
-    fewest_tokens: int = 1000  # of text
     repeated: float = 0.0  # the share of texts that are read twice over
 
 

@@ -33,7 +33,7 @@ class Settings(Goal, _Places):
     gguf: bool = Field(False, description="Also write a vocabulary-only GGUF for llama.cpp.")
     weights: bool = Field(False, description="Also write the model's weights, with new rows for the new pieces.")
     checkpoint: str | None = Field(None, description="Take the weights from this trained checkpoint, not the base.")
-    calibrate: bool = Field(False, description="Briefly distil a causal model's new rows alone. Needs torch.")
+    calibrate: bool = Field(False, description="Improve a causal model's new rows from the corpus. Needs torch.")
     calibrate_steps: int = Field(0, ge=0, description="After calibrating, train the new rows for this many steps.")
     distill: bool = Field(False, description="Train the model to use the new pieces, taught by its base. Needs torch.")
     distill_tokens: model.Tokens = None

@@ -12,7 +12,6 @@ from pydantic_core import to_jsonable_python
 
 from tokengraft.distill import VERSION
 from tokengraft.measure.quality import Quality
-from tokengraft.model.lines import Lines
 from tokengraft.model.measuring import require_quality
 from tokengraft.report import models
 from tokengraft.settings.model import DistillSettings
@@ -21,9 +20,10 @@ from tokengraft.stages.corpus import list_files
 from tokengraft.stages.libraries import library_versions
 from tokengraft.stages.model_folder import Destination
 from tokengraft.stages.quality import ModelText, choose_text, measure_model
+from tokengraft.stages.text import stored_lines
 from tokengraft.stages.weights import CheckpointRef, HasFiles, ModelFiles, initialize, inspect_checkpoint
 from tokengraft.storage.locations import accessing, filesystem
-from tokengraft.storage.store import Store
+from tokengraft.storage.store import Artifact, Store
 from tokengraft.vocab.load import learning_files
 from tokengraft.vocab.names import ROLES, is_model_config
 from tokengraft.weights.checkpoint import Checkpoint
@@ -72,16 +72,21 @@ def distill(
 
 
 def calibrate(
-    store: Store, checkpoint: CheckpointRef, tokenizer: HasFiles, start: ModelFiles, text: ModelText, steps: int
+    store: Store,
+    checkpoint: CheckpointRef,
+    tokenizer: HasFiles,
+    start: ModelFiles,
+    text: ModelText,
+    test: Artifact | None,
+    steps: int,
 ) -> ModelFiles:
-    """Train the new rows alone, briefly."""
-    from tokengraft.distill.calibration import calibrated
+    """Fit the new rows to the corpus's passages. Without a test text, some of their lines measure the fit."""
+    from tokengraft.calibration.calibrate import calibrated
 
     assert text.passages
-    passages, lines = json.loads(store.read(text.passages)), Lines.model_validate_json(store.read(text.lines))
-    return _trained(
-        store, checkpoint, tokenizer, start, partial(calibrated, passages=passages, lines=lines, steps=steps)
-    )
+    lines = "\n".join(json.loads(store.read(text.passages))).split("\n")
+    fit = partial(calibrated, text=lines, test=stored_lines(store, test), steps=steps)
+    return _trained(store, checkpoint, tokenizer, start, fit)
 
 
 def _trained(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from tokengraft.distill.checks import check_checkpoint
 from tokengraft.errors import TokengraftError
 from tokengraft.export.classes import MODULE
 from tokengraft.measure.quality import Quality
-from tokengraft.model.lines import FULL, SHORT, choose_lines
+from tokengraft.model.lines import FULL, MOST_LINES, SHORT, choose_lines
 from tokengraft.model.measuring import (
     TURNED_OFF,
     measure_models,
@@ -150,16 +151,17 @@ def write_model(
     if max_loss is not None:
         require_measurable(source, "--max-model-loss")
     size = SHORT if max_loss is None else FULL
+    test = list(islice(test, MOST_LINES))
     lines = choose_lines("the test text", test, translations, size)
     with ExitStack() as stack:
         weights = stack.enter_context(initialized(source, files))
         if text is not None:
-            from tokengraft.distill.calibration import calibrated
+            from tokengraft.calibration.calibrate import calibrated
 
             sampled = passages.sample(text)
             lines = lines if lines.target else held_out_lines(sampled, size)
-            unmeasured = passages.without(sampled, lines.every_line())
-            weights = stack.enter_context(calibrated(source, files, weights, unmeasured, lines, steps))
+            unmeasured = "\n".join(passages.without(sampled, lines.every_line())).split("\n")
+            weights = stack.enter_context(calibrated(source, files, weights, unmeasured, test, steps=steps))
         quality = measure_models(source, [overlaid(files, weights.files)], lines, size.lines)[0] if measure else None
         require_quality(quality, max_loss)
         return destination.output, destination.publish(weights.files, Weights(**weights.summary), quality)

@@ -1,0 +1,1 @@
+"""`--calibrate`: fitting a causal model's new rows alone. In a few minutes it gains more than distilling those rows."""

@@ -1,0 +1,134 @@
+"""Calibration from end to end: choose the text, measure, fit the new rows, and write them back. Needs torch."""
+
+import heapq
+import math
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tokengraft.calibration.fitting import fit_output_rows, train_rows
+from tokengraft.calibration.language_model import LanguageModel
+from tokengraft.errors import TokengraftError
+from tokengraft.model import generation
+from tokengraft.vocab.load import load
+from tokengraft.vocab.samples import prose_lines
+from tokengraft.weights.changes import compare
+from tokengraft.weights.checkpoint import Checkpoint
+from tokengraft.weights.initialize import Weights, with_rows
+from tokengraft.weights.safetensors import Floats, Rows, read_rows, read_tensors, to_bytes, to_floats
+
+CALIBRATION_TOKENS = 16_000
+TEST_BYTES = 16_000
+_LINES = 10_000
+_LINE_LENGTH = 400
+
+
+def sample_lines(lines: Iterable[str], count: int) -> list[str]:
+    """Stretches from all over the text, in an order that depends on their content alone."""
+    stretches = (stretch for line in lines for stretch in _stretches(line) if stretch.strip())
+    return list(dict.fromkeys(heapq.nsmallest(count, stretches, key=lambda text: (zlib.crc32(text.encode()), text))))
+
+
+def _stretches(line: str) -> Iterator[str]:
+    start = 0
+    while len(line) - start > _LINE_LENGTH:
+        end = line.rfind(" ", start + _LINE_LENGTH // 2, start + _LINE_LENGTH) + 1 or start + _LINE_LENGTH
+        yield line[start:end].rstrip(" ")
+        start = end
+    yield line[start:]
+
+
+def split_text(text: Iterable[str], test: Iterable[str], steps: int) -> tuple[list[str], list[str]]:
+    """Lines to fit to, and lines to measure on. No line is in both."""
+    fitting = sample_lines(text, _LINES + 8 * steps)
+    candidates = sample_lines(test, _LINES) or fitting[::10]
+    measuring = candidates[: 1 + np.searchsorted(np.cumsum([len(line.encode()) for line in candidates]), TEST_BYTES)]
+    held = set(measuring)
+    if not (fitting := [line for line in fitting if line not in held]):
+        raise TokengraftError("No text is left to calibrate on once the test lines are held out. Give more text.")
+    return fitting, measuring
+
+
+@contextmanager
+def calibrated(
+    checkpoint: Checkpoint,
+    tokenizer: Mapping[str, bytes],
+    start: Weights,
+    text: Iterable[str],
+    test: Iterable[str] = (),
+    *,
+    steps: int = 0,
+) -> Iterator[Weights]:
+    """`start`, which `initialized` made from this checkpoint and tokenizer, with its new rows fitted to `text`."""
+    tokens = load(tokenizer)
+    ids = list(compare(checkpoint.tokens, tokens, checkpoint.tables[0].tensor.rows).parts)
+    if not ids:
+        yield start
+        return
+    fitting, measuring = split_text(text, test, steps)
+    prompts = generation.prompts_from(measuring)
+    with checkpoint.local() as paths:
+        model = LanguageModel(paths, checkpoint.tokens)
+        bits, written = {"base": model.bits_per_byte(measuring)}, model.continuations(prompts, generation.TOKENS)
+    del model  # two need not fit in memory
+    model = LanguageModel(start.files, tokens)
+    bits["before"] = model.bits_per_byte(measuring)
+    windows = model.windows(fitting)
+    if set(ids).isdisjoint(i for window in windows for i in window):
+        raise TokengraftError("None of the new pieces occurs in the text to calibrate on. Give the training corpus.")
+
+    def current(role: str) -> Floats:
+        return model.matrices[role][ids].float().cpu().numpy()
+
+    # transformers renames tensors as it loads them, so a stored matrix is recognized by its values.
+    homes, index = {}, np.array(ids)
+    for old, role in checkpoint.tables:
+        with start.files[old.file].open("rb") as file:
+            tensor = next(tensor for tensor in read_tensors(file, old.file) if tensor.name == old.name)
+        stored = read_rows(start.files[old.file], tensor, index)
+        if role != "bias" and stored.shape == current(role).shape and np.allclose(stored, current(role), 0.01, 1e-6):
+            homes[tensor] = role
+    if len(set(homes.values())) < len({matrix.data_ptr() for matrix in model.matrices.values()}):
+        raise TokengraftError("This model changes its embeddings as it loads, so use --weights without --calibrate.")
+
+    averaged = {role: current(role) for role in model.matrices}
+
+    def put(role: str, values: Floats) -> None:
+        model.matrices[role][ids] = model.matrices[role].new_tensor(values)
+
+    fit_output_rows(model, ids, windows, model.windows(prose_lines()["English"]), CALIBRATION_TOKENS)
+    if steps:
+        bits["calibrated"] = model.bits_per_byte(measuring)
+        train_rows(model, ids, windows, steps)
+    edits = {}
+    for tensor, role in homes.items():
+        # What is measured is what will be saved.
+        values = to_floats(to_bytes(current(role), tensor.dtype), tensor.dtype).reshape(len(ids), -1)
+        put(role, values)
+        edits[tensor] = Rows(index, values)
+    bits["after"] = model.bits_per_byte(measuring)
+    if not all(map(math.isfinite, bits.values())):
+        raise TokengraftError("The model's predictions overflow, so nothing was written. Use --weights alone.")
+
+    notes = list(start.summary["notes"])
+    if bits["after"] > bits["before"]:
+        edits = {}
+        for name, values in averaged.items():
+            put(name, values)
+        notes.insert(0, "Calibration made the test text less likely, so the averaged rows were kept. Try more text.")
+    samples = generation.judged(prompts, written, model.continuations(prompts, generation.TOKENS))
+    summary: dict[str, Any] = start.summary | {
+        "bits_per_byte": {name: round(value, 4) for name, value in bits.items()},
+        "test_bytes": sum(len(line.encode()) for line in measuring),
+        "steps": steps,
+        "device": model.device,
+        "generated": samples,
+        "notes": [*generation.warnings(samples), *notes],
+    }
+    with tempfile.TemporaryDirectory(prefix="tokengraft-") as scratch:
+        yield Weights(start.files | with_rows(start.files, edits, Path(scratch)), summary)
