@@ -15,6 +15,7 @@ from tokengraft.calibration.fitting import fit_output_rows, train_rows
 from tokengraft.calibration.language_model import LanguageModel
 from tokengraft.errors import TokengraftError
 from tokengraft.model import generation
+from tokengraft.model.lines import stretches
 from tokengraft.vocab.load import load
 from tokengraft.vocab.samples import prose_lines
 from tokengraft.weights.changes import compare
@@ -30,17 +31,8 @@ _LINE_LENGTH = 400
 
 def sample_lines(lines: Iterable[str], count: int) -> list[str]:
     """Stretches from all over the text, in an order that depends on their content alone."""
-    stretches = (stretch for line in lines for stretch in _stretches(line) if stretch.strip())
-    return list(dict.fromkeys(heapq.nsmallest(count, stretches, key=lambda text: (zlib.crc32(text.encode()), text))))
-
-
-def _stretches(line: str) -> Iterator[str]:
-    start = 0
-    while len(line) - start > _LINE_LENGTH:
-        end = line.rfind(" ", start + _LINE_LENGTH // 2, start + _LINE_LENGTH) + 1 or start + _LINE_LENGTH
-        yield line[start:end].rstrip(" ")
-        start = end
-    yield line[start:]
+    found = (stretch for line in lines for stretch in stretches(line, _LINE_LENGTH) if stretch.strip())
+    return list(dict.fromkeys(heapq.nsmallest(count, found, key=lambda text: (zlib.crc32(text.encode()), text))))
 
 
 def split_text(text: Iterable[str], test: Iterable[str], steps: int) -> tuple[list[str], list[str]]:

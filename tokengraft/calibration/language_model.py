@@ -11,6 +11,7 @@ import torch
 from transformers import AutoModelForCausalLM, GenerationConfig
 
 from tokengraft.errors import TokengraftError
+from tokengraft.model.generation import TOP_K
 from tokengraft.model.loading import quiet
 from tokengraft.progress import working
 from tokengraft.vocab.load import Tokens
@@ -19,7 +20,6 @@ from tokengraft.vocab.names import JSON
 Window = list[int]  # a start token, then the tokens to predict
 _WINDOW = 256
 _BATCH_TOKENS = 512
-_TOP_K = 20
 # Processors are quickest in float32, which would take too much memory for a larger model.
 _WIDEN_UP_TO = 4 * 2**30
 
@@ -114,7 +114,7 @@ class LanguageModel:
         with torch.random.fork_rng(), quiet(), working("Generating samples"):
             torch.manual_seed(0)
             self.model.generation_config = GenerationConfig(
-                do_sample=True, top_k=_TOP_K, max_new_tokens=min(tokens, self.window // 2), pad_token_id=self.start
+                do_sample=True, top_k=TOP_K, max_new_tokens=min(tokens, self.window // 2), pad_token_id=self.start
             )
             made = self.model.generate(ids.clamp(min=0), attention_mask=(ids >= 0).long())[:, width:].tolist()
         # A decoder may strip the space that starts a text, so each is decoded after its prompt.

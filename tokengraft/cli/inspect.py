@@ -123,11 +123,12 @@ def _evaluate(args: Namespace) -> None:
             for result, (_, quality) in zip(results[1:], measured, strict=False):
                 result["quality"] = quality.model_dump()
         print_json(by_text[0][0] | {"results": [result for results in by_text for result in results]})
-    for n, results in enumerate([] if args.json else by_text):
-        print("\n" * bool(n) + visible(f"{results[0]['text']}: {results[0]['words']:,} words"))
-        print_table(*side_by_side(args.tokenizer, [Metrics.model_validate(one) for one in results]))
-        for name, quality in models[n]:
-            _print_model(name, quality)
+    else:
+        for n, results in enumerate(by_text):
+            print("\n" * bool(n) + visible(f"{results[0]['text']}: {results[0]['words']:,} words"))
+            print_table(*side_by_side(args.tokenizer, [Metrics.model_validate(one) for one in results]))
+            for name, quality in models[n]:
+                _print_model(name, quality)
     if args.max_model_loss is not None:
         from tokengraft.model.measuring import excess_loss
 
