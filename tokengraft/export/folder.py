@@ -144,9 +144,10 @@ def export(
             _check_parity(
                 files, written, [adapted.text(adapted.pieces[i]) for i in changed if adapted.ordinary[i]], added
             )
-            checks.append("tokenizer.json and tokenizer.model agree wherever the base's do")
             if is_renumbered:
                 notes.append(_renumbering_note(rows[size], size))
+            else:
+                checks.append("tokenizer.json and tokenizer.model agree wherever the base's do")
         else:
             notes += runtimes.pattern_notes(document, copies) if resplit else []
             notes += runtimes.converter_notes(tokens, load(written))

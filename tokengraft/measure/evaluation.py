@@ -27,8 +27,9 @@ def _curve(
     after: Metrics,
 ) -> list[CurvePoint]:
     """Fertility with the first so many pieces. The part tells what share of the whole text's gain each budget has."""
-    budgets = sorted({n for divisor in _BUDGETS if (n := slots // divisor) >= max(1, learnt.metadata.required)})
-    # Pieces come best first, and the few that are evicted for them do not show in the target's text.
+    least = max(1, learnt.metadata.required)
+    budgets = sorted({n for divisor in _BUDGETS if (n := slots // divisor) >= least}) if part else []
+    # Pieces come best first. Nothing is evicted for them here, so the part must be in a target script.
     small = base_for(base, learnt.metadata).sufficient_for(part)
 
     def smaller() -> Iterator[tuple[int, Vocabulary]]:
@@ -67,24 +68,23 @@ def evaluate_graft(
     fresh = set(changed_ids(base, adapted))
     costs = Costs(base, adapted, learnt.metadata, [adapted.pieces[i] for i in fresh if not adapted.ordinary[i]])
     parts = Parts(base, adapted, learnt.metadata.targets)
-    part: list[str] = []
     for source, lines in enumerate(tests):
         for batch in batches(lines):
             for group in parts.add(source, batch):
                 costs.add_test(*group)
-            part = fair_part(part + batch)
     for batch in batches(keep):
         costs.add_keep(batch)
     costs.add_samples(sorted(i for i in fresh if i < len(base.pieces)))
 
-    before, after, curve = None, None, []
-    if part:
-        before, after = (whole := parts.whole()).before, whole.after
-        curve = _curve(base, adapted, learnt, len(fresh), part, before, after)
-    shown = part or [line for texts in (sample_lines(), prose_lines()) for lines in texts.values() for line in lines]
+    before, after, curve, targets = None, None, [], parts.targets()
+    if whole := parts.whole():
+        before, after, (first, excerpt) = whole.before, whole.after, targets[0]
+        curve = _curve(base, adapted, learnt, len(fresh), excerpt, first.before, first.after)
+    shown = fair_part(line for _, lines in targets for line in lines)
+    shown = shown or [line for texts in (sample_lines(), prose_lines()) for lines in texts.values() for line in lines]
     samples = [
         Sample(direction=direction(line), before=segments(base, line), after=segments(adapted, line, fresh))
         for line in sentences(filter(matcher(own=learnt.metadata.targets).search, shown))
     ]
     found = {"sources": parts.sources(), "scripts": parts.scripts(), "curve": curve, "costs": costs.rows()}
-    return Evaluation(before=before, after=after, samples=samples, **found)
+    return Evaluation(before=before, after=after, targets=[part for part, _ in targets], samples=samples, **found)

@@ -17,7 +17,7 @@ _STRAY = 0.0001  # a share of unknown text that a few stray characters explain
 _UNREADABLE = 0.01
 
 
-def _unknown_characters(encoder: Encoder, line: str) -> int:
+def unknown_characters(encoder: Encoder, line: str) -> int:
     places = {place for i, start, end in encoder.spans(line) if i == encoder.unknown_id for place in range(start, end)}
     return sum(not line[place].isspace() for place in places)
 
@@ -39,7 +39,7 @@ class Tally:
             words=len(words),
             characters=sum(map(len, lines)),
             visible=sum(map(len, words)),
-            unknown=sum(_unknown_characters(self._encoder, line) for line in unread),
+            unknown=sum(unknown_characters(self._encoder, line) for line in unread),
         )
         return encoded
 

@@ -36,9 +36,10 @@ class Metrics(Record):
 
 
 class Part(Record):
-    """The figures for one test source, or for the test text's lines in one script."""
+    """The figures for one test source, or for its lines in one script."""
 
     name: str = ""
+    script: str | None = None  # where a source has other lines too
     before: Metrics
     after: Metrics
 
@@ -81,8 +82,9 @@ class Sample(Record):
 class Evaluation(Record):
     """A build has only `after`. Without a test text, an adaptation has only costs and samples."""
 
-    before: Metrics | None = None
+    before: Metrics | None = None  # with `after`, all the test sources together
     after: Metrics | None = None
+    targets: list[Part] = []  # each source's text in a target script. The curve is of the first
     sources: list[Part] = []  # where there are several
     scripts: list[Part] = []  # where there are several targets
     curve: list[CurvePoint] = []

@@ -39,6 +39,13 @@ class Quality(Record):
     generated: list[Generated] = []
     notes: list[str] = []
 
+    def has_target(self) -> bool:
+        """Whether it was measured on the target language."""
+        return "plain" in self.scores or "cosine" in self.scores
+
+    def broken_samples(self) -> int:
+        return sum(one.fault not in (None, one.base_fault) for one in self.generated)
+
     def losses(self) -> dict[str, float]:
         """What `--max-model-loss` bounds, as shares."""
         found = {}

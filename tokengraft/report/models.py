@@ -18,6 +18,7 @@ class Pieces(Record):
     new: int = 0
     replaced: int = 0
     appended: int = 0
+    rare: int = 0  # of the new ones, those that occur too seldom in the corpus to be trained
 
 
 class Scripts(Record):
@@ -49,6 +50,8 @@ class SourceGain(Record):
     words: int
     before: float
     after: float
+    unknown_before: float = 0  # the share of its characters that are in unknown tokens
+    unknown_after: float = 0
 
 
 class Corpus(Record):
@@ -88,6 +91,7 @@ class Report(Record):
     name: str = ""
     base: str | None = None
     model: Model | None = None
+    model_kind: str | None = None  # as in `quality.kind`, or "other", or "absent" for a base that is only a tokenizer
     vocabulary_size: int = 0
     replacement_languages: list[str] = []
     target_languages: list[str] = []

@@ -59,7 +59,7 @@ def findings(quality: Quality | None) -> list[str]:
         base, result, interval = _cells(name, score)
         sentence = sentences.get(name, f"{name}: {{result}}").format(text=quality.text, base=base, result=result)
         lines.append(f"{sentence}; 95% interval {interval}, from {score.lines:,} line{'s' if score.lines > 1 else ''}.")
-    if not quality.scores.keys() & {"plain", "cosine"}:
+    if not quality.has_target():
         lines.insert(0, "The model was not measured on the target language. --test-text gives lines for that.")
     return lines
 

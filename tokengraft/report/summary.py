@@ -5,25 +5,19 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
 
-import regex
-
 from tokengraft.measure.costs import EVICTED, SAMPLE
 from tokengraft.measure.metrics import compare
 from tokengraft.measure.models import Cost
 from tokengraft.report import quality, tables, trim
 from tokengraft.report.models import Report, Weights
 from tokengraft.report.tables import Table, evaluation_of, fertility_change, leads_with_unknown, percent, unknown_change
+from tokengraft.report.wording import legible
 from tokengraft.settings.languages import PLACEHOLDERS
 
 PAGE = "report.html"
 COMMAND = r"`tokenizer [^`]+`(?=[.,;:)]?(?:\s|$))"  # as notes quote one. Other backticks are users' text
 _NAMED = 3
 _FEW_WORDS = 100
-
-
-def legible(text: str) -> str:
-    """Users' text with the characters spelled out that could steer a terminal or turn a line around."""
-    return regex.sub(r"[\p{Cc}\p{Cs}\p{Bidi_Control}]", lambda found: ascii(found[0])[1:-1], text)
 
 
 def _some(items: Sequence[str]) -> str:

@@ -22,6 +22,26 @@ def evaluation_of(report: Report) -> Evaluation:
     return report.evaluation or Evaluation()
 
 
+def targets_of(report: Report) -> list[Part]:
+    """The text that was to gain, source by source. Earlier releases stored only each source, or the whole."""
+    evaluation = evaluation_of(report)
+    if not evaluation.before or not evaluation.after:
+        return []
+    return evaluation.targets or evaluation.sources or [Part(before=evaluation.before, after=evaluation.after)]
+
+
+def text_name(report: Report, part: Part) -> str:
+    """Such as "fi.txt", "held-out text of fi.txt" or "Arabic script in mixed.txt"."""
+    kind = evaluation_of(report).text or "test text"
+    if not part.name:
+        name = f"the {kind}"
+    elif kind == "test text":
+        name = part.name
+    else:
+        name = f"{kind} of {part.name}"
+    return f"{part.script} script in {name}" if part.script else name
+
+
 def leads_with_unknown(evaluation: Evaluation | Part) -> bool:
     before, after = evaluation.before, evaluation.after
     return after is not None and fertility_misleads(after, before or after)

@@ -6,29 +6,39 @@ from tokengraft.report.tables import Table, change, percent
 from tokengraft.report.trim_models import Bytes, SizePoint, TrimCost, Trimming
 
 
-def _megabytes(size: int) -> str:
+def in_megabytes(size: int) -> str:
     return f"{size / 1e6:,.{1 if abs(size) >= 1e6 else 2}f}"
 
 
-def _total(trim: Trimming) -> Bytes:
+def total_bytes(trim: Trimming) -> Bytes:
     parts = [part for part in (trim.tokenizer_bytes, trim.weight_bytes) if part]
     return Bytes(before=sum(part.before for part in parts), after=sum(part.after for part in parts))
 
 
-def _same_share(point: SizePoint, cost: TrimCost) -> str:
+def same_share(point: SizePoint, cost: TrimCost) -> str:
     """Never rounded up to 100%, which would claim that nothing changed."""
     share = point.same_lines / cost.lines
     return "100%" if share == 1 else ">99.9%" if share > 0.999 else percent(share)
 
 
+def by_source(trim: Trimming) -> list[TrimCost]:
+    return trim.cost.sources or [trim.cost] if trim.cost else []
+
+
+def text_name(cost: TrimCost) -> str:
+    if not cost.name:
+        return f"the {cost.text}"
+    return cost.name if cost.text == "test text" else f"{cost.text} of {cost.name}"
+
+
 def headline(name: str, size: int, trim: Trimming) -> str:
-    total = _total(trim)
+    total = total_bytes(trim)
     ids = f"Trimmed {name} from {trim.base_size:,} to {size:,} ids"
     if total.after >= total.before:  # a base without weights or a tokenizer.json gains the latter
         return f"{ids}."
     saves = "with --weights would save" if trim.weight_bytes and not trim.sliced else "saves"
-    saved = f"{_megabytes(total.before - total.after)} MB{'' if trim.weight_bytes else ' of tokenizer files'}"
-    return f"{ids}, which {saves} {saved}: {_megabytes(total.before)} -> {_megabytes(total.after)} MB."
+    saved = f"{in_megabytes(total.before - total.after)} MB{'' if trim.weight_bytes else ' of tokenizer files'}"
+    return f"{ids}, which {saves} {saved}: {in_megabytes(total.before)} -> {in_megabytes(total.after)} MB."
 
 
 def findings(trim: Trimming) -> list[str]:
@@ -36,13 +46,13 @@ def findings(trim: Trimming) -> list[str]:
     if cost := trim.cost:
         before, after = cost.before, cost.after
         lines.append(
-            f"On the {cost.text}, {_same_share(after, cost)} of {cost.lines:,} lines split as before. Fertility: "
+            f"On the {cost.text}, {same_share(after, cost)} of {cost.lines:,} lines split as before. Fertility: "
             f"{before.fertility:.3f} -> {after.fertility:.3f} tokens a word ({change(before.tokens, after.tokens)})."
         )
         if after.unknown_tokens > before.unknown_tokens:
             lines.append(f"Unknown tokens there: {before.unknown_tokens:,} -> {after.unknown_tokens:,}.")
         others = [
-            f"{point.size:,} ids {change(before.tokens, point.tokens)} ({_same_share(point, cost)})"
+            f"{point.size:,} ids {change(before.tokens, point.tokens)} ({same_share(point, cost)})"
             for point in cost.other_sizes
         ]
         lines += [f"Tokens at other sizes, with the lines that split as before: {', '.join(others)}."] * bool(others)
@@ -70,7 +80,7 @@ def sizes(trim: Trimming) -> Table:
     rows = [
         [
             f"{'This run: ' * (point is cost.after)}{point.size:,}",
-            _same_share(point, cost),
+            same_share(point, cost),
             f"{point.fertility:.3f}",
             change(cost.before.tokens, point.tokens),
             f"{point.unknown_tokens:,}",
@@ -83,7 +93,7 @@ def sizes(trim: Trimming) -> Table:
 def megabytes(trim: Trimming) -> Table:
     parts = {"Tokenizer": trim.tokenizer_bytes, "Weights" if trim.sliced else "Weights, if sliced": trim.weight_bytes}
     rows = [
-        [label, *map(_megabytes, (part.before, part.after, part.before - part.after))]
+        [label, *map(in_megabytes, (part.before, part.after, part.before - part.after))]
         for label, part in parts.items()
         if part
     ]

@@ -10,12 +10,14 @@ from typing import Any
 from tokengraft.export.folder import TABLE
 from tokengraft.measure.models import Evaluation
 from tokengraft.measure.quality import Quality
+from tokengraft.model.kinds import kind_of
 from tokengraft.model.measuring import TURNED_OFF, not_measured
 from tokengraft.output.ownership import already_published
 from tokengraft.output.publish import publish_folder
 from tokengraft.report.models import Corpus, Pieces, Report, Scripts
 from tokengraft.report.page import render
 from tokengraft.report.summary import PAGE
+from tokengraft.report.wording import short_names
 from tokengraft.settings import Goal, Settings
 from tokengraft.stages.adapt import Base, Classified, Exported, Files, Replaced
 from tokengraft.stages.corpus import CorpusRef, FileList
@@ -24,7 +26,8 @@ from tokengraft.stages.sources import Gains
 from tokengraft.stages.weights import ROWS_NOTE, ModelFiles
 from tokengraft.storage.store import Store
 from tokengraft.vocab.load import load
-from tokengraft.vocab.names import JSON
+from tokengraft.vocab.names import CONFIG, JSON
+from tokengraft.vocab.tokenizer_json import read_json
 
 
 @dataclass
@@ -46,6 +49,20 @@ class Adaptation:
     def files(self) -> Files:
         return self.exported.files | (self.weights.files if self.weights else {})
 
+    def _named_evaluation(self) -> Evaluation:
+        """With the name of each source in place of its number."""
+        evaluation = self.evaluation
+        if not isinstance(self.settings, Settings) or not evaluation.after:
+            return evaluation.model_copy(update={"text": None})
+        tests, training = self.settings.test_text, self.settings.training_data
+        given = tests or [source.name for source in (self.gains.sources if self.gains else [])]
+        # Held-out lines that were not told apart have a name only if they are all of one source.
+        names = short_names(given or training) if given or len(training) == 1 else [""]
+        sources = [part.model_copy(update={"name": given[int(part.name) - 1]}) for part in evaluation.sources]
+        targets = [part.model_copy(update={"name": names[int(part.name) - 1]}) for part in evaluation.targets]
+        text = "test text" if tests else "held-out text"
+        return evaluation.model_copy(update={"text": text, "sources": sources, "targets": targets})
+
     def report(self) -> Report:
         replacement, exported = self.replaced.replacement, self.exported
         by_name = json.dumps({name: file.digest for name, file in self.base.files.items()}, sort_keys=True)
@@ -56,9 +73,6 @@ class Adaptation:
             corpus = Corpus(**dict(summary) | {"notes": summary.notes + self.listing.notes})
             if self.gains:
                 corpus.sources = self.gains.sources
-        given = self.settings.test_text if isinstance(self.settings, Settings) else []
-        sources = [part.model_copy(update={"name": given[int(part.name) - 1]}) for part in self.evaluation.sources]
-        text = "test text" if given else "held-out text" if self.evaluation.after else None
         rows = [] if self.weights else [ROWS_NOTE.format(replacement.pieces["new"] + len(exported.added_tokens))]
         return Report(
             kind="adapt",
@@ -75,7 +89,7 @@ class Adaptation:
             scripts=Scripts(before=self.classified.scripts, after=exported.scripts),
             learnt=exported.learnt,
             corpus=corpus,
-            evaluation=self.evaluation.model_copy(update={"text": text, "sources": sources}),
+            evaluation=self._named_evaluation(),
             weights=self.weights.summary if self.weights else None,
             quality=self.quality or (not_measured(TURNED_OFF) if self.weights else None),
             new_ids=exported.new_ids,
@@ -84,6 +98,17 @@ class Adaptation:
             libraries=library_versions(),
             digests=digests,
         )
+
+
+def publish_comparison(output: str, reports: list[dict[str, Any]], failures: dict[str, str]) -> dict[str, Any]:
+    """Write the report that sets several bases side by side."""
+    return publish_folder(output, {}, {"kind": "comparison", "bases": reports, "failures": failures})
+
+
+def _model_kind(store: Store, files: Files) -> str:
+    if CONFIG not in files:
+        return "absent"
+    return kind_of(read_json({CONFIG: store.read(files[CONFIG])}, CONFIG), files) or "other"
 
 
 def publish(
@@ -99,6 +124,8 @@ def publish(
     `previous` is the tokenizer of the version that the report's changed ids are against.
     """
     report = report.model_copy(update={"output": report.output or output})
+    if report.kind == "adapt":
+        report.model_kind = _model_kind(store, files)
     if previous and report.changed_ids:
         pieces = load({JSON: store.read(previous[JSON])}).pieces
         report.previous_pieces = [pieces.get(i, "") for i in report.changed_ids]

@@ -1,5 +1,6 @@
 """What each of several training sources gains. In the pooled figure, a small one that gains nothing is lost."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 
@@ -7,10 +8,12 @@ from pydantic import BaseModel
 
 from tokengraft.corpus.count.weighting import scaled
 from tokengraft.corpus.read.sources import MAX_WEIGHT, with_weight
+from tokengraft.measure.metrics import unknown_characters
 from tokengraft.report.models import SourceGain
 from tokengraft.stages.adapt import Base, Replaced, vocabulary_in
-from tokengraft.stages.corpus import FileList, Shard, ShardCounts, stored_counts
-from tokengraft.storage.store import Store
+from tokengraft.stages.corpus import CorpusRef, FileList, Shard, ShardCounts, stored_counts
+from tokengraft.stages.text import stored_lines
+from tokengraft.storage.store import Artifact, Store
 from tokengraft.vocab.scripts import script_shares
 from tokengraft.vocab.vocabulary import Vocabulary
 
@@ -40,6 +43,21 @@ def by_source(files: FileList, shards: Sequence[Shard], counts: Sequence[ShardCo
     return [sources[number] for number in sorted(sources)] if len(sources) > 1 else []
 
 
+def split_held_out(store: Store, corpus: CorpusRef, sources: list[Source]) -> list[Artifact | None]:
+    """The held-out lines of each source. A line that several have goes to the first."""
+    left, texts = dict.fromkeys(stored_lines(store, corpus.held_out)), []
+    for source in sources:
+        excerpts = (json.loads(store.read(one.excerpt)) for one in source.counts if one.excerpt)
+        own = {line for excerpt in excerpts for line in excerpt if line in left}
+        texts.append(store.put("\n".join(line for line in left if line in own).encode()) if own else None)
+        left = {line: None for line in left if line not in own}
+    return texts
+
+
+def _unknown_share(vocabulary: Vocabulary, lines: Sequence[str]) -> float:
+    return sum(unknown_characters(vocabulary, line) for line in lines) / max(1, len("".join("".join(lines).split())))
+
+
 def _sample(store: Store, source: Source, total: int) -> list[str]:
     """Words drawn in proportion to their counts."""
     drawn = scaled((batch for batch, *_ in stored_counts(store, source.counts)), min(_SAMPLED_WORDS, total), total)
@@ -52,7 +70,8 @@ def _remedy(source: Source, script: str | None, targets: Sequence[str], weight: 
     light = round(weight) >= 2 * source.weight
     if script and script not in targets:
         named = f"set --target-languages to {' '.join([*targets, script])}"
-        return f" {script} is not among the target scripts: {named}" + f", and {heavier}" * light + "."
+        remedy = f"{named}, and {heavier}" if light else named
+        return f" {script} is not among the target scripts: {remedy}."
     return f" To help it, {heavier}." if light else ""
 
 
@@ -68,18 +87,16 @@ def gains_of(
     )
     for source, total, words, size in zip(sources, totals, samples, sizes, strict=True):
         lines = [" " + " ".join(words[start : start + 100]) for start in range(0, len(words), 100)]
-        old, new = (vocabulary.encode(lines) for vocabulary in (before, after))
-        tokens = [sum(map(len, ids)) / len(words) for ids in (old, new)]
-        unknown = [sum(i == before.unknown_id for ids in found for i in ids) for found in (old, new)]
-        gains.sources.append(
-            SourceGain(name=source.name, weight=source.weight, words=total, before=tokens[0], after=tokens[1])
-        )
+        old, new = (sum(map(len, vocabulary.encode(lines))) / len(words) for vocabulary in (before, after))
+        unknown = {"unknown_before": _unknown_share(before, lines), "unknown_after": _unknown_share(after, lines)}
+        gain = SourceGain(name=source.name, weight=source.weight, words=total, before=old, after=new, **unknown)
+        gains.sources.append(gain)
         # To read what was unknown is a gain, though it takes more tokens.
-        if tokens[1] > tokens[0] * (1 - LEAST_GAIN) and unknown[0] - unknown[1] <= LEAST_GAIN * len(words):
+        if new > old * (1 - LEAST_GAIN) and gain.unknown_before - gain.unknown_after <= LEAST_GAIN:
             shares = script_shares(Counter("".join(words)))
             gains.notes.append(
-                f"{source.name} gains nothing: its words take {tokens[1]:.2f} tokens each, against {tokens[0]:.2f} "
-                "before." + _remedy(source, max(shares, key=shares.__getitem__, default=None), targets, largest / size)
+                f"{source.name} gains nothing: its words take {new:.2f} tokens each, against {old:.2f} before."
+                + _remedy(source, max(shares, key=shares.__getitem__, default=None), targets, largest / size)
             )
     return gains
 

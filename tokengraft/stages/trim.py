@@ -1,5 +1,6 @@
 """The stages of trimming: survey, count ─► trim ─► evaluate and slice, and the trimming's report."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 
@@ -14,6 +15,7 @@ from tokengraft.model.measuring import TURNED_OFF, not_measured
 from tokengraft.progress import working
 from tokengraft.report.models import Report, Scripts
 from tokengraft.report.trim_models import Bytes, TrimCost, Trimming
+from tokengraft.report.wording import short_names
 from tokengraft.settings.languages import language_name
 from tokengraft.settings.trim import TrimSettings
 from tokengraft.stages.adapt import Base, Files
@@ -25,7 +27,7 @@ from tokengraft.storage.store import Artifact, Store
 from tokengraft.trim.choosing import Chooser
 from tokengraft.trim.folder import trimmed_files
 from tokengraft.trim.id_map import read_id_map
-from tokengraft.trim.measuring import Yardstick
+from tokengraft.trim.measuring import Yardstick, measure_each, other_sizes, pooled
 from tokengraft.trim.original import Original
 from tokengraft.trim.promises import Promises
 from tokengraft.trim.scripts import KeptScripts
@@ -58,6 +60,7 @@ class Trimmed(BaseModel):
 class Weighed(BaseModel):
     size: Bytes
     tables: list[str]
+    row_bytes: int
 
 
 def _original(store: Store, base: Base) -> Original:
@@ -105,8 +108,12 @@ def _checks(scripts: list[str], whole: list[str], has_text: bool) -> list[str]:
     ]
 
 
-def _vocabulary_bytes(files: Files) -> int:
-    return sum(file.size for name, file in files.items() if name == JSON or is_vocabulary_name(name))
+def _sizes(files: Files) -> dict[str, int]:
+    return {name: file.size for name, file in files.items()}
+
+
+def _vocabulary_bytes(sizes: Mapping[str, int]) -> int:
+    return sum(size for name, size in sizes.items() if name == JSON or is_vocabulary_name(name))
 
 
 def trim(store: Store, base: Base, named: list[str], usage: Artifact | None, size: int | None) -> Trimmed:
@@ -149,10 +156,31 @@ def trim(store: Store, base: Base, named: list[str], usage: Artifact | None, siz
         scripts=chooser.scripts,
         whole_scripts=whole,
         by_script=by_script,
-        tokenizer_bytes=Bytes(before=_vocabulary_bytes(base.files), after=_vocabulary_bytes(written)),
+        tokenizer_bytes=Bytes(before=_vocabulary_bytes(_sizes(base.files)), after=_vocabulary_bytes(_sizes(written))),
         checks=_checks(chooser.scripts, whole, bool(usage)),
         notes=notes + left_out,
     )
+
+
+def _measured_lines(
+    store: Store, test: Artifact | None, held_out: Artifact | None, sources: Sequence[Artifact | None]
+) -> dict[str, list[str]]:
+    """By the number of their source, from 1, where there are several."""
+    texts = {str(number): text for number, text in enumerate(sources, 1)} or {"": test or held_out}
+    held, found = set(stored_lines(store, held_out)), {}
+    for name, text in texts.items():
+        lines = stored_lines(store, text)
+        if sources and not test:
+            parts = (part.decode() for line in lines for part in passages(line.encode()))
+            lines = iter(dict.fromkeys(part for part in parts if part in held))
+        found[name] = list(chain.from_iterable(islice(batches(lines), max(1, _MEASURED_BATCHES // len(texts)))))
+    return {name: lines for name, lines in found.items() if lines}
+
+
+def _sample_lines(scripts: KeptScripts) -> dict[str, list[str]]:
+    samples = chain.from_iterable(prose_lines().values())
+    lines = [line for line in samples if scripts.holds(line) and scripts_in(line)]
+    return {"": lines} if lines else {}
 
 
 def evaluate_trimmed(
@@ -164,29 +192,38 @@ def evaluate_trimmed(
     size: int | None,
     test: Artifact | None,
     held_out: Artifact | None,
+    sources: Sequence[Artifact | None] = (),
 ) -> TrimCost | None:
-    """Measure the test text, or else the held-out lines, or else the built-in samples of the kept scripts."""
-    original, used, scripts = _original(store, base), _usage(store, usage), KeptScripts(trimmed.scripts)
-    lines = list(chain.from_iterable(islice(batches(stored_lines(store, test or held_out)), _MEASURED_BATCHES)))
-    if not test and not held_out:
-        samples = chain.from_iterable(prose_lines().values())
-        if not (lines := [line for line in samples if scripts.holds(line) and scripts_in(line)]):
-            return None
-    yardstick = Yardstick(original, lines)
+    """Measure the test text, or else the held-out lines, or else the built-in samples of the kept scripts.
+
+    `sources` are those of the test text, or else of the keep text, where there are several.
+    """
+    original, used = _original(store, base), _usage(store, usage)
+    if test or held_out:
+        text, texts = "test text" if test else "held-out text", _measured_lines(store, test, held_out, sources)
+    else:
+        text, texts = "model-written samples", _sample_lines(KeptScripts(trimmed.scripts))
+    if not texts:
+        return None
+    yardsticks = [Yardstick(original, lines) for lines in texts.values()]
     # The result keeps the held-out lines like the rest, so what stands in for it is a choice made without them.
     rehearse = held_out and not test
     chooser = Chooser(original, named, used.without_held_out() if rehearse else used)
-    after = yardstick.measure(
-        chooser.kept(size and max(size, len(chooser.least))) if rehearse else _kept(store, trimmed)
-    )
-    return TrimCost(
-        text="test text" if test else "held-out text" if held_out else "model-written samples",
-        lines=len(lines),
-        words=yardstick.words,
-        before=yardstick.untrimmed(),
-        after=after.model_copy(update={"size": trimmed.size}),
-        other_sizes=yardstick.curve(chooser, trimmed.size, trimmed.least_size),
-    )
+    kept = chooser.kept(size and max(size, len(chooser.least))) if rehearse else _kept(store, trimmed)
+    by_size = [[point.model_copy(update={"size": trimmed.size}) for point in measure_each(yardsticks, kept)]]
+    sizes = other_sizes(trimmed.least_size, trimmed.size, trimmed.base_size)
+    with working("Trying other sizes", len(sizes)) as advance:
+        for other in sizes:
+            kept = chooser.kept(max(other, len(chooser.least)))
+            files = {name: len(content) for name, content in trimmed_files(original, kept)[0].items()}
+            weighed = {"tokenizer_bytes": _vocabulary_bytes(files)}
+            by_size.append([point.model_copy(update=weighed) for point in measure_each(yardsticks, kept)])
+            advance(1)
+    costs = []
+    for name, one, after, *others in zip(texts, yardsticks, *by_size, strict=True):
+        points = {"before": one.untrimmed(), "after": after, "other_sizes": others}
+        costs.append(TrimCost(text=text, name=name, lines=len(one.lines), words=one.words, **points))
+    return pooled(costs)
 
 
 def weigh(store: Store, location: str, trimmed: Trimmed) -> Weighed | None:
@@ -200,7 +237,8 @@ def weigh(store: Store, location: str, trimmed: Trimmed) -> Weighed | None:
         return None
     kept = rows_to_keep(checkpoint, _kept(store, trimmed))
     saved = sum(tensor.size - len(rows_of(tensor, kept)) * tensor.row_bytes for tensor in tables)
-    return Weighed(size=Bytes(before=total, after=total - saved), tables=[tensor.name for tensor in tables])
+    names, row_bytes = [tensor.name for tensor in tables], sum(tensor.row_bytes for tensor in tables)
+    return Weighed(size=Bytes(before=total, after=total - saved), tables=names, row_bytes=row_bytes)
 
 
 def slice_weights(store: Store, checkpoint: CheckpointRef, trimmed: Trimmed) -> Files:
@@ -224,17 +262,31 @@ class Trim:
     def files(self) -> Files:
         return self.trimmed.files | (self.weights or {})
 
+    def _named_cost(self) -> tuple[TrimCost | None, list[str]]:
+        """With names for the sources' numbers, and notes on the sources that had no line to measure."""
+        if not self.cost or not self.cost.sources:
+            return self.cost, []
+        given = short_names(self.settings.test_text or self.settings.keep_text)
+        sources = [one.model_copy(update={"name": given[int(one.name) - 1]}) for one in self.cost.sources]
+        measured = {one.name for one in sources}
+        notes = [f"{name} was not measured, as it has too few lines." for name in given if name not in measured]
+        return self.cost.model_copy(update={"sources": sources}), notes
+
     def report(self) -> Report:
-        trimmed, weighed = self.trimmed, self.weighed
-        remedy = "--weights writes them." if weighed else f"{ID_MAP} says which rows to keep."
-        unsliced = f"The ids have changed, so the model needs sliced weights to use this tokenizer. {remedy}"
+        trimmed, weighed, checks = self.trimmed, self.weighed, list(self.trimmed.checks)
+        cost, notes = self._named_cost()
+        if self.weights:
+            checks.append("The sampled rows of every sliced tensor are the base's")
+        else:
+            remedy = "--weights writes them." if weighed else f"{ID_MAP} says which rows to keep."
+            notes.append(f"The ids have changed, so the model needs sliced weights to use this tokenizer. {remedy}")
         return Report(
             kind="trim",
             name=self.base.name,
             base=self.base.location,
             vocabulary_size=trimmed.size,
-            checks=trimmed.checks + ["The sampled rows of every sliced tensor are the base's"] * bool(self.weights),
-            notes=trimmed.notes + [unsliced] * (not self.weights),
+            checks=checks,
+            notes=trimmed.notes + notes,
             scripts=trimmed.by_script,
             trim=Trimming(
                 base_size=trimmed.base_size,
@@ -245,7 +297,8 @@ class Trim:
                 weight_bytes=weighed.size if weighed else None,
                 sliced=weighed.tables if weighed and self.weights else [],
                 rows=trimmed.rows,
-                cost=self.cost,
+                row_bytes=weighed.row_bytes if weighed else 0,
+                cost=cost,
             ),
             quality=self.quality or (not_measured(TURNED_OFF) if self.weights else None),
             settings=self.settings.model_dump(mode="json"),

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from tokengraft.errors import TokengraftError
-from tokengraft.report.summary import legible
+from tokengraft.report.wording import legible
 from tokengraft.vocab.names import ID_MAP
 
 _ROW = re.compile(rb'^(?:\xef\xbb\xbf)?[ "]*(\d{1,9})[ "]*[,;\t|][ "]*(\d{1,9})', re.MULTILINE)

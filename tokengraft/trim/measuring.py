@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 
 from tokengraft.errors import TokengraftError
-from tokengraft.progress import working
-from tokengraft.report.trim_models import SizePoint
-from tokengraft.trim.choosing import Chooser
+from tokengraft.report.trim_models import SizePoint, TrimCost
 from tokengraft.trim.folder import trimmed_document
 from tokengraft.trim.original import Original
 from tokengraft.vocab.encoders import TokenizersEncoder
@@ -18,14 +16,14 @@ class Yardstick:
     """A text, and how the base splits it."""
 
     def __init__(self, original: Original, lines: Sequence[str]) -> None:
-        self._original, self.lines = original, list(lines)
+        self.original, self.lines = original, list(lines)
         self._encoded = original.tokens.encode(self.lines)
         self.words = sum(len(line.split()) for line in lines)
         if not self.words or not any(self._encoded):
             raise TokengraftError("The test text gives no tokens, so there is nothing to measure. Give other text.")
 
-    def _point(self, size: int, encoded: list[list[int]]) -> SizePoint:
-        tokens, unknown = sum(map(len, encoded)), unknown_id(self._original.document)
+    def point(self, size: int, encoded: list[list[int]]) -> SizePoint:
+        tokens, unknown = sum(map(len, encoded)), unknown_id(self.original.document)
         return SizePoint(
             size=size,
             tokens=tokens,
@@ -35,21 +33,37 @@ class Yardstick:
         )
 
     def untrimmed(self) -> SizePoint:
-        return self._point(self._original.tokens.size, self._encoded)
+        return self.point(self.original.tokens.size, self._encoded)
 
     def measure(self, kept: Sequence[int]) -> SizePoint:
-        document = trimmed_document(self._original, kept)
-        encoded = TokenizersEncoder(backend(document), document).encode(self.lines)
-        return self._point(len(kept), [[kept[i] for i in ids] for ids in encoded])
+        return measure_each([self], kept)[0]
 
-    def curve(self, chooser: Chooser, chosen: int, least: int) -> list[SizePoint]:
-        """The least size, and a few round ones that double from there. None is close to the chosen size."""
-        most = self._original.tokens.size
-        round_sizes = [size for n in range(12) if 1.2 * least < (size := 250 << n) < most / 1.2][:_OTHER_SIZES]
-        sizes = [size for size in (least, *round_sizes) if abs(size - chosen) > chosen / 10]
-        points = []
-        with working("Trying other sizes", len(sizes)) as advance:
-            for size in sizes:
-                points.append(self.measure(chooser.kept(max(size, len(chooser.least)))))
-                advance(1)
-        return points
+
+def measure_each(yardsticks: Sequence[Yardstick], kept: Sequence[int]) -> list[SizePoint]:
+    """Texts of one base, with only these of its ids."""
+    document = trimmed_document(yardsticks[0].original, kept)
+    encode = TokenizersEncoder(backend(document), document).encode
+    return [one.point(len(kept), [[kept[i] for i in ids] for ids in encode(one.lines)]) for one in yardsticks]
+
+
+def other_sizes(least: int, chosen: int, most: int) -> list[int]:
+    """The least size, and a few round ones that double from there. None is close to the chosen size."""
+    round_sizes = [size for n in range(12) if 1.2 * least < (size := 250 << n) < most / 1.2][:_OTHER_SIZES]
+    return [size for size in (least, *round_sizes) if abs(size - chosen) > chosen / 10]
+
+
+def pooled(costs: list[TrimCost]) -> TrimCost:
+    """All the sources together, with each one's own figures."""
+    if len(costs) == 1 and not costs[0].name:
+        return costs[0]
+    words = sum(cost.words for cost in costs)
+
+    def total(*points: SizePoint) -> SizePoint:
+        sums = {key: sum(getattr(one, key) for one in points) for key in ("tokens", "same_lines", "unknown_tokens")}
+        return points[0].model_copy(update=sums | {"fertility": sums["tokens"] / words})
+
+    before, after, *others = map(total, *([cost.before, cost.after, *cost.other_sizes] for cost in costs))
+    lines = sum(cost.lines for cost in costs)
+    return TrimCost(
+        text=costs[0].text, lines=lines, words=words, before=before, after=after, other_sizes=others, sources=costs
+    )
