@@ -1,8 +1,10 @@
 import json
+import re
+from collections import Counter
 
 import pytest
 from ranked_bases import small_qwen
-from small_models import T5, adapt, contents, editing, llama, rows_that_differ, tensors, tiny
+from small_models import T5, adapt, add_tensor, contents, editing, llama, rows_that_differ, tensors, tiny
 from support import module
 
 from tokengraft.errors import TokengraftError
@@ -51,12 +53,14 @@ def vocabularies(hub_model, qwen_ranks, base, shared, tmp_path_factory):
     from tokenizers import BertWordPieceTokenizer
 
     folder = tmp_path_factory.mktemp("vocabularies")
-    wordpiece = BertWordPieceTokenizer(lowercase=False)
-    wordpiece.train(
-        [str(shared / "corpora/parallel" / name) for name in ("en.txt", "ar.txt")], 900, show_progress=False
-    )
+    # The library's own trainer gives another vocabulary in each process.
+    text = " ".join((shared / "corpora/parallel" / name).read_text("utf-8") for name in ("en.txt", "ar.txt"))
+    letters = sorted(set("".join(text.split())))
+    words = [word for word, _ in Counter(re.findall(r"\w{2,}", text)).most_common(400)]
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{one}" for one in letters), *words]
     (folder / "wordpiece").mkdir()
-    BertWordPieceTokenizer(wordpiece.get_vocab(), lowercase=False).save(str(folder / "wordpiece/tokenizer.json"))
+    wordpiece = BertWordPieceTokenizer({piece: i for i, piece in enumerate(pieces)}, lowercase=False)
+    wordpiece.save(str(folder / "wordpiece/tokenizer.json"))
     byte_level = small_qwen(qwen_ranks, folder / "qwen")
     return {"bpe": base, "unigram": hub_model(T5), "byte-level": byte_level, "wordpiece": folder / "wordpiece"}
 
@@ -92,6 +96,9 @@ def test_every_kind_of_vocabulary(cli, distil, vocabularies, shared, tmp_path, k
 def test_a_sentence_model_comes_closer_to_its_base(cli, distil, vocabularies, arabic, tmp_path):
     library = module("sentence_transformers")
     encoder = tiny(tmp_path / "encoder", vocabularies["wordpiece"], "BertModel", initializer_range=0.02)
+    # Random positions would drown the tokens, and those past a training text's end would be noise.
+    positions = "embeddings.position_embeddings.weight"
+    add_tensor(encoder, positions, tensors(encoder)[positions] * 0)
     (encoder / "tokenizer_config.json").write_text('{"tokenizer_class": "BertTokenizer", "do_lower_case": false}')
     library.SentenceTransformer(str(encoder)).save(str(tmp_path / "base"), create_model_card=False)
     tokenizer = adapt(tmp_path / "base", arabic, tmp_path / "adapted", "--grow", 100)
