@@ -19,6 +19,7 @@ from tokengraft.measure.analysis import analyze
 from tokengraft.measure.metrics import measure
 from tokengraft.output.ownership import read_report
 from tokengraft.settings import Settings
+from tokengraft.settings.gguf import GgufSettings
 from tokengraft.settings.model import DistillSettings
 from tokengraft.settings.trim import TrimSettings
 from tokengraft.stages import given
@@ -299,6 +300,21 @@ class TokenizerManager:
         """Check the result, or a model that was trained from it, against the base. `ok` says whether it passed."""
         with self._working():
             return verify(os.fspath(path) if path else self._result, self._base).as_json(strict)
+
+    def gguf(
+        self,
+        output_path: Location,
+        *,
+        model: bool = False,
+        llama_cpp: Location | None = None,
+        outtype: str | None = None,
+    ) -> dict[str, Any]:
+        """Write the result's vocabulary for llama.cpp, or with `model` its whole model."""
+        from tokengraft.llama_cpp.converting import write_gguf
+
+        places = {"folder": self._result, "output": os.fspath(output_path), "llama_cpp": llama_cpp and str(llama_cpp)}
+        with self._working():
+            return write_gguf(_checked(GgufSettings, places | {"model": model, "outtype": outtype}))
 
     def trim(
         self,

@@ -1,9 +1,6 @@
 """From a base through distillation to llama.cpp."""
 
-import re
-import subprocess
-import sys
-
+from llama_cpp_runs import assert_runs_as_in_transformers
 from small_models import SMOL, adapt
 from support import EXAMPLES, module, program
 
@@ -13,9 +10,8 @@ TEXT = EXAMPLES / "arabic.txt"
 
 
 def test_llama_cpp_converts_a_distilled_smollm2_and_writes_arabic(cli, distil, hub_model, tmp_path, monkeypatch):
-    torch, transformers = module("torch"), module("transformers")
     module("peft")
-    converter, completion = program("convert_hf_to_gguf.py"), program("llama-completion")
+    program("convert_hf_to_gguf.py")
     result, trained, gguf = (
         adapt(hub_model(SMOL), TEXT, tmp_path / "ar", "--grow", 60),
         tmp_path / "t",
@@ -26,14 +22,7 @@ def test_llama_cpp_converts_a_distilled_smollm2_and_writes_arabic(cli, distil, h
     summary = distil(result, "t", training_data=[str(TEXT)], tokens=150)["weights"]["distillation"]
     assert summary["lora_layers"] == 210 and summary["best_tokens"]
     assert cli("verify", trained, "--original", SMOL).status == 0
-    subprocess.run([sys.executable, converter, trained, "--outtype", "f32", "--outfile", gguf], check=True)
+    assert cli("gguf", trained, "--output", gguf, "--model", "--outtype", "f32", "--json").json["checked"]
 
-    prompt, tokenizer = "ذهب الطلاب إلى المكتبة في", transformers.AutoTokenizer.from_pretrained(trained)
-    options = ["-n", "8", "--temp", "0", "-no-cnv", "-c", "256", "-t", "1", "--verbose-prompt", "--no-display-prompt"]
-    run = subprocess.run([completion, "-m", gguf, "-p", prompt, *options], capture_output=True, check=True)
-    ids = tokenizer(prompt)["input_ids"]
-    assert max(ids) >= 49152
-    assert list(map(int, re.findall(rb"(\d+) -> '", run.stderr))) == ids
-    model = transformers.AutoModelForCausalLM.from_pretrained(trained, dtype=torch.float32)
-    expected = tokenizer.decode(model.generate(torch.tensor([ids]), max_new_tokens=8, do_sample=False)[0, len(ids) :])
-    assert run.stdout.decode(errors="replace").strip() == expected.strip() and scripts_in(expected) == {"Arabic"}
+    ids, text = assert_runs_as_in_transformers(gguf, trained, "ذهب الطلاب إلى المكتبة في")
+    assert max(ids) >= 49152 and scripts_in(text) == {"Arabic"}

@@ -1,7 +1,6 @@
 import argparse
 import json
 import shutil
-import subprocess
 from ast import literal_eval
 from pathlib import Path
 from re import search
@@ -10,6 +9,7 @@ from unicodedata import normalize
 import pytest
 from gguf import GGUFReader, GGUFWriter, TokenType
 from grafting import lines_of
+from llama_cpp_runs import llama_tokenize
 from ranked_bases import json_ids, new_ids, notes
 from sentencepiece import SentencePieceProcessor
 from small_models import SMOL, TEMPLATE, adapt, cut_down, editing
@@ -24,11 +24,6 @@ from tokengraft.vocab.probing import cuts, probes, splitter
 from tokengraft.vocab.source import fetch_tokenizer
 
 GPT2 = "openai-community/gpt2"
-
-
-def llama_tokenize(gguf, text, *options):
-    argv = [program("llama-tokenize"), "-m", gguf, "--stdin", "--ids", "--no-escape", "--log-disable", *options]
-    return json.loads(subprocess.run(argv, input=text.encode(), capture_output=True, check=True).stdout)
 
 
 @pytest.fixture(scope="module")

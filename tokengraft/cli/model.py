@@ -42,8 +42,12 @@ def register(commands: Any) -> None:
     add("--from", dest="source", metavar="TOKENIZER", help="where to restore from (default: the base)")
     corpus_options.add_reading(parser)
 
-    parser = command("gguf", _gguf, "write a vocabulary-only GGUF for llama.cpp", "a BPE tokenizer")
-    parser.add_argument("--output", required=True, metavar="FILE", help="the .gguf file to write")
+    parser = command("gguf", _gguf, "write a vocabulary or a whole model for llama.cpp", "a BPE tokenizer or its model")
+    add = parser.add_argument
+    add("--output", required=True, metavar="FILE", help="the .gguf file to write")
+    add("--model", action="store_true", help="write the whole causal model, through llama.cpp's converter")
+    add("--llama-cpp", metavar="FOLDER", help="the folder of convert_hf_to_gguf.py (default: on PATH)")
+    add("--outtype", choices=["f32", "f16", "bf16", "q8_0"], help="the tensors' type (default: the converter's)")
 
 
 def _weights(args: Namespace) -> None:
@@ -124,13 +128,11 @@ def _verify(args: Namespace) -> None:
 
 def _gguf(args: Namespace) -> None:
     from tokengraft.cli.terminal import print_json, visible
-    from tokengraft.export.gguf import gguf_notes, write_gguf
-    from tokengraft.vocab.source import fetch_tokenizer
+    from tokengraft.llama_cpp.converting import write_gguf
+    from tokengraft.settings.gguf import GgufSettings
 
-    files = fetch_tokenizer(args.folder)
-    write_gguf(files, args.output)
-    notes = list(gguf_notes(files))
+    written = write_gguf(GgufSettings(**corpus_options.given(args, GgufSettings.model_fields)))
     if args.json:
-        print_json({"output": args.output, "notes": notes})
+        print_json(written)
     else:
-        print(*map(visible, [*notes, f"Wrote {args.output}"]), sep="\n")
+        print(*map(visible, [*written["notes"], f"Wrote {args.output}"]), sep="\n")

@@ -13,6 +13,7 @@ from tokengraft.vocab.names import CONFIG, TOKENIZER_CONFIG, Files
 from tokengraft.vocab.tokenizer_json import Document, read_json
 
 GENERIC_CLASS = "PreTrainedTokenizerFast"
+GENERIC_NAMES = (GENERIC_CLASS, "TokenizersBackend")
 # On transformers 4 it would also return token_type_ids, which `generate` rejects.
 GENERIC_SETTINGS: Document = {"tokenizer_class": GENERIC_CLASS, "model_input_names": ["input_ids", "attention_mask"]}
 

@@ -1,4 +1,4 @@
-"""A vocabulary-only GGUF, with which llama.cpp gives the tokenizer's ids."""
+"""A vocabulary in GGUF, with which llama.cpp gives the tokenizer's ids."""
 
 import re
 import tempfile
@@ -9,9 +9,9 @@ from gguf import GGUFWriter, TokenType
 
 from tokengraft.errors import TokengraftError
 from tokengraft.export import llama_cpp
+from tokengraft.export.classes import GENERIC_NAMES, family
 from tokengraft.export.llama_cpp_tokens import llama_cpp_cut, token_notes
 from tokengraft.storage.locations import accessing, filesystem
-from tokengraft.storage.store import write_whole
 from tokengraft.vocab.configs import content, is_spare, numbered_ids, settings_of, vocab_size
 from tokengraft.vocab.formats import main_file
 from tokengraft.vocab.load import Tokens, load
@@ -20,21 +20,22 @@ from tokengraft.vocab.templates import chat_templates
 from tokengraft.vocab.tokenizer_json import merge_pairs, read_json, steps
 
 GGUF = "tokenizer.gguf"
+ONNX = "Run the model in transformers, or export an encoder as ONNX, as docs/reusing.md shows"
 Entry = tuple[str, float, int]  # piece, score and type; GGUF numbers the types as SentencePiece does
 _NO_SCORE = -1000.0  # what llama.cpp's converter gives to a token that is no piece
 # No tensors, and then the first three keys as they are written here. llama.cpp's own files go on with a name.
 _OURS = re.compile(
     rb"GGUF.{4}\0{8}.{16}general\.architecture.{12}llama.{8}llama\.vocab_size.{16}tokenizer\.", re.DOTALL
 )
+_OUR_MODEL = b"tokengraft.format"
 
 
 def check_gguf(tokens: Tokens, *, joining: bool = False) -> None:
     """Refuse a tokenizer whose ids llama.cpp cannot give. With `joining`, as it will be once marks are joined."""
     vocabulary, model = tokens.vocabulary, tokens.model if tokens.goes_by_model else None
-    convert = "Leave it out, and convert the whole model with llama.cpp's convert_hf_to_gguf.py"
     remedy = "Leave it out. A GGUF from llama.cpp's own converter has the same flaw"
     if vocabulary.algorithm != "bpe":
-        cause, remedy = f"is for BPE tokenizers, and this one is {vocabulary.algorithm.title()}", convert
+        cause, remedy = f"is for BPE tokenizers, and this one is {vocabulary.algorithm.title()}", ONNX
     elif not vocabulary.habits.byte_fallback:
         cause = "needs byte fallback, without which llama.cpp stops at an unknown character"
     elif (
@@ -52,7 +53,7 @@ def check_gguf(tokens: Tokens, *, joining: bool = False) -> None:
         remedy = "For llama.cpp, adapt the base without --join-marks; otherwise leave the GGUF out"
     else:
         cause = "knows no built-in split pattern of llama.cpp that cuts text as this tokenizer does"
-        remedy = f"{convert}, which knows more"
+        remedy = "Leave it out, and run the model in transformers"
     raise TokengraftError(f"The GGUF export {cause}. {remedy}.")
 
 
@@ -90,11 +91,11 @@ def added_token_notes(files: Files, added: Collection[str]) -> list[str]:
         return []
 
 
-def vocabulary_gguf(files: Files) -> bytes:
-    """The GGUF for a tokenizer's files, with its added tokens and chat templates."""
+def vocabulary_writer(files: Files, rows: int = 0) -> GGUFWriter:
+    """The keys for a tokenizer's files, with its added tokens and chat templates, and at least `rows` tokens."""
     tokens = load(files)
     check_gguf(tokens)
-    pieces, scores, types = zip(*_entries(files), strict=True)
+    pieces, scores, types = zip(*_entries(files, rows), strict=True)
     builtin = None if tokens.goes_by_model else llama_cpp.builtin_for(tokens.document)
 
     writer = GGUFWriter(None, "llama")
@@ -119,7 +120,11 @@ def vocabulary_gguf(files: Files) -> bytes:
     writer.add_array("tokenizer.chat_templates", sorted(templates))
     for name, template in sorted(templates.items()):
         writer.add_string(f"tokenizer.chat_template.{name}", template)
+    return writer
 
+
+def vocabulary_gguf(files: Files) -> bytes:
+    writer = vocabulary_writer(files)
     with tempfile.TemporaryDirectory(prefix="tokengraft-") as scratch:
         writer.write_header_to_file(Path(scratch, GGUF))
         writer.write_kv_data_to_file()
@@ -128,17 +133,20 @@ def vocabulary_gguf(files: Files) -> bytes:
         return Path(scratch, GGUF).read_bytes()
 
 
-def write_gguf(files: Files, location: str) -> None:
-    """Write the file, over nothing but an earlier one of ours."""
+def check_replaceable(location: str, *, model: bool) -> None:
+    """A GGUF replaces nothing but an earlier one of ours, and a vocabulary never replaces a model."""
     fs, path = filesystem(location)
     with accessing(location):
-        header = (b"" if fs.isdir(path) else fs.cat_file(path, start=0, end=200)) if fs.exists(path) else None
-    if header is not None and not _OURS.match(header):
+        if not fs.exists(path):
+            return
+        header = b"" if fs.isdir(path) else fs.cat_file(path, start=0, end=200)
+    if _OUR_MODEL in header and not model:
+        raise TokengraftError(f"{location} holds a whole model. Add --model, or give another file's name.")
+    if not (_OURS.match(header) or _OUR_MODEL in header):
         raise TokengraftError(f"{location} exists, and tokengraft did not write it. Give another file's name.")
-    write_whole(location, vocabulary_gguf(files))
 
 
-def _entries(files: Files) -> list[Entry]:
+def _entries(files: Files, rows: int = 0) -> list[Entry]:
     """One entry for each row of the model."""
     tokens = load(files)
     vocabulary, model = tokens.vocabulary, tokens.model if tokens.goes_by_model else None
@@ -161,7 +169,7 @@ def _entries(files: Files) -> list[Entry]:
         elif text in vocabulary.added and kind == TokenType.NORMAL:
             kind = TokenType.USER_DEFINED
         entries[i] = (text, score, kind)
-    size = max(max(entries) + 1, vocab_size(read_json(files, CONFIG)) or 0)
+    size = max(max(entries) + 1, vocab_size(read_json(files, CONFIG)) or 0, rows)
     filled = (entries.get(i, (f"[PAD{i}]", _NO_SCORE, TokenType.UNUSED)) for i in range(size))
     return [(piece, score, int(kind)) for piece, score, kind in filled]
 
@@ -177,7 +185,9 @@ def _roles(files: Files, ids: dict[str, int]) -> tuple[dict[str, int], dict[str,
         stated = None if tokens.goes_by_model else next(numbered_ids(model.get(f"{role}_token_id"), True), None)
         if (i := next((i for i in (*named, stated) if i is not None and 0 <= i < len(ids)), None)) is not None:
             roles[role] = i
-    if not tokens.goes_by_model or (JSON in files and tokens.document.get("post_processor")):
+    # Llama's class adds a first token by default, as llama.cpp does. The generic one adds only what the file says.
+    is_stated = JSON in files and (tokens.document.get("post_processor") or family(files) in GENERIC_NAMES)
+    if not tokens.goes_by_model or is_stated:
         framed = tokens.tokenizer.encode("a")
         ends = {"bos": 0, "eos": -1}
         framing = {role: bool(framed.special_tokens_mask[at]) for role, at in ends.items()}

@@ -29,7 +29,11 @@ def llama_cpp_cut(tokens: Tokens, builtin: Builtin | None, added: Collection[str
     """With special tokens parsed, as in a chat prompt. Without `builtin`, by the SentencePiece model."""
     longest_first = sorted(added, key=lambda token: -len(token.encode()))
     if builtin:
-        bare = Tokenizer(tokens.tokenizer.model)
+        model = tokens.tokenizer.model
+        if model.ignore_merges != builtin.ignore_merges:
+            edited = tokens.document["model"] | {"ignore_merges": builtin.ignore_merges}
+            model = backend(tokens.document | {"model": edited}).model
+        bare = Tokenizer(model)
         bare.pre_tokenizer = splitter(builtin.document).pre_tokenizer
 
     def cut(text: str) -> list[str]:

@@ -37,7 +37,11 @@ def converter_notes(base: Tokens, result: Tokens) -> Iterator[str]:
     builtin = llama_cpp.builtin_for(result.document)
     if builtin or base.document.get("pre_tokenizer") == result.document.get("pre_tokenizer"):
         name = f'the pre-tokenizer "{builtin.name}"' if builtin else "the base's pre-tokenizer"
+        by_hand = f"its get_vocab_base_pre return {name}"
+        remedy = f"Have {by_hand}"
+        if builtin and is_byte_level(base.document):
+            remedy = f"`tokenizer gguf DIR --model` converts a causal model all the same. By hand, have {by_hand}"
         yield (
             "The hash by which llama.cpp's convert_hf_to_gguf.py knows this tokenizer changed, so the script will "
-            f"not recognize it. Have its get_vocab_base_pre return {name}."
+            f"not recognize it. {remedy}."
         )
