@@ -11,7 +11,7 @@ from tokengraft import TokengraftError
 from tokengraft.errors import BrokenPromiseError
 from tokengraft.export.folder import export
 from tokengraft.export.parity import disagreements
-from tokengraft.graft.promises import broken_promises
+from tokengraft.graft.promises import Fault, broken_promises
 from tokengraft.graft.replace import replace
 from tokengraft.learn.learning import learn
 from tokengraft.learn.learnt import Learnt, Metadata
@@ -32,24 +32,24 @@ def base(mistral):
 @pytest.mark.parametrize(
     ("changes", "fault"),
     [
-        ({"▁the": ("كت", -4e4)}, "protected pieces were replaced"),
-        ({"的": ("qqq", -4e4)}, "new pieces can occur outside the target scripts"),
-        ({"的": ("كتبك", -4e4)}, "new pieces are never produced"),
+        ({"▁the": ("كت", -4e4)}, Fault.PROTECTED_EVICTED),
+        ({"的": ("qqq", -4e4)}, Fault.NEW_OUTSIDE_TARGET),
+        ({"的": ("كتبك", -4e4)}, Fault.NEW_DEAD),
         ({"的": ("كت", 0)}, "new pieces outrank the base's"),
         ({"的": ("كت", -4e4), "一": ("تك", -4e4)}, "new pieces have tied scores"),
         ({"的": ("ك1", -4e4)}, "new pieces join digits"),
         ({"的": ("ك▁", -4e4)}, "new pieces span words"),
         ({"的": ("كa", -4e4)}, "new pieces cross scripts"),
         ({"的": ("ك" * 17, -4e4)}, "new pieces are too long"),
-        ({"то": ("كت", -4e4), "▁ч": ("تك", -5e4)}, "kept pieces are no longer produced"),
-        ({"的": ("▁council▁approved", -4e4), "▁city": ("كت", -5e4)}, "lines of other scripts changed their ids"),
+        ({"то": ("كت", -4e4), "▁ч": ("تك", -5e4)}, Fault.KEPT_DEAD),
+        ({"的": ("▁council▁approved", -4e4), "▁city": ("كت", -5e4)}, Fault.OTHER_TEXT_CHANGED),
     ],
 )
 def test_each_fault_is_found(base, changes, fault):
     broken = base.edited({base.ids[old]: Scored(*new) for old, new in changes.items()})
     replaced = ["Han", "Cyrillic"]
     faults = broken_promises(base, broken, replaced, ["Arabic"], grow=0, probes=SAMPLES["English"])
-    if fault == "kept pieces are no longer produced":
+    if fault == Fault.KEPT_DEAD:
         assert "▁что" in faults[fault]
     assert fault in faults
 
@@ -95,7 +95,9 @@ def test_the_promises_hold_for_any_corpus(small_base, tmp_path_factory, words, p
     adapted, _ = replace(base, learn(base, corpus, goal), goal)
     before, after = base.processor, adapted.processor
     assert len(after) == len(before)
-    assert len(after.encode(" مكتبة مكتبة")) < len(before.encode(" مكتبة مكتبة")) or 0 in before.encode("مكتبة")
+    # Without byte fallback the base cannot read the word's last letter, and the result must.
+    assert after.unk_id() not in after.encode(" مكتبة")
+    assert len(after.encode(" مكتبة مكتبة")) < len(before.encode(" مكتبة مكتبة"))
     for text in [*words, *probes, " ".join(probes)]:
         if set(text) <= set("ab1. "):
             assert after.encode(text) == before.encode(text)

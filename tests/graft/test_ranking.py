@@ -18,7 +18,7 @@ from tokengraft.graft.placing import place
 from tokengraft.learn.learning import learn
 from tokengraft.learn.learnt import base_for
 from tokengraft.learn.overlaps import find_overlaps
-from tokengraft.learn.runs import WEIGHT, Runs
+from tokengraft.learn.pre_tokens import WEIGHT, PreTokenCounts
 from tokengraft.settings import Goal
 from tokengraft.vocab.tokenizer_json import piece_bytes
 
@@ -106,5 +106,5 @@ def test_an_overlap_is_a_place_where_a_piece_starts_or_ends_inside_a_token(base,
         for piece in pieces:
             starts = (at for at in range(len(word)) if word.startswith(piece, at))
             expected[piece] += count * sum(not cuts >= {at, at + len(piece)} for at in starts)
-    runs = Runs.of({word: count * WEIGHT for word, count in counts.items()})
+    runs = PreTokenCounts.of({word: count * WEIGHT for word, count in counts.items()})
     assert find_overlaps(base, sorted(pieces), runs, base.ids).counts == +expected

@@ -6,10 +6,11 @@ from collections import Counter
 import pytest
 import regex
 from grafting import AMHARIC, ARABIC, SAMPLES, adapt, corpus_of, fertility, grafted, lines_of, processor, vocabulary_at
-from small_models import T5
+from small_models import SMOL, T5
 
 from tokengraft import TokengraftError
 from tokengraft.graft.replace import learnt_for, replace
+from tokengraft.learn import budget
 from tokengraft.learn.learning import learn
 from tokengraft.learn.learnt import dump_learnt
 from tokengraft.settings import Goal
@@ -78,6 +79,58 @@ def test_the_table_has_the_counts(mistral, tmp_path):
         counts = {row["new_piece"]: row["count"] for row in csv.DictReader(file)}
     assert (len(counts), counts["▁كتب"]) == (3, "9")
     assert processor(tmp_path).encode("ملك") == processor(mistral).encode("ملك")
+
+
+def with_auto(base, lines, **goal):
+    """The result, what was done, and the note on the size if there is one."""
+    adapted, done = grafted(base, lines, replacement_languages=["auto"], **goal)
+    return adapted, done, "".join(note for note in done.notes if note.startswith("The corpus chose"))
+
+
+@pytest.mark.parametrize("name", ["mistral", T5, SMOL, "google-bert/bert-base-uncased"])
+def test_with_auto_the_corpus_decides_the_size(base, hub_model, name):
+    base = base if name == "mistral" else vocabulary_at(hub_model(name))
+    words = [f"{start}q{end}" for start in "bcdfghjk" for end in ("xz", "zx", "jv", "vj", "wx", "xw", "zv", "vz")]
+    common, rare = words * 12, [f"{word}{end}" for word in words for end in ("qk", "qj", "qw", "qx", "qz")]
+    goal = Goal(replacement_languages=["auto", "Latin"])  # these bases have few other pieces
+    learnt = learn(base, corpus_of([" ".join(common), " ".join(rare)]), goal)
+    extended = base.extended(learnt.pieces)
+    assert fertility(extended, [" ".join(words)]) < 1.1
+    assert fertility(extended, [" ".join(rare)]) > 1.9
+    assert learnt.metadata.wanted == len(learnt.pieces) < 200
+
+
+def test_auto_evicts_only_what_it_fills_and_says_how_to_get_more(base):
+    adapted, done, note = with_auto(base, lines_of(ARABIC) * 2)
+    new = done.pieces["new"]
+    assert 100 < new < done.pieces["offered"] / 5
+    assert len(set(base.pieces) - set(adapted.pieces)) == new
+    assert done.pieces["rare"] == sum(count < 10 for count in done.counts.values()) < new / 2
+    assert f"chose {new:,} pieces" in note and "under 10 times" in note and "--vocab-size" in note
+    assert not any("ran out" in note for note in done.notes)
+
+
+def test_in_a_large_corpus_auto_stops_where_pieces_gain_little(base, monkeypatch):
+    lines = lines_of(ARABIC) * 20
+    unlimited = with_auto(base, lines)[1].pieces["new"]
+    monkeypatch.setattr(budget, "_LEAST_GAIN", 0.9)  # as if the corpus were 90 times as large
+    _, done, note = with_auto(base, lines)
+    assert 100 < done.pieces["new"] < unlimited / 2
+    assert "1,000 more would save under 90%" in note
+
+
+def test_a_tiny_corpus_still_gets_pieces_with_auto_and_terms_come_on_top(base):
+    _, done, note = with_auto(base, lines_of(ARABIC)[:10])
+    assert done.pieces["new"] == 100 and "so small" in note
+    terms = sorted({word for word in " ".join(lines_of(ARABIC)).split() if word.isalpha()})[:150]
+    assert fertility(with_auto(base, lines_of(ARABIC)[:10], terms=terms)[0], terms) == 1
+
+
+@pytest.mark.parametrize("goal", [{"vocab_size": 1500}, {"grow": 1}, {"min_piece_count": 1}])
+def test_a_size_that_is_given_overrules_the_corpus(base, goal):
+    _, done, note = with_auto(base, lines_of(ARABIC), **goal)
+    assert done.pieces["new"] >= 1500 and not note
+    assert done.pieces["rare"] > done.pieces["new"] / 2
 
 
 def test_rare_characters_do_not_take_the_ids_of_common_words(base):

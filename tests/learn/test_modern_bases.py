@@ -50,7 +50,7 @@ def test_tamil_is_held_back_by_the_pattern_until_its_marks_are_joined(shared, ll
     )
     [note] = [note for note in done.notes if "--join-marks" in note]
     assert float(note.split("below ")[1].split()[0]) == pytest.approx(floor, rel=0.02)
-    assert fertility(cut, test) <= 4.464
+    assert fertility(cut, test) <= 4.462
     joined, done = grafted(base, train, join_marks=True, **HAN)
     assert done.join_marks and fertility(joined, test) <= 2.69
     others = [line for name in ("English", "Code", "Hindi", "Thai") for line in SAMPLES[name]]

@@ -23,10 +23,16 @@ def add_goal(parser: ArgumentParser) -> None:
         **_MANY,
         metavar="NAME",
         help="the scripts whose ids are freed, such as CJK_merged (`tokenizer analyze BASE` lists them); "
-        "auto frees those that the corpus does not use, and placeholders frees pieces such as <unused7>",
+        "auto takes as many as the corpus is worth from those that it does not use, "
+        "and placeholders frees pieces such as <unused7>",
     )
     add("--target-languages", **_MANY, metavar="NAME", help="the scripts to learn (default: the corpus's main ones)")
-    add("--vocab-size", type=int, metavar="N", help="the most pieces to learn (default: fill every freed id)")
+    add(
+        "--vocab-size",
+        type=int,
+        metavar="N",
+        help="the most pieces to learn (default: with auto the corpus decides, and else every freed id is filled)",
+    )
     add("--grow", type=int, metavar="N", help="append up to N ids once the freed ones are full")
     add("--min-piece-count", type=int, metavar="N", help="leave out pieces that occur fewer than N times in the corpus")
     add("--phrases", action="store_true", help="also learn pieces that span words or carry their punctuation")

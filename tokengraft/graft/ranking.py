@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 
 from tokengraft.learn.learnt import Learnt, Overlaps
 from tokengraft.learn.overlaps import find_overlaps
-from tokengraft.learn.runs import WEIGHT, Runs
+from tokengraft.learn.pre_tokens import WEIGHT, PreTokenCounts
 from tokengraft.learn.trials import words_containing
 from tokengraft.progress import working
 from tokengraft.vocab.merging import Merger
@@ -20,7 +20,7 @@ class _Ranks:
     def __init__(self, base: Vocabulary, freed: Collection[int], candidates: list[str], keep: Sequence[str]) -> None:
         self._scores = {piece: -i for i, piece in enumerate(base.pieces) if base.ordinary[i] and i not in freed}
         self._split = Merger(lambda left, right: self._scores.get(left + right), 0).split
-        prefix = " " * base.habits.dummy_prefix
+        prefix = " " if base.habits.dummy_prefix else ""
         self._keep = {part for line in base.normalize(keep) for part in base.pre_tokens(prefix + line)}
         self._texts = [*self._scores, *candidates, *self._keep]
         self._containing = words_containing(candidates, self._texts)
@@ -63,7 +63,9 @@ def place_by_rank(
     held = {piece: i for piece in names if previous and (i := previous.ids.get(piece, -1)) in ids}
     free = sorted(ids - {held[piece] for piece in names[:count] if piece in held})
     # A model that was trained elsewhere brings no corpus, so its pieces serve as one.
-    overlaps = learnt.metadata.overlaps or find_overlaps(base, names, Runs.of(dict.fromkeys(names, WEIGHT)), base.ids)
+    overlaps = learnt.metadata.overlaps or find_overlaps(
+        base, names, PreTokenCounts.of(dict.fromkeys(names, WEIGHT)), base.ids
+    )
     wanted = _wanted_ids([scored for scored in learnt.pieces[:count] if scored.piece not in held], free, overlaps)
     ranks, changes = _Ranks(base, ids, names, keep), dict[int, Scored]()
 

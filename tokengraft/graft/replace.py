@@ -7,14 +7,13 @@ from pydantic import BaseModel
 from tokengraft.errors import TokengraftError
 from tokengraft.graft.placing import place
 from tokengraft.graft.promises import broken_promises, promises_kept, raise_on_faults
-from tokengraft.learn.foreign import adopt_texts
+from tokengraft.learn.budget import RARE_BELOW, counts_of, frequent_pieces, rare_notes
+from tokengraft.learn.constraints import PieceConstraints, ids_in, without_keep_changes
+from tokengraft.learn.external import adopt_texts
 from tokengraft.learn.languages import replaced_scripts
-from tokengraft.learn.learning import ids_in, without_keep_changes
 from tokengraft.learn.learnt import Learnt, base_for, fits, read_learnt
 from tokengraft.learn.marks import joined_base
-from tokengraft.learn.piece_counts import counts_of, frequent_pieces, rare_notes
 from tokengraft.learn.reading import unknown_notes
-from tokengraft.learn.rules import Rules
 from tokengraft.progress import working
 from tokengraft.settings import Goal
 from tokengraft.settings.languages import AUTO, PLACEHOLDERS, scripts_named
@@ -46,7 +45,7 @@ def learnt_for(base: Vocabulary, trained: Vocabulary, goal: Goal, keep: Sequence
     metadata = learnt.metadata
     if not fits(learnt, base):
         # The other base's own pieces of the target script are part of what it knows of the language.
-        is_target = Rules(trained, metadata.targets).is_targeted
+        is_target = PieceConstraints(trained, metadata.targets).is_targeted
         ranked = sorted((i for p, i in trained.ids.items() if is_target(p)), key=lambda i: -trained.scores[i])
         given = {"target_languages": metadata.targets, "join_marks": metadata.join_marks, "phrases": metadata.phrases}
         goal = goal.model_copy(update={name: getattr(goal, name) or value for name, value in given.items()})
@@ -66,7 +65,11 @@ def learnt_for(base: Vocabulary, trained: Vocabulary, goal: Goal, keep: Sequence
     if metadata.replaced and set(replaced) & set(metadata.targets) - set(metadata.replaced):
         unseen = "Training did not count which of the replaced pieces the corpus uses."
         notes.append(f"{unseen} Train with these --replacement-languages for fewer tokens.")
-    pieces = without_keep_changes(base, learnt.pieces, Rules(base, metadata.targets, keep)) if keep else learnt.pieces
+    pieces = (
+        without_keep_changes(base, learnt.pieces, PieceConstraints(base, metadata.targets, keep))
+        if keep
+        else learnt.pieces
+    )
     if {piece for piece, _ in learnt.pieces[: metadata.required]} - dict(pieces).keys():
         raise TokengraftError("An added term would change the keep text. Train with this --keep-text to see which.")
     update = {"replaced": replaced, "needed": sorted(ids_in(base, keep).union(metadata.needed)), "notes": notes}
@@ -130,9 +133,10 @@ def _notes(
         notes.append(f"auto chose these scripts: {', '.join(s for s in metadata.replaced if s != PLACEHOLDERS)}.")
     asked = goal.vocab_size or min(len(learnt.pieces), metadata.wanted or len(learnt.pieces))
     if count < min(offered, goal.vocab_size or offered) and len(learnt.pieces) < metadata.wanted:
+        remedy = " More text would give more." if metadata.floor is None else ""
         notes.append(
             f"The corpus ran out: it offers only {count:,} new pieces for {offered:,} slots. "
-            "The other slots keep their old pieces." + " More text would fill them." * (metadata.floor is None)
+            f"The other slots keep their old pieces.{remedy}"
         )
     elif count < min(asked, len(learnt.pieces), offered):
         notes.append(f"Only {count:,} pieces could be placed, since in this base an id is also a merge rank.")
@@ -149,8 +153,9 @@ def _notes(
     joined = "".join(text for text in base.texts if len(text) > 1)
     shared = [script for script in metadata.targets if metadata.join_marks or matcher([script]).search(joined)]
     if shared and not metadata.kept:
+        english = ", English too," if "Latin" in shared else ""
         notes.append(
-            f"Other text in {' or '.join(shared)} script{', English too,' * ('Latin' in shared)} can get other ids. "
+            f"Other text in {' or '.join(shared)} script{english} can get other ids. "
             "Text given with --keep-text keeps exactly its ids."
         )
     return [*notes, *unknown_notes(adapted, metadata.unknown), *metadata.notes]
@@ -185,13 +190,22 @@ def replace(
     if counts and len(placed) < len(counts):
         counts = counts_of(set(placed), counts, base.extended(learnt.pieces).ingredients(counts))
     appended = len(adapted.pieces) - len(base.pieces)
+    checks = promises_kept(appended)
+    if keep:
+        checks.append(f"All {len(keep):,} lines of the keep text keep their ids")
     return adapted, Replacement(
         replacement_languages=metadata.replaced,
         target_languages=metadata.targets,
         phrases=metadata.phrases,
         join_marks=edited is not base,
-        pieces={"offered": offered, "new": len(changes), "replaced": len(changes) - appended, "appended": appended},
-        checks=[*promises_kept(appended), *[f"All {len(keep):,} lines of the keep text keep their ids"] * bool(keep)],
+        pieces={
+            "offered": offered,
+            "new": len(changes),
+            "replaced": len(changes) - appended,
+            "appended": appended,
+            "rare": sum(count < RARE_BELOW for count in counts.values()),
+        },
+        checks=checks,
         counts=counts,
         notes=_notes(base, adapted, learnt, goal, placed, offered) + rare_notes(counts, least),
     )

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from tokengraft.errors import NothingToLearnError, TokengraftError
-from tokengraft.graft.promises import PROMISES, promises_kept
+from tokengraft.graft.promises import PROMISES, changed_lines, promises_kept
 from tokengraft.graft.replace import Replacement, replace
 from tokengraft.learn.learnt import Learnt
 from tokengraft.settings import Goal
@@ -24,9 +24,7 @@ class Wanted:
     """The tokens to add, each with whether it is special, and those that encode as one token already."""
 
     new: dict[str, bool] = field(default_factory=dict)
-    in_place: dict[str, bool] = field(
-        default_factory=dict
-    )  # pieces of the base, such as [unused1], that keep their ids
+    in_place: dict[str, bool] = field(default_factory=dict)  # the base's, such as [unused1], which keep their ids
     known: dict[str, str] = field(default_factory=dict)  # with the piece that each encodes as
 
 
@@ -147,7 +145,7 @@ def replace_with_tokens(
     added = [Added(held[text] if text in held else next(rest), text, special) for text, special in wanted.new.items()]
     added += [Added(base.ids[text], text, special) for text, special in wanted.in_place.items()]
     extended = base.with_tokens(added) if added else base
-    if changed := [line for line, a, b in zip(keep, base.encode(keep), extended.encode(keep), strict=True) if a != b]:
+    if changed := changed_lines(base, extended, keep):
         raise TokengraftError(
             f"An added token occurs in the keep text, as in {changed[0][:60]!r}, and would change its ids. "
             "Remove the token from the list, or such lines from the keep text."
@@ -188,7 +186,7 @@ def _nothing_learnt(learnt: Learnt) -> Replacement:
         replacement_languages=learnt.metadata.replaced,
         target_languages=[],
         phrases=False,
-        pieces=dict.fromkeys(("offered", "new", "replaced", "appended"), 0),
+        pieces=dict.fromkeys(("offered", "new", "replaced", "appended", "rare"), 0),
         checks=list(PROMISES[:2]),
         notes=[no_room] if learnt.pieces else list(learnt.metadata.notes),
     )

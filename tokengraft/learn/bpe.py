@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from itertools import islice, pairwise
 
 from tokengraft.learn.characters import character_gains
+from tokengraft.learn.constraints import PieceConstraints
 from tokengraft.learn.greedy import Encoded, greedy_merges
+from tokengraft.learn.pre_tokens import PreTokenCounts
 from tokengraft.learn.refining import refine
-from tokengraft.learn.rules import Rules
-from tokengraft.learn.runs import Runs
 from tokengraft.learn.trials import as_letter, as_words
 from tokengraft.vocab.merging import Merger, with_ingredients
 from tokengraft.vocab.vocabulary import Scored, Vocabulary
@@ -21,16 +21,18 @@ def _scored(merger: Merger, pieces: Iterable[str]) -> list[Scored]:
     return [Scored(piece, merger.added[piece]) for piece in pieces]
 
 
-def _build(vocabulary: Vocabulary, merger: Merger, piece: str, rules: Rules, ranks: Mapping[str, int]) -> None:
+def _build(
+    vocabulary: Vocabulary, merger: Merger, piece: str, constraints: PieceConstraints, ranks: Mapping[str, int]
+) -> None:
     """Add a piece with the characters and steps that lead to it, preferring steps that `ranks` lists early."""
     letters = [char for char in dict.fromkeys(piece) if char not in vocabulary.ids and char not in merger.added]
-    if piece in vocabulary.ids or piece in merger.added or not all(map(rules.allows, [piece, *letters])):
+    if piece in vocabulary.ids or piece in merger.added or not all(map(constraints.allows, [piece, *letters])):
         return
     before = len(merger.added)
     for char in letters:
         merger.add(char)
     while len(parts := merger.split(piece)) > 1:
-        joins = [left + right for left, right in pairwise(parts) if rules.allows_merge(left, right)]
+        joins = [left + right for left, right in pairwise(parts) if constraints.allows_merge(left, right)]
         joins = [join for join in joins if join not in vocabulary.ids]
         if not joins:
             while len(merger.added) > before:
@@ -39,26 +41,28 @@ def _build(vocabulary: Vocabulary, merger: Merger, piece: str, rules: Rules, ran
         merger.add(min(joins, key=lambda join: ranks.get(join, len(ranks))))
 
 
-def adopt(vocabulary: Vocabulary, pieces: list[str], slots: int, rules: Rules) -> list[Scored]:
+def adopt(vocabulary: Vocabulary, pieces: list[str], slots: int, constraints: PieceConstraints) -> list[Scored]:
     """As many of these as fit, in order, each with what it is built from."""
     merger, ranks = vocabulary.merger(), {piece: rank for rank, piece in enumerate(pieces)}
     for piece in pieces:
         if len(merger.added) >= slots:
             break
-        _build(vocabulary, merger, piece, rules, ranks)
+        _build(vocabulary, merger, piece, constraints, ranks)
     return _scored(merger, islice(merger.added, slots))
 
 
-def learn(vocabulary: Vocabulary, runs: Runs, slots: int, rules: Rules) -> list[Scored]:
-    """The pieces that save most on the runs, best first, and none before a piece that it is built from."""
-    characters = character_gains(vocabulary, runs, rules)
+def learn(
+    vocabulary: Vocabulary, pre_tokens: PreTokenCounts, slots: int, constraints: PieceConstraints
+) -> list[Scored]:
+    """The pieces that save most on the pre-tokens, best first, and none before a piece that it is built from."""
+    characters = character_gains(vocabulary, pre_tokens, constraints)
     alphabet = (
         vocabulary.extended(vocabulary.rescored([Scored(char, 0) for char in characters])) if characters else vocabulary
     )
-    encoded, size = Encoded.of(alphabet, runs), round(slots * _SURPLUS)
+    encoded, size = Encoded.of(alphabet, pre_tokens), round(slots * _SURPLUS)
 
     def allows(left: str, right: str) -> bool:
-        return left + right not in alphabet.ids and rules.allows_merge(left, right)
+        return left + right not in alphabet.ids and constraints.allows_merge(left, right)
 
     merges = greedy_merges(alphabet.pieces, encoded, size, allows)
     # A merge saves one token each time that it happens, also where a later merge swallows it.

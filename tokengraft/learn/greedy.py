@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokengraft.learn.runs import Runs
+from tokengraft.learn.pre_tokens import PreTokenCounts
 from tokengraft.progress import working
 from tokengraft.vocab.vocabulary import Ids, Vocabulary
 
@@ -32,15 +32,15 @@ class Merge(NamedTuple):
 
 
 class Encoded(NamedTuple):
-    """Runs as one row of ids, with a -1 after each run and wherever else no piece may span the gap."""
+    """Pre-tokens as one row of ids, with a -1 after each and wherever else no piece may span the gap."""
 
     ids: Ids
     weights: Ids
 
     @classmethod
-    def of(cls, vocabulary: Vocabulary, runs: Runs) -> "Encoded":
-        ids, lengths = runs.segmented(vocabulary)
-        return cls(np.insert(ids, np.cumsum(lengths), -1), np.repeat(runs.counts, lengths + 1))
+    def of(cls, vocabulary: Vocabulary, pre_tokens: PreTokenCounts) -> "Encoded":
+        ids, lengths = pre_tokens.segmented(vocabulary)
+        return cls(np.insert(ids, np.cumsum(lengths), -1), np.repeat(pre_tokens.counts, lengths + 1))
 
 
 def _appended(table: Ids, used: int, rows: Ids) -> Ids:
@@ -85,7 +85,7 @@ class _Pairs:
         self.size += len(starts)
 
     def priority(self, pairs: Ids) -> Ids:
-        return (self.counts[pairs] + self.priors[pairs]) * (self.counts[pairs] > 0)
+        return np.where(self.counts[pairs] > 0, self.counts[pairs] + self.priors[pairs], 0)
 
     def merge(self, pairs: Ids, first_token: int) -> Ids:
         """Turn these pairs into consecutive new tokens, and return what each saved. Only equal pairs may overlap."""
@@ -97,7 +97,7 @@ class _Pairs:
         at, which = at[current][order], which[current][order]
         # In a row of equal tokens, every second pair merges.
         steps = np.arange(len(at))
-        row_starts = np.maximum.accumulate(steps * (np.roll(self.next[at], 1) != at))
+        row_starts = np.maximum.accumulate(np.where(np.roll(self.next[at], 1) != at, steps, 0))
         at, which = (column[(steps - row_starts) % 2 == 0] for column in (at, which))
 
         right = self.next[at]
@@ -113,8 +113,10 @@ class _Pairs:
         return savings.astype(np.int64)
 
 
-def greedy_merges(pieces: list[str], encoded: Encoded, wanted: int, allows: Callable[[str, str], bool]) -> list[Merge]:
-    """Up to `wanted` merges of the pieces that `encoded` numbers, in their order."""
+def greedy_merges(
+    pieces: list[str], encoded: Encoded, wanted: int, allows: Callable[[str, str], bool], least: float = 1
+) -> list[Merge]:
+    """Up to `wanted` merges of the pieces that `encoded` numbers. They end soon after no pair has `least` weight."""
     pairs, pieces, merges = _Pairs(encoded, len(pieces) + wanted), list(pieces), list[Merge]()
     # Counts only fall, so it is enough to watch the pairs above a bound until the commonest has come down to it.
     watched, bound, seen = np.zeros(0, np.int64), np.inf, pairs.size
@@ -123,8 +125,9 @@ def greedy_merges(pieces: list[str], encoded: Encoded, wanted: int, allows: Call
             watched, seen = np.concatenate([watched, np.arange(seen, pairs.size)]), pairs.size
             if pairs.priority(watched).max(initial=0) * _NEARLY_EQUAL < bound:
                 watched = np.arange(seen)
-                if not (bound := pairs.priority(watched).max() * 0.7):
+                if (highest := pairs.priority(watched).max()) < least:
                     break
+                bound = highest * 0.7
             watched = watched[pairs.priority(watched) >= bound]
             priority = pairs.priority(watched)
             near = priority >= priority.max() * _NEARLY_EQUAL

@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from tokengraft.errors import NothingToLearnError, TokengraftError
+from tokengraft.learn.learnt import Metadata
+from tokengraft.learn.marks import joined_base
+from tokengraft.settings import Goal
 from tokengraft.settings.languages import AUTO, scripts_named
 from tokengraft.vocab.scripts import JAPANESE, script_shares, scripts_in
 from tokengraft.vocab.vocabulary import Vocabulary
@@ -12,7 +15,7 @@ MAIN_SHARE = 0.03
 USED_SHARE = 0.001
 
 
-def target_scripts(characters: Mapping[str, int], named: Sequence[str], source: str = "The corpus") -> list[str]:
+def target_scripts(characters: Mapping[str, int], named: Sequence[str], source: str) -> list[str]:
     """The named scripts, or else the text's main ones. Latin is one only where it is the commonest."""
     shares = script_shares(characters)
     if named:
@@ -44,3 +47,18 @@ def replaced_scripts(base: Vocabulary, named: Sequence[str], used: Iterable[str]
     if AUTO in scripts:
         scripts = (scripts - {AUTO}) | (scripts_in("".join(base.texts)) - {"Latin", *used})
     return sorted(scripts)
+
+
+def choose_scripts(
+    base: Vocabulary, characters: Mapping[str, int], goal: Goal, keep: Sequence[str], source: str
+) -> tuple[Vocabulary, Metadata]:
+    """The base to learn on, which has the targets' marks joined if that is asked for, and a record of the choices."""
+    targets = target_scripts(characters, goal.target_languages, source)
+    used = used_scripts(characters, targets, keep)
+    replaced = replaced_scripts(base, goal.replacement_languages, used)
+    metadata = Metadata(replaced=replaced, targets=targets, used=used, kept=bool(keep), phrases=goal.phrases)
+    if not goal.join_marks:
+        return base, metadata
+    joined, metadata.notes = joined_base(base, targets, keep)
+    metadata.join_marks = joined is not base
+    return joined, metadata

@@ -7,7 +7,7 @@ import numpy as np
 
 from tokengraft.corpus.count.prepare import Corpus
 from tokengraft.errors import TokengraftError
-from tokengraft.learn.runs import spaced_words
+from tokengraft.learn.pre_tokens import spaced_words
 from tokengraft.vocab.patterns import marks_of
 from tokengraft.vocab.scripts import matcher
 from tokengraft.vocab.vocabulary import Scored, Vocabulary

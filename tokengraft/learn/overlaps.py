@@ -6,17 +6,19 @@ import numpy as np
 
 from tokengraft.learn.greedy import Encoded
 from tokengraft.learn.learnt import Overlaps
-from tokengraft.learn.runs import WEIGHT, Runs
+from tokengraft.learn.pre_tokens import WEIGHT, PreTokenCounts
 from tokengraft.learn.trials import codes_of, occurrences
 from tokengraft.vocab.vocabulary import Vocabulary
 
 _MOST = 0.9  # one stray token in a late id must not upset the order of all new pieces
 
 
-def find_overlaps(vocabulary: Vocabulary, pieces: list[str], runs: Runs, ranks: Mapping[str, int]) -> Overlaps:
+def find_overlaps(
+    vocabulary: Vocabulary, pieces: list[str], pre_tokens: PreTokenCounts, ranks: Mapping[str, int]
+) -> Overlaps:
     """`ranks` has the base's ids, since the vocabulary may be a part of it with ids of its own."""
-    tokens, token_weights = Encoded.of(vocabulary, runs)
-    spelled = [*vocabulary.pieces, "\n"]  # the last ends a run, and stands for a token that nothing is built from
+    tokens, token_weights = Encoded.of(vocabulary, pre_tokens)
+    spelled = [*vocabulary.pieces, "\n"]  # the last ends a pre-token, and stands for a token that nothing is built from
     sizes = np.fromiter(map(len, spelled), np.int64)[tokens]
     letters = codes_of("".join(map(spelled.__getitem__, tokens.tolist())))
     weights = np.repeat(token_weights / WEIGHT, sizes)
@@ -26,7 +28,7 @@ def find_overlaps(vocabulary: Vocabulary, pieces: list[str], runs: Runs, ranks: 
     by_piece, by_id = np.zeros(len(pieces)), np.zeros(inside.max() + 1)
     for size, (found, at) in enumerate(occurrences(pieces, letters), 1):
         broken = np.maximum(inside[at], inside[at + size])
-        counts = weights[at] * (broken > 0)
+        counts = np.where(broken > 0, weights[at], 0)
         by_piece += np.bincount(found, counts, len(by_piece))
         by_id += np.bincount(broken, counts, len(by_id))
     return Overlaps(

@@ -8,8 +8,8 @@ import regex
 
 from tokengraft.corpus.count.prepare import Corpus
 from tokengraft.learn import bpe
-from tokengraft.learn.rules import Rules
-from tokengraft.learn.runs import Runs, words_with
+from tokengraft.learn.constraints import PieceConstraints
+from tokengraft.learn.pre_tokens import PreTokenCounts, words_with
 from tokengraft.vocab.scripts import SHARED, matcher, script_of
 from tokengraft.vocab.vocabulary import Scored, Vocabulary
 
@@ -42,7 +42,9 @@ def unknown_shares(base: Vocabulary, pieces: list[Scored], corpus: Corpus) -> di
     held = set("".join(names)).difference(base.text(name).strip() for name in names)
     if carried := sorted(shares.keys() & held):
         words = words_with(corpus, regex.compile(f"[{regex.escape(''.join(carried))}]"))
-        usage = Runs(base.normalize(words.texts), words.counts).usage(base.extended(pieces))[len(base.pieces) :]
+        usage = PreTokenCounts(base.normalize(words.texts), words.counts).usage(base.extended(pieces))[
+            len(base.pieces) :
+        ]
         for char in carried:
             shares[char] -= float(usage @ [name.count(char) for name in names]) / sum(corpus.characters.values())
     return {char: share for char, share in shares.items() if share >= _FREQUENT}
@@ -51,7 +53,7 @@ def unknown_shares(base: Vocabulary, pieces: list[Scored], corpus: Corpus) -> di
 def unknown_notes(adapted: Vocabulary, shares: Mapping[str, float]) -> list[str]:
     if not (unknown := [char for char in shares if not adapted.has_character(char)]):
         return []
-    more = f" and {len(unknown) - _LISTED:,} more" * (len(unknown) > _LISTED)
+    more = f" and {len(unknown) - _LISTED:,} more" if len(unknown) > _LISTED else ""
     remedy = "A piece for a character of no script would change other scripts' text."
     if scripts := sorted(set(map(script_of, unknown)) - {SHARED}):
         remedy = f"Learning them takes {' and '.join(scripts)} among the --target-languages, and enough ids."
@@ -65,18 +67,21 @@ def unbuildable_note(base: Vocabulary, corpus: Corpus, targets: Sequence[str]) -
     """Where many characters have no piece, and every first step to one would also occur in another script."""
     if not base.habits.byte_fallback:
         return None
-    own, rules = matcher(own=targets).match, Rules(base, targets)
+    own, constraints = matcher(own=targets).match, PieceConstraints(base, targets)
     shares = {char: share for char, share in _frequent(base, corpus).items() if own(char)}
     # The base may join a space to a character's first byte, which leaves the rest to be built once more.
     spelled = {base.spell(text): text for char in shares for text in (char, f" {char}") if len(base.spell(char)) > 1}
-    built = dict(bpe.adopt(base, list(spelled), 5 * len(spelled), rules)) if spelled else {}
+    built = dict(bpe.adopt(base, list(spelled), 5 * len(spelled), constraints)) if spelled else {}
     stuck = [text for piece, text in spelled.items() if piece not in built and piece not in base.ids]
     others = {
-        script_of(other) for text in stuck for other in base.sharing_a_start(text) if not rules.target.match(other)
+        script_of(other)
+        for text in stuck
+        for other in base.sharing_a_start(text)
+        if not constraints.target.match(other)
     }
     if not others or (share := sum(shares[char] for char in {text[-1]: None for text in stuck})) < _MANY_IN_BYTES:
         return None
-    where = " at the start of a word" * all(len(text) > 1 for text in stuck)
+    where = " at the start of a word" if all(len(text) > 1 for text in stuck) else ""
     cause = f"Characters such as {_named(stuck[0][-1])}, {share:.0%} of the corpus, stay in parts{where}: "
     if SHARED in others:
         return cause + (

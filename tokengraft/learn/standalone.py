@@ -2,7 +2,7 @@
 
 from tokengraft.corpus.count.prepare import Corpus
 from tokengraft.errors import TokengraftError
-from tokengraft.learn.runs import spaced_words
+from tokengraft.learn.pre_tokens import spaced_words
 from tokengraft.learn.trainer import train_sentencepiece
 from tokengraft.vocab.sentencepiece import parse_model
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tokengraft.errors import TokengraftError
-from tokengraft.learn.rules import Rules
+from tokengraft.learn.constraints import PieceConstraints
 from tokengraft.vocab.merging import with_ingredients
 from tokengraft.vocab.scripts import UNSPACED, scripts_in
 from tokengraft.vocab.vocabulary import Scored, Vocabulary
@@ -21,17 +21,19 @@ def read_notes(option: str, terms: Sequence[str]) -> list[str]:
     return [f"Terms read for {option}: {len(terms):,} ({', '.join(shown)}). Remove any line that is not a term."]
 
 
-def term_pieces(base: Vocabulary, terms: Sequence[str], rules: Rules) -> list[str]:
+def term_pieces(base: Vocabulary, terms: Sequence[str], constraints: PieceConstraints) -> list[str]:
     """The pieces that make each term one token: after a space, and also without one where text can start that way."""
     pieces = []
     for term in base.normalize([" ".join(term.replace("▁", " ").split()) for term in terms]):
-        bare = not base.habits.dummy_prefix or scripts_in(term) & UNSPACED
-        spaced = len(base.pre_tokens(f" {term}")) == 1  # the pre-tokenizer cuts ` _norm` after its sign
-        for text in [f" {term}"] * (spaced or not bare) + [term] * bool(bare):
+        starts_unspaced = not base.habits.dummy_prefix or scripts_in(term) & UNSPACED
+        texts = [f" {term}", term] if starts_unspaced else [f" {term}"]
+        if starts_unspaced and len(base.pre_tokens(f" {term}")) != 1:  # the pre-tokenizer cuts ` _norm` after its sign
+            texts = [term]
+        for text in texts:
             piece = base.spell(text)
-            if piece not in base.ids and (objection := rules.objection(piece)):
+            if piece not in base.ids and (violation := constraints.violation(piece)):
                 raise TokengraftError(
-                    f"The term {term!r} cannot become a piece: {objection}. Give it to --add-tokens instead, "
+                    f"The term {term!r} cannot become a piece: {violation}. Give it to --add-tokens instead, "
                     "or remove it if it is a heading, a total or a Markdown fence."
                 )
             pieces.append(piece)

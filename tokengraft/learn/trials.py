@@ -13,7 +13,7 @@ from sentencepiece import SentencePieceProcessor
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
 from tokengraft.learn.greedy import Encoded
-from tokengraft.learn.runs import thin
+from tokengraft.learn.pre_tokens import subsample
 from tokengraft.vocab.sentencepiece import PieceType
 from tokengraft.vocab.vocabulary import Ids
 
@@ -29,7 +29,7 @@ def as_letter(i: int) -> str:
 
 
 def as_words(encoded: Encoded, pieces: Iterable[str], limit: int) -> dict[str, int]:
-    """About `limit` tokens of the runs as letters, with counts. They are cut where none of the pieces spans the gap."""
+    """About `limit` tokens as letters, in words with counts. They are cut where none of the pieces spans the gap."""
     letters, inner = encoded.ids + _FIRST_LETTER, codes_of("\n".join(pieces))
     joined = np.isin(np.roll(letters, 1) << 21 | letters, np.roll(inner, 1) << 21 | inner)
     inside = joined | np.roll(joined, -1)
@@ -38,7 +38,7 @@ def as_words(encoded: Encoded, pieces: Iterable[str], limit: int) -> dict[str, i
     totals: dict[str, int] = {}
     for word, weight in zip(text.split("\n"), encoded.weights[inside][starts].tolist(), strict=False):
         totals[word] = totals.get(word, 0) + weight
-    counts = thin(np.fromiter(map(len, totals), np.int64), np.fromiter(totals.values(), np.int64), limit)
+    counts = subsample(np.fromiter(map(len, totals), np.int64), np.fromiter(totals.values(), np.int64), limit)
     return {word: count for word, count in zip(totals, counts.tolist(), strict=True) if count}
 
 

@@ -11,9 +11,9 @@ from itertools import islice
 import numpy as np
 
 from tokengraft.learn.characters import carrier_gains, character_gains
+from tokengraft.learn.constraints import PieceConstraints
 from tokengraft.learn.greedy import Encoded, greedy_merges
-from tokengraft.learn.rules import Rules
-from tokengraft.learn.runs import Runs
+from tokengraft.learn.pre_tokens import PreTokenCounts
 from tokengraft.vocab.merging import splits, with_ingredients
 from tokengraft.vocab.vocabulary import Scored, Vocabulary
 
@@ -33,9 +33,9 @@ def _jitter(piece: str) -> float:
 class _Pool:
     """Candidate pieces with scores, on top of a vocabulary."""
 
-    def __init__(self, vocabulary: Vocabulary, rules: Rules) -> None:
-        self.vocabulary, self.rules = vocabulary, rules
-        scores = np.array(rules.base.scores)[rules.base.ordinary]
+    def __init__(self, vocabulary: Vocabulary, constraints: PieceConstraints) -> None:
+        self.vocabulary, self.constraints = vocabulary, constraints
+        scores = np.array(constraints.base.scores)[constraints.base.ordinary]
         # Unknown characters and user-defined pieces are scored from the base's extremes, so those must stand.
         self._low, self._level, self._high = np.quantile(scores, [0, 0.5, 1]).tolist()
         self._reachable = {i for i, ordinary in enumerate(vocabulary.ordinary) if ordinary}
@@ -46,9 +46,11 @@ class _Pool:
     def add(self, pieces: list[str]) -> None:
         """Add those that the rules allow, with their characters of a target script. Earlier ones score higher."""
         for rank, piece in enumerate(pieces, len(self.scores) + 1):
-            parts = [*filter(self.rules.is_targeted, piece), piece]
+            parts = [*filter(self.constraints.is_targeted, piece), piece]
             needed = [part for part in dict.fromkeys(parts) if not self.has(part)]
-            if not self.has(piece) and all(part not in self._refused and self.rules.allows(part) for part in needed):
+            if not self.has(piece) and all(
+                part not in self._refused and self.constraints.allows(part) for part in needed
+            ):
                 for part in needed:
                     score = self._level - math.log(rank / len(pieces))
                     score = min(max(score, self._low), self._high - _JITTER) + _jitter(part)
@@ -68,7 +70,7 @@ class _Pool:
         while True:
             trial = self.vocabulary.extended(Scored(*entry) for entry in self.scores.items())
             dead = sorted(trial.unreachable([*self._reachable, *range(first, len(trial.pieces))]))
-            refused = self.rules.in_keep_text(trial, self.scores)
+            refused = self.constraints.in_keep_text(trial, self.scores)
             if not dead and not refused:
                 return trial
             flat, lengths = trial.segment([trial.text(trial.pieces[i]) for i in dead])
@@ -97,27 +99,31 @@ class _Pool:
         return [Scored(piece, self.scores[piece]) for piece in islice(filter(self.scores.__contains__, ordered), slots)]
 
 
-def adopt(vocabulary: Vocabulary, pieces: list[str], slots: int, rules: Rules) -> list[Scored]:
+def adopt(vocabulary: Vocabulary, pieces: list[str], slots: int, constraints: PieceConstraints) -> list[Scored]:
     """As many of these as fit, in order, each with its characters."""
-    pool = _Pool(vocabulary, rules)
+    pool = _Pool(vocabulary, constraints)
     pool.add(pieces)
     pool.repair()
     return pool.best([piece for piece in pieces if piece in pool.scores], slots)
 
 
-def learn(vocabulary: Vocabulary, runs: Runs, slots: int, rules: Rules) -> list[Scored]:
+def learn(
+    vocabulary: Vocabulary, pre_tokens: PreTokenCounts, slots: int, constraints: PieceConstraints
+) -> list[Scored]:
     """Propose too many joins, then drop those that save least, a few at a time since each changes the others' use."""
-    pool = _Pool(vocabulary, rules)
-    characters = character_gains(vocabulary, runs, rules) | carrier_gains(vocabulary, runs, rules)
+    pool = _Pool(vocabulary, constraints)
+    characters = character_gains(vocabulary, pre_tokens, constraints) | carrier_gains(
+        vocabulary, pre_tokens, constraints
+    )
     pool.add(list(characters))
     ranked: list[str] = []
     trial = pool.repair()
     for surplus in _SURPLUS:
         wanted = max(int(slots * surplus) - len(ranked), 0) + 16
-        merges = greedy_merges(trial.pieces, Encoded.of(trial, runs), wanted, rules.allows_merge)
+        merges = greedy_merges(trial.pieces, Encoded.of(trial, pre_tokens), wanted, constraints.allows_merge)
         pool.add([merge.piece for merge in merges])
         while True:
-            usage = runs.usage(pool.repair())[len(vocabulary.pieces) :].tolist()
+            usage = pre_tokens.usage(pool.repair())[len(vocabulary.pieces) :].tolist()
             # Without the piece, its text takes two tokens if it has a split, and else three or more.
             gains = {
                 piece: characters.get(piece) or count * (1 if any(splits(piece, pool.has)) else 2)

@@ -10,9 +10,9 @@ from itertools import compress, islice
 import numpy as np
 
 from tokengraft.learn.characters import UNKNOWN_COST
+from tokengraft.learn.constraints import PieceConstraints
 from tokengraft.learn.greedy import Encoded, greedy_merges
-from tokengraft.learn.rules import Rules
-from tokengraft.learn.runs import Runs
+from tokengraft.learn.pre_tokens import PreTokenCounts
 from tokengraft.learn.trials import codes_of, occurrences
 from tokengraft.progress import working
 from tokengraft.vocab.merging import with_ingredients
@@ -54,48 +54,57 @@ class _Lattice:
         return gains.astype(np.int64)
 
 
-def _ranked(base: WordPieceVocabulary, best: list[str], slots: int, rules: Rules) -> list[Scored]:
+def _ranked(base: WordPieceVocabulary, best: list[str], slots: int, constraints: PieceConstraints) -> list[Scored]:
     """In order, each after its missing characters. First come those that a cut in a base piece could need."""
-    best = [*filter(rules.allows, map(base.spell, base.fragile)), *best]
+    best = [*filter(constraints.allows, map(base.spell, base.fragile)), *best]
     new = (piece for piece in with_ingredients(best, base.ingredients(best)) if piece not in base.ids)
     return [Scored(piece, base.lowest_score - rank) for rank, piece in enumerate(islice(new, slots), 1)]
 
 
-def _can_spell(base: WordPieceVocabulary, piece: str, rules: Rules) -> bool:
-    return all(letter in base.ids or rules.allows(letter) for letter in base.letters(piece))
+def _can_spell(base: WordPieceVocabulary, piece: str, constraints: PieceConstraints) -> bool:
+    return all(letter in base.ids or constraints.allows(letter) for letter in base.letters(piece))
 
 
-def adopt(base: WordPieceVocabulary, pieces: list[str], slots: int, rules: Rules) -> list[Scored]:
+def adopt(base: WordPieceVocabulary, pieces: list[str], slots: int, constraints: PieceConstraints) -> list[Scored]:
     """As many of these as fit, in order, each with its characters."""
     return _ranked(
-        base, [piece for piece in pieces if rules.allows(piece) and _can_spell(base, piece, rules)], slots, rules
+        base,
+        [piece for piece in pieces if constraints.allows(piece) and _can_spell(base, piece, constraints)],
+        slots,
+        constraints,
     )
 
 
-def _letter_gains(base: WordPieceVocabulary, runs: Runs, rules: Rules) -> dict[str, int]:
-    gains = Counter({base.spell(char): count for char, count in runs.characters.items()})
-    for word, count in zip(runs.texts, runs.counts.tolist(), strict=True):
+def letter_gains(
+    base: WordPieceVocabulary, pre_tokens: PreTokenCounts, constraints: PieceConstraints
+) -> dict[str, int]:
+    gains = Counter({base.spell(char): count for char, count in pre_tokens.characters.items()})
+    for word, count in zip(pre_tokens.texts, pre_tokens.counts.tolist(), strict=True):
         gains[word[0]] += count
         gains[base.prefix + word[0]] -= count
-    return {letter: gain * UNKNOWN_COST for letter, gain in gains.most_common() if gain and rules.allows(letter)}
+    return {letter: gain * UNKNOWN_COST for letter, gain in gains.most_common() if gain and constraints.allows(letter)}
 
 
-def learn(base: WordPieceVocabulary, runs: Runs, slots: int, rules: Rules) -> list[Scored]:
-    letters = _letter_gains(base, runs, rules)
+def learn(
+    base: WordPieceVocabulary, pre_tokens: PreTokenCounts, slots: int, constraints: PieceConstraints
+) -> list[Scored]:
+    letters = letter_gains(base, pre_tokens, constraints)
     alphabet = base.extended(Scored(letter, 0) for letter in letters) if letters else base
-    ids, lengths = runs.segmented(alphabet)
+    ids, lengths = pre_tokens.segmented(alphabet)
     readable = ids[np.cumsum(lengths) - 1] >= 0
-    words, counts = [f" {word}" for word in compress(runs.texts, readable.tolist())], runs.counts[readable]
+    words, counts = [f" {word}" for word in compress(pre_tokens.texts, readable.tolist())], pre_tokens.counts[readable]
     if not words:
         return []
 
     def is_new(text: str) -> bool:
         return (
-            (piece := base.spell(text)) not in alphabet.ids and rules.allows(piece) and _can_spell(base, piece, rules)
+            (piece := base.spell(text)) not in alphabet.ids
+            and constraints.allows(piece)
+            and _can_spell(base, piece, constraints)
         )
 
     wanted = round(slots * _SURPLUS)
-    merges = greedy_merges(alphabet.texts, Encoded.of(alphabet, runs), wanted, lambda left, right: True)
+    merges = greedy_merges(alphabet.texts, Encoded.of(alphabet, pre_tokens), wanted, lambda left, right: True)
     codes = codes_of("\n".join(words) + "\n")
     present, numbers = np.unique(codes, return_inverse=True)
     numbers[codes == ord("\n")] = -1
@@ -124,4 +133,4 @@ def learn(base: WordPieceVocabulary, runs: Runs, slots: int, rules: Rules) -> li
             alive[order[len(order) - excess + int(excess * _EXCESS_KEPT) * (excess > slots // 100) :]] = 0
             advance(0)
     worth = letters | {base.spell(new[i]): int(gains[i]) for i in order.tolist()}
-    return _ranked(base, sorted(worth, key=lambda piece: -worth[piece]), slots, rules)
+    return _ranked(base, sorted(worth, key=lambda piece: -worth[piece]), slots, constraints)

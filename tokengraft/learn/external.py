@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tokengraft.errors import TokengraftError
-from tokengraft.learn.languages import replaced_scripts, target_scripts, used_scripts
-from tokengraft.learn.learning import LEARNERS, ids_in, without_keep_changes
-from tokengraft.learn.learnt import Learnt, Metadata
-from tokengraft.learn.marks import joined_base
-from tokengraft.learn.rules import Rules
+from tokengraft.learn.constraints import PieceConstraints, ids_in, without_keep_changes
+from tokengraft.learn.languages import choose_scripts
+from tokengraft.learn.learning import LEARNERS
+from tokengraft.learn.learnt import Learnt
 from tokengraft.settings import Goal
 from tokengraft.vocab.scripts import matcher, scripts_in
 from tokengraft.vocab.slots import Slots, no_slots_error
@@ -27,36 +26,21 @@ def adopt_texts(base: Vocabulary, texts: Sequence[str], goal: Goal, keep: Sequen
     )
     if not any(map(str.isalpha, characters)):
         raise nothing_new
-    targets = target_scripts(characters, goal.target_languages, "The new model")
-    used = used_scripts(characters, targets, keep)
-    replaced = replaced_scripts(base, goal.replacement_languages, used)
-    joined, notes = joined_base(base, targets, keep) if goal.join_marks else (base, [])
-    join_marks, base = joined is not base, joined
-    rules = Rules(base, targets, keep, goal.phrases)
+    base, metadata = choose_scripts(base, characters, goal, keep, "The new model")
+    constraints = PieceConstraints(base, metadata.targets, keep, goal.phrases)
     # With no corpus at hand, the model's own pieces show what its language uses.
-    own = matcher(own=set(targets) & set(replaced)).search
+    own = matcher(own=set(metadata.targets) & set(metadata.replaced)).search
     ids, _ = base.segment([base.spell(text) for text in texts if own(text)])
-    slots = Slots(base, replaced, {})
-    needed = sorted((ids_in(base, keep) | set(ids.tolist())).intersection(slots.candidates))
-    if not (free := len(slots.free(base.pieces[i] for i in needed)) + goal.grow):
-        raise no_slots_error(base, replaced)
+    slots = Slots(base, metadata.replaced, {})
+    metadata.needed = sorted((ids_in(base, keep) | set(ids.tolist())).intersection(slots.candidates))
+    if not (free := len(slots.free(base.pieces[i] for i in metadata.needed)) + goal.grow):
+        raise no_slots_error(base, metadata.replaced)
     if not base.habits.byte_fallback:  # an unknown letter loses the text itself, so letters come first
         texts = sorted(texts, key=lambda text: len(text) > 1)
-    subset = base.restricted(set("".join(texts)), rules.target)
-    wanted = list(dict.fromkeys(map(base.spell, texts)))
-    size = min(free, goal.vocab_size or free)
-    pieces = without_keep_changes(base, LEARNERS[base.algorithm].adopt(subset, wanted, size, rules), rules)
-    if not pieces:
+    subset = base.restricted(set("".join(texts)), constraints.target)
+    metadata.wanted = min(free, goal.vocab_size or free)
+    spelled = list(dict.fromkeys(map(base.spell, texts)))
+    adopted = LEARNERS[base.algorithm].adopt(subset, spelled, metadata.wanted, constraints)
+    if not (pieces := without_keep_changes(base, adopted, constraints)):
         raise nothing_new
-    metadata = Metadata(
-        replaced=replaced,
-        targets=targets,
-        used=used,
-        phrases=goal.phrases,
-        join_marks=join_marks,
-        notes=notes,
-        needed=needed,
-        wanted=size,
-        kept=bool(keep),
-    )
     return Learnt(pieces, metadata)
