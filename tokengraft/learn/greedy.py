@@ -12,11 +12,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokengraft.learn.pre_tokens import PreTokenCounts
 from tokengraft.progress import working
 from tokengraft.vocab.vocabulary import Ids, Vocabulary
 
+Floats = NDArray[np.floating]
 _NEARLY_EQUAL = 0.97
 
 
@@ -50,6 +52,11 @@ def _appended(table: Ids, used: int, rows: Ids) -> Ids:
     return table
 
 
+def _priors(left: Floats, right: Floats) -> Ids:
+    """From the weights of the two tokens: the logarithm of their product, rounded up exactly on any machine."""
+    return np.frexp(left * right)[1]
+
+
 class _Pairs:
     """A linked list of tokens, with the count and the places of each pair of neighbours. Pair 0 stands for none."""
 
@@ -79,8 +86,8 @@ class _Pairs:
         self.places = _appended(self.places, used, at)
         self.keys = _appended(self.keys, self.size, keys[starts])
         self.counts = _appended(self.counts, self.size, np.add.reduceat(self.weights[at], starts))
-        product = self.frequencies[keys[starts] >> 32] * self.frequencies[keys[starts] & 0xFFFFFFFF]
-        self.priors = _appended(self.priors, self.size, np.frexp(product)[1])  # an exact logarithm
+        priors = _priors(self.frequencies[keys[starts] >> 32], self.frequencies[keys[starts] & 0xFFFFFFFF])
+        self.priors = _appended(self.priors, self.size, priors)
         self.ends = _appended(self.ends, self.size, used + np.append(starts[1:], len(at)))
         self.size += len(starts)
 

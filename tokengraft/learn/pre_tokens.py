@@ -19,6 +19,7 @@ from tokengraft.vocab.vocabulary import Ids, Vocabulary
 # Training needs about a hundred bytes for each character that it is given.
 MAX_CHARACTERS = 12_000_000
 _CHARACTERS_PER_SLOT = 400  # of distinct words; more of the rare ones changes little but the time
+_LINES_PER_TEXT = 4  # a corpus's lines are often texts of their own, so only some of its line breaks are real
 WEIGHT = 8  # of one occurrence of a pre-token, so that a prior can be less than one and yet a whole number
 
 
@@ -131,15 +132,11 @@ def count_pre_tokens(words: PreTokenCounts, constraints: PieceConstraints) -> Pr
     texts = base.normalize(words.texts)
     wanted = list(map(bool, map(constraints.target.search, texts)))
     pre_tokens = constraints.shape.runs(list(compress(texts, wanted)), list(compress(words.counts.tolist(), wanted)))
-    # A corpus's lines are often texts of their own, so only some of its line breaks are counted as real.
     line_break = base.spell("\n")
-    for pre_token in [
-        pre_token for pre_token in pre_tokens if pre_token.endswith(line_break) and pre_token != line_break
-    ]:
-        pre_tokens[pre_token[:-1]] = (
-            pre_tokens.get(pre_token[:-1], 0) + pre_tokens[pre_token] - pre_tokens[pre_token] // 4
-        )
-        pre_tokens[pre_token] //= 4
+    for ending in [text for text in pre_tokens if text.endswith(line_break) and text != line_break]:
+        real = pre_tokens[ending] // _LINES_PER_TEXT
+        pre_tokens[ending[:-1]] = pre_tokens.get(ending[:-1], 0) + pre_tokens[ending] - real
+        pre_tokens[ending] = real
     return PreTokenCounts.of({pre_token: count * WEIGHT for pre_token, count in pre_tokens.items()})
 
 
