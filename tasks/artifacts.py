@@ -1,11 +1,11 @@
-"""What a run shows in Prefect's UI."""
+"""What a run shows in Prefect's UI. That sorts its cards by a random id, so all that has an order shares one."""
 
 import base64
-import json
 import re
 import threading
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any
@@ -14,18 +14,21 @@ from uuid import UUID
 import httpx
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
+from prefect.exceptions import ObjectNotFound
 from prefect.logging import get_logger, get_run_logger
 from prefect.runtime import flow_run, task_run
 
 from tokengraft import progress
 from tokengraft.errors import BasesFailedError
 from tokengraft.measure.quality import Checked
-from tokengraft.report import drawing, plots, quality, summary, tables, trim
+from tokengraft.report import comparison, drawing, plots, quality, summary, tables, trim
 from tokengraft.report.models import Report
 from tokengraft.report.tables import Table
+from tokengraft.report.verdict import verdict
+from tokengraft.report.wording import legible
 
 _UPDATE_SECONDS = 2
-_COLUMNS = 4  # as many as the UI shows in a window of 1280 px
+_FINISHED = (100.0, "Finished")
 _MARKUP = re.compile(r"[\\`*\[\]&|~@#]|<(?!\d)|^>|\b_|_\b|://|(?i:www)\.")
 
 
@@ -39,7 +42,7 @@ def _dispensable() -> Iterator[None]:
 
 
 def _literal(text: str) -> str:
-    """Markdown that shows this text as it is. The older UI reads table cells as Markdown too."""
+    """Markdown that shows this text as it is."""
 
     def quoted(found: re.Match[str]) -> str:
         word = found[0]
@@ -50,7 +53,7 @@ def _literal(text: str) -> str:
         fence, pad = "`" * (longest + 1), " " * bool(longest)
         return f"{fence}{pad}{word}{pad}{fence}"
 
-    return re.sub(rf"(?P<command>{summary.COMMAND})|\S+", quoted, summary.legible(text))
+    return re.sub(rf"(?P<command>{summary.COMMAND})|\S+", quoted, legible(text))
 
 
 def _post(kind: str, key: str, description: str, data: Any) -> UUID | None:
@@ -61,50 +64,76 @@ def _post(kind: str, key: str, description: str, data: Any) -> UUID | None:
     return None
 
 
-def _post_table(key: str, description: str, table: Table) -> None:
-    if table.rows:
-        rows = [dict(zip(table.header, map(_literal, row), strict=True)) for row in table.rows]
-        _post("table", key, description, json.dumps(rows))
+def _delete(artifact: UUID | None) -> None:
+    if artifact:
+        with _dispensable(), suppress(ObjectNotFound):
+            get_client(sync_client=True).delete_artifact(artifact)
 
 
-def post_report(report: Report) -> None:
-    name = report.name
-    headline, *lines = map(_literal, summary.summary_lines(report))
-    blocks = [headline, "\n".join(f"- {line}" for line in lines)]
-    if checks := report.checks:
-        blocks += ["#### Checks that passed", "\n".join(f"- {_literal(check)}" for check in checks)]
-    _post("markdown", f"summary {name}", f"Summary of {name}", "\n\n".join(blocks))
-    _post_table(f"fertility {name}", f"Fertility of {name}", tables.fertility(report))
-    _post_table(f"parts {name}", f"Each part of the test text, for {name}", tables.parts(report))
-    if report.quality:
-        _post_table(f"model {name}", f"The model of {name} beside its base", _narrowed(quality.table(report.quality)))
-    if report.trim:
-        _post_table(f"sizes {name}", f"Tokens against size in {name}", trim.sizes(report.trim))
-    about = f"What other languages pay in {name}, on model-written samples unless a row names its text"
-    _post_table(f"costs {name}", about, tables.costs(report))
-    _post_table(f"scripts {name}", f"Pieces by script in {name}", tables.scripts(report))
-    # Under an artifact of the image type, the UI prints its whole address.
-    if images := list(map(_image, plots.plots(report).values())):
-        _post("markdown", f"plots {name}", f"Plots of {name}", "\n\n".join(images))
+def _cell(text: str) -> str:
+    """A bar ends a cell even in a code span, and parsers disagree on one that follows a backslash."""
+    return _literal(text.replace("\\|", r"\\x7c")).replace("|", "\\|")
 
 
-def _narrowed(table: Table) -> Table:
-    return Table(table.header[:_COLUMNS], [row[:_COLUMNS] for row in table.rows])
+def _table(table: Table) -> str:
+    rows = [table.header, ["---"] * len(table.header), *table.rows]
+    return "\n".join(f"| {' | '.join(map(_cell, row))} |" for row in rows) if table.rows else ""
 
 
-def _image(plot: drawing.Plot) -> str:
+def _list(lines: Sequence[str]) -> str:
+    return "\n".join(f"- {_literal(line)}" for line in lines)
+
+
+def _image(plot: drawing.Plot | None) -> str:
+    """Under an artifact of the image type, the UI would print its whole address."""
+    if not plot:
+        return ""
     return f"![{plot.title}](data:image/svg+xml;base64,{base64.b64encode(drawing.image(plot).encode()).decode()})"
 
 
+def _opening(report: Report) -> list[str]:
+    said = verdict(report)
+    return [*(f"**{label}:** {_literal(text)}" for label, text in said.labelled().items()), f"    {said.command}"]
+
+
+def _sections(report: Report) -> dict[str, list[str]]:
+    """In the order of the page."""
+    image = defaultdict(str, {name: _image(plot) for name, plot in plots.plots(report).items()})
+    sections = {"Details": [_list(summary.details(report))]}
+    if report.quality:
+        sections["The model"] = [_table(quality.table(report.quality)), image["training"]]
+    if report.trim:
+        sections["Tokens against size"] = [_table(trim.sources(report.trim)), image["sizes"]]
+        for cost in trim.by_source(report.trim):
+            sections[f"On {trim.text_name(cost)}"] = [_table(trim.sizes(report.trim, cost))]
+    fertility = f"Fertility on {tables.text_name(report, tables.leading(report))}"
+    sections[fertility] = [_table(tables.fertility(report)), image["curve"]]
+    sections["Each text"] = [_table(tables.parts(report))]
+    sections["What other languages pay"] = [image["costs"], _table(tables.costs(report))]
+    sections["The vocabulary by script"] = [_table(tables.scripts(report))]
+    sections["Checks that passed"] = [_list(report.checks)]
+    return sections
+
+
+def post_report(report: Report) -> None:
+    blocks = _opening(report)
+    for title, content in _sections(report).items():
+        if any(content):
+            blocks += [f"### {_literal(title)}", *filter(None, content)]
+    _post("markdown", f"summary {report.name}", verdict(report).gain, "\n\n".join(blocks))
+
+
 def post_comparison(reports: Sequence[Report], failures: Mapping[str, str]) -> None:
-    """The causes of failure go in the description, which wraps. A table's cell is cut off."""
-    narrow = _narrowed(summary.comparison(reports, failures))
-    causes = "".join(f" {name} failed: {cause}" for name, cause in failures.items())
-    _post_table("comparison", f"The bases side by side.{causes}", narrow)
+    blocks = [_table(comparison.table(reports, failures)), _image(comparison.plot(reports))]
+    blocks.append(_list([f"{name} failed: {cause}" for name, cause in failures.items()]))
+    for report in reports:
+        blocks += [f"### {_literal(report.name)}", *_opening(report)]
+    _post("markdown", "comparison", "The bases side by side", "\n\n".join(filter(None, blocks)))
 
 
-def curve_artifacts() -> AbstractContextManager[None]:
-    """Log each point of a training, and keep a plot of them all up to date."""
+@contextmanager
+def curve_artifacts() -> Iterator[None]:
+    """Log each point of a training, and keep a plot of them all up to date until the summary has it."""
     posted: dict[str, UUID | None] = {}
 
     def display(measure: str, curve: Sequence[Checked]) -> None:
@@ -118,7 +147,10 @@ def curve_artifacts() -> AbstractContextManager[None]:
         else:
             posted[name] = _post("markdown", f"loss {name}", f"The loss curve of {name}", _image(plot))
 
-    return progress.showing_curves(display)
+    with progress.showing_curves(display):
+        yield
+    for artifact in posted.values():
+        _delete(artifact)
 
 
 @dataclass(eq=False)
@@ -134,9 +166,12 @@ class _Work:
 
 @contextmanager
 def progress_artifacts() -> Iterator[None]:
-    """Show the latest piece of work in one artifact. A thread of its own posts it, so the work never waits."""
+    """Show the latest piece of work in one artifact, which stays only after a failure.
+
+    A thread of its own posts it, so the work never waits.
+    """
     active: list[_Work] = []
-    ended, last = threading.Event(), (100.0, "Finished")
+    ended, last = threading.Event(), _FINISHED
     broken: dict[BaseException, _Work] = {}  # the innermost work that each error ended
 
     @contextmanager
@@ -160,7 +195,9 @@ def progress_artifacts() -> Iterator[None]:
         while artifact and not over:
             over = ended.wait(_UPDATE_SECONDS)
             now = last if over else next(((work.percent, work.label) for work in active[-1:]), shown)
-            if now != shown:
+            if now == _FINISHED:
+                _delete(artifact)
+            elif now != shown:
                 with _dispensable():
                     update = ArtifactUpdate(data=now[0], description=_literal(now[1]))
                     get_client(sync_client=True).update_artifact(artifact, update)

@@ -68,17 +68,20 @@ def _goal(args: Namespace) -> "Goal":
 
 def _show(report: dict[str, Any], as_json: bool) -> None:
     from tokengraft.cli.terminal import print_json, print_table, visible
+    from tokengraft.report import comparison
     from tokengraft.report.models import Report
-    from tokengraft.report.summary import comparison, summary_lines
+    from tokengraft.report.summary import PAGE, summary_lines
 
     if as_json:
         print_json(report)
-        return
-    reports = list(map(Report.model_validate, report.get("bases", [report])))
-    for one in reports:
-        print(*map(visible, summary_lines(one)), sep="\n", end="\n\n" if "bases" in report else "\n")
-    if "bases" in report:
-        print_table(*comparison(reports, report["failures"]))
+    elif "bases" not in report:
+        print(*summary_lines(Report(**report)), sep="\n")
+    else:
+        reports = [Report(**one) for one in report["bases"]]
+        for one in reports:
+            print(visible(f"== {one.name}"), *summary_lines(one), "", sep="\n")
+        print(visible(f"The bases side by side, with their curves in {report['output'].rstrip('/')}/{PAGE}:"))
+        print_table(*comparison.table(reports, report["failures"]))
 
 
 def _pipeline(args: Namespace) -> None:

@@ -10,7 +10,7 @@ from tokengraft.errors import TokengraftError
 
 if TYPE_CHECKING:
     from tokengraft.measure.quality import Quality
-    from tokengraft.vocab.encoders import Encoder
+    from tokengraft.vocab.load import Tokens
 
 
 def register(commands: Any) -> None:
@@ -49,17 +49,19 @@ def _analyze(args: Namespace) -> None:
     print_table(["Language", "Pieces", "Slots freed", "Examples"], rows)
 
 
-def _encoder_at(location: str) -> "Encoder":
-    from tokengraft.vocab.load import encoder_in
+def _loaded(location: str) -> "Tokens":
+    from tokengraft.vocab.load import load
     from tokengraft.vocab.names import JSON
     from tokengraft.vocab.source import fetch_tokenizer
 
     files = fetch_tokenizer(location)
     try:
         # A folder's two files can disagree, so the one that is named is the one measured.
-        return encoder_in({JSON: files[JSON]} if location.endswith(JSON) and JSON in files else files)
+        loaded = load({JSON: files[JSON]} if location.endswith(JSON) and JSON in files else files)
+        _ = loaded.encoder  # which is where a damaged file fails
     except TokengraftError as error:
         raise TokengraftError(f"{location}: {error}") from error
+    return loaded
 
 
 def _check_model_options(args: Namespace) -> None:
@@ -102,21 +104,17 @@ def _print_model(name: str, quality: "Quality") -> None:
 def _evaluate(args: Namespace) -> None:
     from tokengraft.cli.terminal import print_json, print_table, visible
     from tokengraft.corpus.read.readers import read_lines
-    from tokengraft.measure.metrics import measure_all
+    from tokengraft.measure.metrics import ids_in_first, measure_all
     from tokengraft.measure.models import Metrics
     from tokengraft.report.tables import side_by_side
 
     _check_model_options(args)
-    reading, encoders = corpus_options.reading(args), list(map(_encoder_at, args.tokenizer))
-    by_text = [
-        [
-            {"tokenizer": tokenizer, "text": text} | metrics.model_dump()
-            for tokenizer, metrics in zip(
-                args.tokenizer, measure_all(encoders, read_lines([text], reading)), strict=True
-            )
-        ]
-        for text in args.test_text
-    ]
+    reading, loaded = corpus_options.reading(args), list(map(_loaded, args.tokenizer))
+    encoders, first_ids = [one.encoder for one in loaded], [None, *(ids_in_first(loaded[0], one) for one in loaded[1:])]
+    by_text = []
+    for text in args.test_text:
+        pairs = zip(args.tokenizer, measure_all(encoders, read_lines([text], reading), first_ids), strict=True)
+        by_text.append([{"tokenizer": tokenizer, "text": text} | one.model_dump() for tokenizer, one in pairs])
     models = [_models(args, text) for text in args.test_text]
     if args.json:
         for results, measured in zip(by_text, models, strict=True):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import regex
 
 from tokengraft.learn.learnt import Metadata
+from tokengraft.measure.metrics import UNREADABLE
 from tokengraft.measure.models import Cost
 from tokengraft.vocab.samples import prose_lines
 from tokengraft.vocab.scripts import JAPANESE, SHARED, matcher, script_of, script_shares, scripts_in
@@ -40,8 +41,9 @@ class _Totals:
     before_squared: int = 0
     after_squared: int = 0
     product: int = 0
+    now_read: int = 0  # the unknown tokens that are gone
 
-    def add(self, old: list[int], new: list[int], exposed: bool) -> None:
+    def add(self, old: list[int], new: list[int], exposed: bool, unknown: int | None) -> None:
         self.lines += 1
         self.changed += old != new
         self.exposed |= exposed or old != new
@@ -50,6 +52,7 @@ class _Totals:
         self.before_squared += len(old) ** 2
         self.after_squared += len(new) ** 2
         self.product += len(old) * len(new)
+        self.now_read += old.count(unknown) - new.count(unknown) if unknown is not None else 0
 
     def margin(self, allowance: float) -> float:
         """Half the 95% interval of after / before, as a ratio estimate with the lines as its draws."""
@@ -94,7 +97,7 @@ class Costs:
     def add_keep(self, lines: Sequence[str]) -> None:
         for line, old, new in self._encoded(lines):
             writing = writing_of(line)
-            self._totals[KEEP, writing, writing].add(old, new, exposed=False)
+            self._totals[KEEP, writing, writing].add(old, new, False, self._base.unknown_id)
 
     def add_test(self, lines: Sequence[str], before: Encoded, after: Encoded) -> None:
         """Only the lines with no letter of a target script count here."""
@@ -106,7 +109,7 @@ class Costs:
             if (foreign := self._has_replaced(line)) and self._role(scripts_of(writing)) != "replaced":
                 writing = script_of(foreign[0])
                 language = f"{language} mixed with {writing}"
-            self._totals[TEST, language, writing].add(old, new, exposed=bool(self._is_exposed(line)))
+            self._totals[TEST, language, writing].add(old, new, bool(self._is_exposed(line)), self._base.unknown_id)
 
     def add_samples(self, evicted: Iterable[int]) -> None:
         """The built-in samples and, for a replaced script that has none, the text of the pieces that it lost."""
@@ -114,7 +117,7 @@ class Costs:
         for language, lines in prose_lines().items():
             writing, exposed = writing_of(lines[0]), bool(self._is_exposed("".join(lines)))
             for _, old, new in self._encoded(lines if exposed else lines[:_PROTECTED_LINES]):
-                self._totals[SAMPLE, language, writing].add(old, new, exposed)
+                self._totals[SAMPLE, language, writing].add(old, new, exposed, self._base.unknown_id)
             unsampled -= scripts_of(writing)
         lost = defaultdict(list)
         for i in evicted if unsampled else ():
@@ -130,7 +133,7 @@ class Costs:
         skipped = len(self._base.encode([_ANCHOR])[0])
         for _, old, new in self._encoded([_ANCHOR + text for text in texts]):
             if old != new:
-                self._totals[EVICTED, script, script].add(old[skipped:], new[skipped:], exposed=True)
+                self._totals[EVICTED, script, script].add(old[skipped:], new[skipped:], True, self._base.unknown_id)
 
     def _role(self, scripts: Collection[str]) -> str:
         named = zip(_ROLES, (self._metadata.replaced, self._metadata.targets), strict=False)
@@ -149,6 +152,7 @@ class Costs:
                 before=totals.before,
                 after=totals.after,
                 guaranteed=not totals.exposed,
+                was_unreadable=totals.now_read >= UNREADABLE * totals.before,
                 margin=totals.margin(_ALLOWANCES[source]) if totals.exposed and source in _ALLOWANCES else None,
             )
             for (source, language, writing), totals in self._totals.items()

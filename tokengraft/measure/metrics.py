@@ -10,11 +10,11 @@ from tokengraft.errors import TokengraftError
 from tokengraft.measure.models import Metrics
 from tokengraft.progress import working
 from tokengraft.vocab.encoders import Encoder
-from tokengraft.vocab.load import encoder_in
+from tokengraft.vocab.load import Tokens, encoder_in
 
 _BATCH_CHARACTERS = 500_000
 _STRAY = 0.0001  # a share of unknown text that a few stray characters explain
-_UNREADABLE = 0.01
+UNREADABLE = 0.01
 
 
 def unknown_characters(encoder: Encoder, line: str) -> int:
@@ -83,7 +83,7 @@ def compare(new: Metrics, old: Metrics) -> Verdict:
 def fertility_misleads(new: Metrics, old: Metrics) -> bool:
     """Whether so much of the text is unknown that this must be said before any count of tokens."""
     overruled = compare(new, old).worse != (new.fertility > old.fertility)
-    return overruled or max(new.unknown_share, old.unknown_share) >= _UNREADABLE
+    return overruled or max(new.unknown_share, old.unknown_share) >= UNREADABLE
 
 
 def batches(lines: Iterable[str]) -> Iterator[list[str]]:
@@ -101,14 +101,33 @@ def batches(lines: Iterable[str]) -> Iterator[list[str]]:
             yield batch
 
 
-def measure_all(encoders: Sequence[Encoder], lines: Iterable[str]) -> list[Metrics]:
-    """Each tokenizer on the same text, which is read once."""
-    tallies, changed = [Tally(encoder) for encoder in encoders], Counter[int]()
+def measure_all(
+    encoders: Sequence[Encoder], lines: Iterable[str], first_ids: Sequence[Mapping[int, int] | None] = ()
+) -> list[Metrics]:
+    """Each tokenizer on the same text, which is read once.
+
+    `first_ids` gives, for a tokenizer that numbers the same pieces otherwise, the first one's id for each of its own.
+    """
+    tallies, changed, renumbered = [Tally(encoder) for encoder in encoders], Counter[int](), dict(enumerate(first_ids))
     for batch in batches(lines):
         first = tallies[0].add(batch)
-        changed.update({n: sum(map(ne, first, tally.add(batch))) for n, tally in enumerate(tallies[1:], 1)})
+        for n, tally in enumerate(tallies[1:], 1):
+            encoded = tally.add(batch)
+            if ids := renumbered.get(n):
+                encoded = [[ids.get(i, -1) for i in line] for line in encoded]
+            changed[n] += sum(map(ne, first, encoded))
     found = [tally.metrics() for tally in tallies]
     return [one.model_copy(update={"lines_changed": changed[n]}) if n else one for n, one in enumerate(found)]
+
+
+def ids_in_first(first: Tokens, other: Tokens) -> dict[int, int] | None:
+    """The first's id for each of the other's, if one of the two is a trimming of the other."""
+    ids, others = (
+        one.model.ids if one.goes_by_model and one.model else one.tokenizer.get_vocab() for one in (first, other)
+    )
+    if ids.keys() > others.keys() or ids.keys() < others.keys():
+        return {i: ids[piece] for piece, i in others.items() if piece in ids}
+    return None
 
 
 def measure(files: Mapping[str, bytes], lines: Iterable[str]) -> Metrics:

@@ -62,6 +62,7 @@ class Cost(Record):
     before: int
     after: int
     guaranteed: bool = False  # a promise keeps the ids of such text, so the figures are no estimate
+    was_unreadable: bool = False  # the base had unknown tokens for it, so more tokens are no loss
     margin: float | None = None  # half the 95% interval of after / before
 
 

@@ -1,12 +1,15 @@
 """Plots as SVG. They hold no style sheet, and their ink is the surrounding text's colour."""
 
+import math
 from collections.abc import Sequence
+from itertools import cycle
 from typing import NamedTuple
 
 from markupsafe import Markup
 
 WIDTH = 400
 BEFORE, AFTER, LOSS = "#98a2b3", "#2f81f7", "#e8710a"
+_COLOURS = (AFTER, LOSS, "#1a9f6b", "#b45fd6", "#e12d5a", "#12a5b8", "#b39500", BEFORE)
 LETTER = 6.6  # about the width of one, at the plots' font size
 
 
@@ -21,6 +24,18 @@ class Bar(NamedTuple):
     value: float
     text: str
     colour: str
+
+
+class Series(NamedTuple):
+    name: str
+    figures: str
+    points: Sequence[tuple[int, float]]
+
+
+def shortened(name: str, letters: int) -> str:
+    """Without its middle, since names often differ only at the end."""
+    half = (letters - 1) // 2
+    return name if len(name) <= letters else f"{name[:half]}…{name[-half:]}"
 
 
 def tag(name: str, content: str = "", **attributes: str | float) -> Markup:
@@ -42,14 +57,14 @@ def bars(
     groups: Sequence[tuple[str, Sequence[Bar]]],
     thickness: int = 14,
     gap: int = 8,
-    width: int = WIDTH,
     reach: float = 0,
 ) -> Plot:
     """Horizontal bars from zero, one group to a label. The scale goes at least as far as `reach`."""
     values = [0, reach, *(bar.value for _, group in groups for bar in group)]
-    left = min(width / 2, 16 + LETTER * max(len(label) for label, _ in groups))
+    groups = [(shortened(label, 23), group) for label, group in groups]
+    left = 16 + LETTER * max(len(label) for label, _ in groups)
     right = 16 + LETTER * max(len(bar.text) for _, group in groups for bar in group)
-    scale = (width - left - right) / (max(values) - min(values) or 1)
+    scale = (WIDTH - left - right) / (max(values) - min(values) or 1)
     zero, marks, y = left - min(values) * scale, [], 4
     for label, group in groups:
         marks.append(text(label, left - 8, y + len(group) * thickness / 2 + 4, "end"))
@@ -59,7 +74,7 @@ def bars(
             marks.append(text(figure, x + length + 5, y + thickness / 2 + 4))
             y += thickness
         y += gap
-    return Plot(title, y, Markup().join([*marks, rule(zero, 0, zero, y - gap + 4)]), width)
+    return Plot(title, y, Markup().join([*marks, rule(zero, 0, zero, y - gap + 4)]))
 
 
 def curve(title: str, axis: str, points: Sequence[tuple[int, float, str]]) -> Plot:
@@ -98,6 +113,34 @@ def line(title: str, axis: str, points: Sequence[tuple[int, float]]) -> Plot:
         text(axis, (left + right) / 2, bottom + 17, "middle"),
     ]
     return Plot(title, bottom + 24, Markup().join(marks))
+
+
+def curves(title: str, axis: str, series: Sequence[Series]) -> Plot:
+    """Values against counts on a logarithmic axis, with a key underneath."""
+    left, right, top, bottom = 40, WIDTH - 30, 12, 190
+    counts, values = zip(*(point for one in series for point in one.points), strict=True)
+    first, span = math.log(min(counts)), math.log(max(counts) / min(counts))
+    low, high = math.floor(min(values)), math.floor(max(values)) + 1
+
+    def placed(count: float, value: float) -> tuple[float, float]:
+        x = left + (right - left) * (math.log(count) - first) / (span or 1)
+        return x, bottom - (bottom - top) * (value - low) / (high - low)
+
+    marks = [text(axis, (left + right) / 2, bottom + 35, "middle")]
+    for step in range(5):
+        count, value = math.exp(first + span * step / 4), low + (high - low) * step / 4
+        x, y = placed(count, value)
+        marks += [rule(left, y, right, y), text(f"{value:.4g}", left - 6, y + 4, "end")]
+        marks.append(text(f"{count:,.0f}", x, bottom + 17, "middle"))
+    y = bottom + 42
+    for one, colour in zip(series, cycle(_COLOURS)):
+        points, y = [placed(*point) for point in one.points], y + 17
+        path = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
+        marks.append(tag("polyline", points=path, fill="none", stroke=colour, stroke_width=2))
+        marks += [tag("circle", cx=cx, cy=cy, r=3, fill=colour) for cx, cy in points]
+        marks.append(tag("rect", y=y - 9, width=10, height=10, fill=colour))
+        marks += [text(shortened(one.name, 35), 16, y), text(one.figures, WIDTH, y, "end")]
+    return Plot(title, int(y) + 8, Markup().join(marks))
 
 
 def svg(plot: Plot) -> Markup:

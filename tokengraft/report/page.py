@@ -10,14 +10,17 @@ from functools import cache
 from importlib import resources
 
 import regex
-from jinja2 import Environment, FunctionLoader, StrictUndefined, Template
+from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from tokengraft.export.folder import TABLE
 from tokengraft.measure.models import Segment
-from tokengraft.report import drawing, plots, quality, summary, tables, trim
+from tokengraft.report import comparison, drawing, plots, quality, summary, tables, trim
 from tokengraft.report.models import Report
+from tokengraft.report.next_step import own_text_command
 from tokengraft.report.tables import Table, evaluation_of
+from tokengraft.report.verdict import verdict
+from tokengraft.report.wording import legible
 from tokengraft.vocab.bytelevel import ByteLevelVocabulary
 from tokengraft.vocab.kinds import KINDS
 from tokengraft.vocab.load import load
@@ -29,7 +32,7 @@ def _asset(name: str) -> str:
 
 
 def _with_commands(line: str) -> Markup:
-    parts = re.split(f"({summary.COMMAND})", summary.legible(line))
+    parts = re.split(f"({summary.COMMAND})", legible(line))
     code = Markup("<code>{}</code>")
     return Markup().join(code.format(part[1:-1]) if n % 2 else escape(part) for n, part in enumerate(parts))
 
@@ -44,17 +47,23 @@ def _with_classes(segments: Sequence[Segment]) -> Iterator[tuple[Segment, str]]:
 
 
 @cache
-def _template() -> Template:
+def _environment() -> Environment:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.loader = FunctionLoader(_asset)
     environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
-    environment.filters.update(legible=summary.legible, with_commands=_with_commands, with_classes=_with_classes)
+    environment.filters.update(legible=legible, with_commands=_with_commands, with_classes=_with_classes)
     style, script = _asset("page.css"), _asset("page.js")
     # Were anything ever to slip past the escaping, the browser would still run and fetch nothing but these two.
     hashes = (base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in (style, script))
     policy = "default-src 'none'; base-uri 'none'; form-action 'none'; style-src 'sha256-{}'; script-src 'sha256-{}'"
-    fixed = {"style": Markup(style), "script": Markup(script), "policy": policy.format(*hashes)}
-    return environment.from_string(_asset("page.html"), fixed | {"svg": drawing.svg})
+    environment.globals.update(style=Markup(style), script=Markup(script), policy=policy.format(*hashes))
+    environment.globals.update(svg=drawing.svg)
+    return environment
+
+
+def _page(template: str, **values: object) -> bytes:
+    # A path that is not UTF-8 reaches Python as lone surrogates.
+    return _environment().get_template(template).render(values).encode(errors="backslashreplace")
 
 
 def _readable(report: Report, piece: str) -> str:
@@ -91,8 +100,11 @@ def render(report: Report, files: Mapping[str, bytes]) -> bytes:
         "changed": _version_changes(report, pieces),
         "dropped": tables.dropped(report),
     }
-    page = _template().render(
+    return _page(
+        "page.html",
         report=report,
+        verdict=verdict(report),
+        own_text_command=own_text_command(report),
         evaluation=evaluation_of(report),
         summary=summary,
         plots=plots.plots(report),
@@ -103,5 +115,8 @@ def render(report: Report, files: Mapping[str, bytes]) -> bytes:
         searchable=searchable,
         vocabulary=vocabulary,
     )
-    # A path that is not UTF-8 reaches Python as lone surrogates.
-    return page.encode(errors="backslashreplace")
+
+
+def render_comparison(reports: Sequence[Report], failures: Mapping[str, str]) -> bytes:
+    shown = {"comparison": comparison.table(reports, failures), "plot": comparison.plot(reports), "failures": failures}
+    return _page("comparison.html", verdicts={report.name: verdict(report) for report in reports}, **shown)

@@ -1,32 +1,28 @@
 """The report's plots."""
 
-import textwrap
 from collections.abc import Callable
-
-from markupsafe import Markup
 
 from tokengraft.measure.costs import EVICTED
 from tokengraft.measure.models import Metrics
 from tokengraft.report import quality, trim
-from tokengraft.report.drawing import AFTER, BEFORE, LETTER, LOSS, Bar, Plot, bars, curve, text
+from tokengraft.report.drawing import AFTER, BEFORE, LOSS, Bar, Plot, bars, curve
 from tokengraft.report.models import Report
 from tokengraft.report.tables import (
     evaluation_of,
     label,
+    leading,
     leads_with_unknown,
     percent,
     script_counts,
-    size,
     tokens_changed,
 )
 
 _MOST_SCRIPTS = 6
-_COSTS_WIDTH = 720
 _COSTS_REACH = 0.1  # so that half a per cent does not fill the plot
 
 
 def _fertility(report: Report) -> Plot | None:
-    evaluation = evaluation_of(report)
+    evaluation = leading(report)
     if not evaluation.before or not evaluation.after:
         return None
     sides = ("Before", evaluation.before, BEFORE), ("After", evaluation.after, AFTER)
@@ -58,23 +54,13 @@ def _scripts(report: Report) -> Plot | None:
 
 
 def _costs(report: Report) -> Plot | None:
-    """A bar for each estimate, and under them the names of the languages that need none."""
-    groups, guaranteed = [], []
+    """A bar for each estimate. What a promise keeps needs none, and unknown tokens give none."""
+    groups = []
     for cost in evaluation_of(report).costs:
         colour = BEFORE if cost.text == EVICTED else LOSS if cost.after > cost.before else AFTER
-        if cost.guaranteed:
-            guaranteed.append(label(cost))
-        else:
-            extent = size(cost) if cost.text == EVICTED else f"{cost.lines_changed:,} of {size(cost)} changed"
-            bar = Bar(cost.after / cost.before - 1, f"{tokens_changed(cost)}, {extent}", colour)
-            groups.append((label(cost), [bar]))
-    if not groups:
-        return None
-    plot = bars("Change in tokens, by language", groups, gap=3, width=_COSTS_WIDTH, reach=_COSTS_REACH)
-    listed = f"No change, guaranteed: {', '.join(guaranteed)}." if guaranteed else ""
-    lines = textwrap.wrap(listed, int(_COSTS_WIDTH / LETTER))
-    note = Markup().join(text(line, 0, plot.height + 20 + 16 * n) for n, line in enumerate(lines))
-    return plot._replace(marks=plot.marks + note, height=plot.height + 12 + 16 * len(lines))
+        if not cost.guaranteed and not cost.was_unreadable:
+            groups.append((label(cost), [Bar(cost.after / cost.before - 1, tokens_changed(cost), colour)]))
+    return bars("Change in tokens, by language", groups, gap=3, reach=_COSTS_REACH) if groups else None
 
 
 def _training(report: Report) -> Plot | None:

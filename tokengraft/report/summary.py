@@ -1,23 +1,22 @@
-"""The few lines that a run ends with, and the table that compares several bases."""
+"""The lines that a run ends with: its verdict, and then the details."""
 
-import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
 
 from tokengraft.measure.costs import EVICTED, SAMPLE
-from tokengraft.measure.metrics import compare
-from tokengraft.measure.models import Cost
+from tokengraft.measure.models import Cost, Part
 from tokengraft.report import quality, tables, trim
 from tokengraft.report.models import Report, Weights
-from tokengraft.report.tables import Table, evaluation_of, fertility_change, leads_with_unknown, percent, unknown_change
-from tokengraft.report.wording import legible
+from tokengraft.report.next_step import own_text_command
+from tokengraft.report.tables import evaluation_of, fertility_change, leads_with_unknown, unknown_change
+from tokengraft.report.verdict import verdict
+from tokengraft.report.wording import counted, legible
 from tokengraft.settings.languages import PLACEHOLDERS
 
 PAGE = "report.html"
 COMMAND = r"`tokenizer [^`]+`(?=[.,;:)]?(?:\s|$))"  # as notes quote one. Other backticks are users' text
 _NAMED = 3
-_FEW_WORDS = 100
 
 
 def _some(items: Sequence[str]) -> str:
@@ -46,11 +45,6 @@ def previous_version(report: Report) -> str:
     return f"version {number}" if number else "the previous version"
 
 
-def own_text_command(report: Report) -> str:
-    folders = shlex.join([report.base or "BASE", report.output or "RESULT"])
-    return f"tokenizer evaluate --tokenizer {folders} --test-text FILE"
-
-
 def headline(report: Report) -> str:
     if report.trim:
         return trim.headline(report.name, report.vocabulary_size, report.trim)
@@ -65,42 +59,29 @@ def headline(report: Report) -> str:
         place = f"in the ids of {_some(freed)} {'scripts' if len(freed) > _NAMED + 1 else 'pieces'}"
     if pieces.replaced and pieces.appended:
         place = f"{pieces.replaced:,} {place} and {pieces.appended:,} appended"
-    added = f"Added {len(report.added_tokens):,} token{'s' * (len(report.added_tokens) > 1)}"
+    added = f"Added {counted(len(report.added_tokens), 'token')}"
     if report.added_tokens and not pieces.new:
         return f"{added} to {report.name}. The vocabulary has {size} ids."
     learnt = f"{pieces.new:,} {_some(report.target_languages)} pieces"
-    also = f" {added}." * bool(report.added_tokens)
+    also = f" {added}." if report.added_tokens else ""
     return f"Learnt {learnt} for {report.name}, {place}.{also} The vocabulary has {size} ids."
+
+
+def _part(name: str, part: Part) -> str:
+    fertility = fertility_change(part.before, part.after, " tokens a word")
+    if not leads_with_unknown(part):
+        return f"Fertility on {name}: {fertility}."
+    return (
+        f"Unknown characters in {name}: {unknown_change(part.before, part.after)}. Its {fertility} do not "
+        "compare, since one unknown token can stand for a whole word."
+    )
 
 
 def _fertility(report: Report) -> list[str]:
     evaluation = evaluation_of(report)
-    before, after, text = evaluation.before, evaluation.after, evaluation.text or "test text"
-    if not after:
-        return []
-    figures = fertility_change(before, after, " tokens a word") if before else f"{after.fertility:.3f} tokens a word"
-    fertility = f"Fertility on the {text}: {figures}."
-    if after.words < _FEW_WORDS:
-        fertility += f" That is on only {after.words} word{'s' * (after.words > 1)}, so it says little."
-    if not leads_with_unknown(evaluation):
-        return [fertility]
-    if not before:
-        return [f"It cannot read {percent(after.unknown_share)} of the {text}.", fertility]
-    return [
-        f"The base cannot read {percent(before.unknown_share)} of the {text}, and the result "
-        f"{percent(after.unknown_share)}. Unknown tokens: {percent(before.unknown_rate)} -> "
-        f"{percent(after.unknown_rate)}.",
-        f"{fertility} The two do not compare, since one unknown token can stand for a whole word.",
-    ]
-
-
-def _parts(report: Report) -> list[str]:
-    lines = []
-    for name, part in tables.named_parts(report).items():
-        unknown = f"unknown text {unknown_change(part.before, part.after)}, " * leads_with_unknown(part)
-        nothing = "" if compare(part.before, part.after).worse else " It gains nothing."
-        lines.append(f"On {name}: {unknown}fertility {fertility_change(part.before, part.after)}.{nothing}")
-    return lines
+    if evaluation.before or not (built := evaluation.after):
+        return [_part(name, part) for name, part in tables.named_parts(report).items()]
+    return [f"Fertility on all the {evaluation.text or 'test text'}: {built.fertility:.3f} tokens a word."]
 
 
 def _foremost(costs: Sequence[Cost], figures: Sequence[str]) -> str:
@@ -120,10 +101,10 @@ def _costs(report: Report) -> list[str]:
             lines.append(f"Tokens in the replaced scripts, on {name}: {_foremost(lost, figures)}.")
     neighbours = [cost for cost in costs if cost.role == "target" and cost.text == SAMPLE]
     if len(neighbours) > 1:
-        neighbours.sort(key=lambda cost: -cost.lines)
+        neighbours.sort(key=lambda cost: -cost.lines_changed / cost.lines)
         figures = list(map(tables.lines_changed, neighbours))
         lines.append(f"Model-written lines in the same script whose ids change: {_foremost(neighbours, figures)}.")
-    return lines + [f"For your own text, run `{own_text_command(report)}`."] * bool(lines)
+    return [*lines, f"For your own text, run `{own_text_command(report)}`."] if lines else []
 
 
 def _version(report: Report) -> list[str]:
@@ -152,7 +133,7 @@ def findings(report: Report) -> list[str]:
     """What the run measured, a sentence for each."""
     if report.trim:
         return trim.findings(report.trim) + _model(report)
-    return _fertility(report) + _parts(report) + _costs(report) + _version(report) + _model(report)
+    return _fertility(report) + _costs(report) + _version(report) + _model(report)
 
 
 def notes(report: Report) -> list[str]:
@@ -168,9 +149,13 @@ def _reuse(report: Report) -> list[str]:
     return [f"Ran {', '.join(fresh)}. The rest came from the cache." if fresh else "Every stage came from the cache."]
 
 
-def summary_lines(report: Report) -> list[str]:
+def details(report: Report) -> list[str]:
     where = [f"Report: {report.output.rstrip('/')}/{PAGE}"] if report.output else []
     return list(map(legible, [headline(report), *findings(report), *notes(report), *_reuse(report), *where]))
+
+
+def summary_lines(report: Report) -> list[str]:
+    return [*verdict(report).lines(), "", *details(report)]
 
 
 def _new_rows(weights: Weights) -> str:
@@ -185,20 +170,5 @@ def model_summary_lines(report: Report) -> list[str]:
     assert report.weights
     said = [note for part in (report.quality, report.weights) if part for note in part.notes]
     lines = [_new_rows(report.weights), *_model(report), *dict.fromkeys(said), *_reuse(report)]
-    return list(map(legible, [*lines, f"Wrote {report.output}, from the weights of {report.weights.checkpoint}"]))
-
-
-def comparison(reports: Sequence[Report], failures: Mapping[str, str]) -> Table:
-    """A row for each base, those that failed included. The columns that matter most come first."""
-    rows = []
-    for report in reports:
-        assert report.model
-        row = {"Base": report.name, "Result": "done"}
-        if (before := evaluation_of(report).before) and (after := evaluation_of(report).after):
-            row |= {"Unknown text": unknown_change(before, after), "Fertility": fertility_change(before, after)}
-        sizes = {"New pieces": f"{report.pieces.new:,}", "Ids": f"{report.vocabulary_size:,}"}
-        rows.append(row | sizes | {"Type": report.model.type})
-    rows += [{"Base": name, "Result": "failed"} for name in failures]
-    unknown = any(leads_with_unknown(evaluation_of(report)) for report in reports)
-    header = ["Base", "Result", *["Unknown text"] * unknown, "Fertility", "New pieces", "Ids", "Type"]
-    return Table(header, [[legible(row.get(column, "")) for column in header] for row in rows])
+    lines.append(f"Wrote {report.output}, from the weights of {report.weights.checkpoint}")
+    return [*verdict(report).lines(), "", *map(legible, lines)]

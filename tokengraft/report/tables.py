@@ -1,13 +1,14 @@
 """The report's figures as tables of text, which the page, the terminal and Prefect all show."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from tokengraft.measure.costs import EVICTED, SAMPLE, share_interval
-from tokengraft.measure.metrics import fertility_misleads
+from tokengraft.measure.metrics import UNREADABLE, fertility_misleads
 from tokengraft.measure.models import Cost, Evaluation, Metrics, Part
 from tokengraft.report.models import Report
+from tokengraft.report.wording import counted, short_names
 
 T = TypeVar("T")
 METRICS = ["Fertility", "Characters per token", "Unknown", "Byte fallback", "Tokens"]
@@ -16,6 +17,12 @@ METRICS = ["Fertility", "Characters per token", "Unknown", "Byte fallback", "Tok
 class Table(NamedTuple):
     header: list[str]
     rows: list[list[str]]
+
+
+def with_columns(header: list[str], rows: Sequence[Mapping[str, str]]) -> Table:
+    """Without the columns that no row has."""
+    header = [column for column in header if any(column in row for row in rows)]
+    return Table(header, [[row.get(column, "") for column in header] for row in rows])
 
 
 def evaluation_of(report: Report) -> Evaluation:
@@ -30,9 +37,16 @@ def targets_of(report: Report) -> list[Part]:
     return evaluation.targets or evaluation.sources or [Part(before=evaluation.before, after=evaluation.after)]
 
 
-def text_name(report: Report, part: Part) -> str:
+def leading(report: Report) -> Evaluation | Part:
+    """The one text that the plots are of."""
+    return next(iter(targets_of(report)), None) or evaluation_of(report)
+
+
+def text_name(report: Report, part: Evaluation | Part) -> str:
     """Such as "fi.txt", "held-out text of fi.txt" or "Arabic script in mixed.txt"."""
     kind = evaluation_of(report).text or "test text"
+    if isinstance(part, Evaluation):
+        return f"the {kind}"
     if not part.name:
         name = f"the {kind}"
     elif kind == "test text":
@@ -68,8 +82,9 @@ def side_by_side(names: Sequence[str], measured: Sequence[Metrics]) -> Table:
     for row, one in zip(rows[1:], measured[1:], strict=True):
         row[-1] += f" ({change(measured[0].tokens, one.tokens)})"
         row.append(f"{percent((one.lines_changed or 0) / one.lines)} of {one.lines:,}")
-    several = len(rows) > 1
-    return Table(["Tokenizer", *METRICS, *["Lines changed"] * several], [rows[0] + [""] * several, *rows[1:]])
+    if len(rows) == 1:
+        return Table(["Tokenizer", *METRICS], rows)
+    return Table(["Tokenizer", *METRICS, "Lines changed"], [[*rows[0], ""], *rows[1:]])
 
 
 def unknown_change(before: Metrics, after: Metrics) -> str:
@@ -88,32 +103,34 @@ def _sides(before: T | None, after: T | None) -> dict[str, T]:
 
 
 def fertility(report: Report) -> Table:
-    sides = _sides(evaluation_of(report).before, evaluation_of(report).after)
+    sides = _sides(leading(report).before, leading(report).after)
     rows = [list(row) for row in zip(METRICS, *map(metric_cells, sides.values()), strict=True)]
     if any(side.unknown_character_rate for side in sides.values()):
         unknown = ["Unknown characters", *(percent(side.unknown_share) for side in sides.values())]
-        rows.insert(0 if leads_with_unknown(evaluation_of(report)) else 2, unknown)
+        rows.insert(0 if leads_with_unknown(leading(report)) else 2, unknown)
     return Table(["Measure", *sides], rows if sides else [])
 
 
 def named_parts(report: Report) -> dict[str, Part]:
+    """The text that was to gain, and then every other source."""
     evaluation = evaluation_of(report)
-    return {part.name: part for part in evaluation.sources} | {f"{p.name} lines": p for p in evaluation.scripts}
+    names = short_names([part.name for part in evaluation.sources])
+    sources = [part.model_copy(update={"name": name}) for part, name in zip(evaluation.sources, names, strict=True)]
+    if evaluation.targets:
+        return {text_name(report, part): part for part in evaluation.targets + sources}
+    scripts = {f"{part.name} lines": part for part in evaluation.scripts}
+    return {text_name(report, part): part for part in sources or targets_of(report)} | scripts
+
+
+def change_cells(part: Part) -> dict[str, str]:
+    cells = {"Fertility": fertility_change(part.before, part.after)}
+    return cells | {"Unknown text": unknown_change(part.before, part.after)} if leads_with_unknown(part) else cells
 
 
 def parts(report: Report) -> Table:
     found = named_parts(report)
-    unknown = any(map(leads_with_unknown, found.values()))
-    rows = [
-        [
-            name,
-            f"{part.after.words:,}",
-            *[unknown_change(part.before, part.after)] * unknown,
-            fertility_change(part.before, part.after),
-        ]
-        for name, part in found.items()
-    ]
-    return Table(["Part of the text", "Words", *["Unknown text"] * unknown, "Fertility"], rows)
+    rows = [{"Text": name, "Words": f"{part.after.words:,}"} | change_cells(part) for name, part in found.items()]
+    return with_columns(["Text", "Words", "Unknown text", "Fertility"], rows if len(rows) > 1 else [])
 
 
 def script_counts(report: Report) -> dict[str, list[int]]:
@@ -142,21 +159,25 @@ def label(cost: Cost) -> str:
 
 
 def size(cost: Cost) -> str:
-    return f"{cost.lines:,} {'piece' if cost.text == EVICTED else 'line'}{'s' * (cost.lines != 1)}"
+    return counted(cost.lines, "piece" if cost.text == EVICTED else "line")
 
 
 def tokens_changed(cost: Cost) -> str:
     """Never a bare 0%: it is either guaranteed or an estimate."""
     if cost.guaranteed:
         return "0%, guaranteed"
+    if cost.was_unreadable:
+        return "was unreadable"
     if cost.margin is not None:
         return f"{change(cost.before, cost.after)} ± {max(cost.margin, 0.001):.1%}"
     return change(cost.before, cost.after) if cost.before != cost.after else "none seen"
 
 
 def lines_changed(cost: Cost) -> str:
-    if cost.guaranteed or cost.text == EVICTED:
-        return "none, guaranteed" * cost.guaranteed
+    if cost.guaranteed:
+        return "none, guaranteed"
+    if cost.text == EVICTED:
+        return ""
     least, most = share_interval(cost.lines_changed, cost.lines)
     low, high = math.floor(100 * least), math.ceil(100 * most)
     bounds = f"under {high}" if not least else f"over {low}" if most == 1 else f"{low}–{high}"
@@ -190,11 +211,15 @@ def learnt(report: Report) -> Table:
 
 
 def training_sources(report: Report) -> Table:
-    rows = [
-        [one.name, f"{one.weight:g}", f"{one.words:,}", f"{one.before:.3f} -> {one.after:.3f}"]
-        for one in (report.corpus.sources if report.corpus else [])
-    ]
-    return Table(["Source", "Weight", "Words", "Tokens a word, on its own words"], rows)
+    rows = []
+    for one in report.corpus.sources if report.corpus else []:
+        row = {"Source": one.name, "Weight": f"{one.weight:g}", "Words": f"{one.words:,}"}
+        row["Tokens a word"] = f"{one.before:.3f} -> {one.after:.3f}"
+        if max(one.unknown_before, one.unknown_after) >= UNREADABLE:
+            row["Unknown text"] = f"{percent(one.unknown_before)} -> {percent(one.unknown_after)}"
+            row["Tokens a word"] = "do not compare"
+        rows.append(row)
+    return with_columns(["Source", "Weight", "Words", "Unknown text", "Tokens a word"], rows)
 
 
 def dropped(report: Report) -> Table:

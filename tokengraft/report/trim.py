@@ -1,9 +1,11 @@
 """What a trimming's report says: its sentences, its plot and its tables."""
 
-from tokengraft.report.drawing import AFTER, BEFORE, Bar, Plot, bars
+from tokengraft.report.drawing import AFTER, BEFORE, Bar, Plot, bars, shortened
 from tokengraft.report.models import Report
 from tokengraft.report.tables import Table, change, percent
 from tokengraft.report.trim_models import Bytes, SizePoint, TrimCost, Trimming
+
+_MEASURES = ["Lines as before", "Fertility", "Tokens", "Unknown"]
 
 
 def in_megabytes(size: int) -> str:
@@ -31,6 +33,22 @@ def text_name(cost: TrimCost) -> str:
     return cost.name if cost.text == "test text" else f"{cost.text} of {cost.name}"
 
 
+def worst_source(trim: Trimming) -> TrimCost | None:
+    return min(by_source(trim), key=lambda cost: cost.after.same_lines / cost.lines, default=None)
+
+
+def _megabytes_at(trim: Trimming, cost: TrimCost, point: SizePoint) -> str:
+    """Empty for the other sizes of an earlier release's report."""
+    if point is cost.before:
+        return in_megabytes(total_bytes(trim).before)
+    if point is cost.after:
+        return in_megabytes(total_bytes(trim).after)
+    if point.tokenizer_bytes is None:
+        return ""
+    weights = trim.weight_bytes.after + (point.size - trim.rows) * trim.row_bytes if trim.weight_bytes else 0
+    return in_megabytes(point.tokenizer_bytes + weights)
+
+
 def headline(name: str, size: int, trim: Trimming) -> str:
     total = total_bytes(trim)
     ids = f"Trimmed {name} from {trim.base_size:,} to {size:,} ids"
@@ -43,20 +61,23 @@ def headline(name: str, size: int, trim: Trimming) -> str:
 
 def findings(trim: Trimming) -> list[str]:
     lines = [f"Any text in {', '.join(trim.whole_scripts)} splits as before."] if trim.whole_scripts else []
-    if cost := trim.cost:
+    for cost in by_source(trim):
         before, after = cost.before, cost.after
         lines.append(
-            f"On the {cost.text}, {same_share(after, cost)} of {cost.lines:,} lines split as before. Fertility: "
+            f"On {text_name(cost)}, {same_share(after, cost)} of {cost.lines:,} lines split as before. Fertility: "
             f"{before.fertility:.3f} -> {after.fertility:.3f} tokens a word ({change(before.tokens, after.tokens)})."
         )
         if after.unknown_tokens > before.unknown_tokens:
             lines.append(f"Unknown tokens there: {before.unknown_tokens:,} -> {after.unknown_tokens:,}.")
-        others = [
-            f"{point.size:,} ids {change(before.tokens, point.tokens)} ({same_share(point, cost)})"
-            for point in cost.other_sizes
-        ]
-        lines += [f"Tokens at other sizes, with the lines that split as before: {', '.join(others)}."] * bool(others)
+    if (worst := worst_source(trim)) and worst.other_sizes:
+        others = "; ".join(_other_size(trim, worst, point) for point in worst.other_sizes)
+        lines.append(f"At other sizes, on {text_name(worst)}, the lines that split as before are {others}.")
     return lines
+
+
+def _other_size(trim: Trimming, cost: TrimCost, point: SizePoint) -> str:
+    size = _megabytes_at(trim, cost, point)
+    return f"{same_share(point, cost)} with {point.size:,} ids" + (f" and {size} MB" if size else "")
 
 
 def _points(cost: TrimCost) -> list[SizePoint]:
@@ -64,30 +85,33 @@ def _points(cost: TrimCost) -> list[SizePoint]:
 
 
 def plot(report: Report) -> Plot | None:
-    if not report.trim or not (cost := report.trim.cost):
-        return None
-    base, groups = cost.before.tokens, []
+    groups: dict[str, list[Bar]] = {}
+    for cost in by_source(report.trim) if report.trim else []:
+        base = cost.before.tokens
+        for point in _points(cost)[:-1]:
+            figure = f"{change(base, point.tokens)} {shortened(cost.name, 17)}".strip()
+            bar = Bar(point.tokens / base - 1, figure, AFTER if point is cost.after else BEFORE)
+            groups.setdefault(f"{point.size:,} ids", []).append(bar)
+    return bars("Tokens against the base's, by size (this run in blue)", list(groups.items()), 16) if groups else None
+
+
+def _cells(cost: TrimCost, point: SizePoint) -> list[str]:
+    tokens = change(cost.before.tokens, point.tokens)
+    return [same_share(point, cost), f"{point.fertility:.3f}", tokens, f"{point.unknown_tokens:,}"]
+
+
+def sources(trim: Trimming) -> Table:
+    """At this run's size, where there are several."""
+    rows = [[one.name, f"{one.lines:,}", *_cells(one, one.after)] for one in (trim.cost.sources if trim.cost else [])]
+    return Table(["Source", "Lines", *_MEASURES], rows)
+
+
+def sizes(trim: Trimming, cost: TrimCost) -> Table:
+    rows = []
     for point in _points(cost):
-        bar = Bar(point.tokens - base, change(base, point.tokens), AFTER if point is cost.after else BEFORE)
-        groups.append((f"{point.size:,} ids", [bar]))
-    return bars("Tokens against the base's, by size (this run in blue)", groups, 18)
-
-
-def sizes(trim: Trimming) -> Table:
-    header = ["Ids", "Lines as before", "Fertility", "Tokens", "Unknown"]
-    if not (cost := trim.cost):
-        return Table(header, [])
-    rows = [
-        [
-            f"{'This run: ' * (point is cost.after)}{point.size:,}",
-            same_share(point, cost),
-            f"{point.fertility:.3f}",
-            change(cost.before.tokens, point.tokens),
-            f"{point.unknown_tokens:,}",
-        ]
-        for point in _points(cost)
-    ]
-    return Table(header, rows)
+        size = f"This run: {point.size:,}" if point is cost.after else f"{point.size:,}"
+        rows.append([size, _megabytes_at(trim, cost, point), *_cells(cost, point)])
+    return Table(["Ids", "MB", *_MEASURES], rows)
 
 
 def megabytes(trim: Trimming) -> Table:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tokengraft.learn.piece_counts import RARE_BELOW
 from tokengraft.measure.costs import EVICTED, SAMPLE
+from tokengraft.measure.metrics import compare
 from tokengraft.measure.models import Cost, Part
 from tokengraft.measure.quality import Quality
 from tokengraft.report import trim
@@ -49,18 +50,26 @@ def _tokens(before: float, after: float) -> str:
 def _gain_on(report: Report, part: Part) -> str:
     name, before, after = text_name(report, part), part.before, part.after
     few = f", on only {counted(after.words, 'word')}" if after.words < _FEW_WORDS else ""
-    if leads_with_unknown(part):
-        lost = percent(before.unknown_share), percent(after.unknown_share)
-        return f"The base cannot read {lost[0]} of {name}, and the result {lost[1]}{few}."
     if name != part.name:  # a file's name keeps its case
         name = name[0].upper() + name[1:]
-    return f"{name} needs {_tokens(before.tokens, after.tokens)}{few}."
+    tokens = f"{name} needs {_tokens(before.tokens, after.tokens)}{few}."
+    if not leads_with_unknown(part):
+        return tokens
+    unknown = f"{percent(before.unknown_share)} was unknown, and {percent(after.unknown_share)} is now"
+    judged = compare(after, before)
+    if judged.by_unknown and judged.worse:
+        return f"{name} becomes less readable{few}: {unknown}."
+    if judged.by_unknown and after.tokens >= before.tokens:
+        return f"{name} becomes more readable{few}: {unknown}."
+    return f"{tokens} Of its characters, {unknown}."
 
 
 def _gain_unmeasured(report: Report) -> str:
     if report.added_tokens and not report.pieces.new:
         return f"The tokenizer has {counted(len(report.added_tokens), 'new token')}."
     samples = [cost for cost in evaluation_of(report).costs if cost.role == "target" and cost.text == SAMPLE]
+    if unread := [cost.language for cost in samples if cost.was_unreadable]:
+        return f"Not measured on your text. Model-written {unread[0]} becomes more readable."
     best = min(samples, key=_ratio, default=None)
     if best and _ratio(best) < 0.98:
         return f"Not measured on your text. Model-written {best.language} needs {_tokens(best.before, best.after)}."
@@ -81,8 +90,8 @@ def _ratio(cost: Cost) -> float:
 
 
 def _dearest(costs: Sequence[Cost], *, evicted: bool) -> Cost | None:
-    dearer = [cost for cost in costs if cost.after > cost.before and (cost.text == EVICTED) == evicted]
-    return max(dearer, key=_ratio, default=None)
+    dearer = [cost for cost in costs if cost.after > cost.before and not cost.was_unreadable]
+    return max((cost for cost in dearer if (cost.text == EVICTED) == evicted), key=_ratio, default=None)
 
 
 def worst_cost(report: Report) -> Cost | None:
@@ -139,12 +148,11 @@ def _gain_of_trimming(report: Report, trimming: Trimming) -> str:
 
 
 def _cost_of_trimming(trimming: Trimming) -> str:
-    if not (costs := trim.by_source(trimming)):
+    if not trimming.cost or not (worst := trim.worst_source(trimming)):
         return "What it costs in tokens was not measured."
-    worst = min(costs, key=lambda cost: cost.after.same_lines / cost.lines)
     name, before, after = trim.text_name(worst), worst.before, worst.after
     if after.same_lines == worst.lines:
-        return f"None seen: {counted(sum(cost.lines for cost in costs), 'measured line')} split as before."
+        return f"None seen: {counted(trimming.cost.lines, 'measured line')} split as before."
     unknown = " More of it is unknown." if after.unknown_tokens > before.unknown_tokens else ""
     changed = f"{worst.lines - after.same_lines:,} of {counted(worst.lines, 'line')}"
     return f"On {name}, {changed} split otherwise, and it needs {_tokens(before.tokens, after.tokens)}.{unknown}"

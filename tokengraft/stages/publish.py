@@ -15,7 +15,7 @@ from tokengraft.model.measuring import TURNED_OFF, not_measured
 from tokengraft.output.ownership import already_published
 from tokengraft.output.publish import publish_folder
 from tokengraft.report.models import Corpus, Pieces, Report, Scripts
-from tokengraft.report.page import render
+from tokengraft.report.page import render, render_comparison
 from tokengraft.report.summary import PAGE
 from tokengraft.report.wording import short_names
 from tokengraft.settings import Goal, Settings
@@ -102,7 +102,8 @@ class Adaptation:
 
 def publish_comparison(output: str, reports: list[dict[str, Any]], failures: dict[str, str]) -> dict[str, Any]:
     """Write the report that sets several bases side by side."""
-    return publish_folder(output, {}, {"kind": "comparison", "bases": reports, "failures": failures})
+    page = render_comparison([Report(**report) for report in reports], failures)
+    return publish_folder(output, {PAGE: page}, {"kind": "comparison", "bases": reports, "failures": failures})
 
 
 def _model_kind(store: Store, files: Files) -> str:
