@@ -19,6 +19,6 @@ if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=_stop_with_input, daemon=True).start()
     if sys.argv[1] == "server":
-        serve(int(sys.argv[-1]))
+        serve("127.0.0.1", int(sys.argv[-1]))
     else:
         runpy.run_module("prefect", run_name="__main__")

@@ -5,13 +5,14 @@ import tomllib
 from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any
 
 from prefect import Flow
 from prefect.client.schemas.schedules import CronSchedule
 from pydantic import BaseModel, ValidationError
 
 from tokengraft.corpus.read.sources import resolve
+from tokengraft.deployments.schema import settings_model
 from tokengraft.errors import TokengraftError, describe_invalid
 from tokengraft.flows.adapt import adapt
 from tokengraft.flows.build import build
@@ -20,6 +21,7 @@ from tokengraft.flows.engine import require_sendable
 from tokengraft.flows.retrain import retrain
 from tokengraft.flows.trim import trim
 from tokengraft.scratch import BUILT_IN
+from tokengraft.settings.places import Place, places
 from tokengraft.storage.locations import absolute, accessing
 
 WORK_POOL = "tokengraft"
@@ -31,9 +33,6 @@ FLOWS: dict[str, Flow[..., Any]] = {
     "trim": trim,
     "distill": distill,
 }
-
-_PATHS = ("output", "store", "add_pieces", "add_tokens", "folder")
-_PATHS_OR_IDS = ("original", "training_data", "test_text", "keep_text", "checkpoint", "translations")
 
 
 @dataclass(frozen=True)
@@ -91,16 +90,14 @@ def _define(flow: str, name: str, table: dict[str, Any]) -> Definition:
     pool = table.pop("work_pool", None)
     if pool is not None and not (isinstance(pool, str) and re.fullmatch(r"[\w-]+", pool)):
         raise TokengraftError("Give work_pool a name of letters, digits and dashes.")
-    model = get_type_hints(FLOWS[flow].fn)["settings"]
+    model = settings_model(FLOWS[flow])
     if unknown := sorted(table.keys() - model.model_fields.keys()):
         known = ", ".join(["cron", "timezone", "work_pool", *model.model_fields])
         raise TokengraftError(f"There is no setting {unknown[0]!r}. The settings are {known}.")
     settings = model(**table)
-    for key, value in settings:
-        anchor = absolute if key in _PATHS else resolve if key in _PATHS_OR_IDS else None
-        if key == "recipe" and value.lower() not in BUILT_IN:
-            anchor = absolute
-        if anchor and value:
+    for key, place in places(model).items():
+        value, anchor = getattr(settings, key), absolute if place is Place.PATH else resolve
+        if value and not (key == "recipe" and value.lower() in BUILT_IN):
             table[key] = list(map(anchor, value)) if isinstance(value, list) else anchor(value)
     require_sendable(settings := model(**table))
     schedule = CronSchedule(**{"timezone": "UTC"} | timing) if timing else None

@@ -2,11 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.actions import DeploymentScheduleCreate, DeploymentUpdate, WorkPoolCreate
+from prefect.client.schemas.filters import FlowFilter, FlowFilterName
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.events import DeploymentEventTrigger
@@ -15,14 +16,15 @@ from prefect.workers.process import ProcessWorker
 
 from tokengraft import __version__
 from tokengraft.deployments.definitions import FLOWS, WORK_POOL, Definition
-from tokengraft.deployments.schema import parameter_schema
+from tokengraft.deployments.schema import parameter_schema, settings_model
+from tokengraft.deployments.server import DEPLOYED, deployed_in
 from tokengraft.errors import TokengraftError
 from tokengraft.storage.locations import NO_WORKING_FOLDER
 
 EVENT = "corpus.changed"
 # A run's process imports Prefect, whose analytics start at import, before it imports tokengraft.
 _JOB = {"env": {"DO_NOT_TRACK": "1", NO_WORKING_FOLDER: "1"}}
-_DEPLOYED, _SLUG = "x-tokengraft-file", "settings-file"
+_SLUG = "settings-file"
 
 
 def create_pool(pool: str = WORK_POOL) -> None:
@@ -41,64 +43,97 @@ def register(definitions: Iterable[Definition], pool: str = WORK_POOL) -> dict[s
         for definition in definitions:
             if definition.work_pool:
                 create_pool(definition.work_pool)
-            outcomes[str(definition)] = _apply(client, definition, definition.work_pool or pool)
-    return outcomes
+            try:
+                outcomes[str(definition)] = _apply(client, definition, definition.work_pool or pool)
+            except PrefectHTTPStatusError as error:
+                refusal = error.response.text[:300]
+                raise TokengraftError(f"The Prefect server refused {definition}: {refusal}") from error
+        return outcomes | dict.fromkeys(_mend_copies(client), "updated")
+
+
+def _deployed(definition: Definition) -> dict[str, Any]:
+    settings, schedule = definition.settings, definition.schedule
+    return {
+        "settings": settings.model_dump(mode="json", exclude_defaults=True) if settings else {},
+        "schedule": schedule and schedule.model_dump(mode="json"),
+        # Overlapping runs are safe, but would do the same work twice.
+        "limit": 1 if schedule or definition.flow == "retrain" else None,
+        "entrypoint": _entrypoint(definition.flow),
+    }
+
+
+def _entrypoint(flow: str) -> str:
+    return f"{FLOWS[flow].fn.__module__}.{FLOWS[flow].fn.__name__}"
+
+
+def _schema(definition: Definition, settings: dict[str, Any]) -> dict[str, Any]:
+    schema = parameter_schema(FLOWS[definition.flow], settings, blank=not definition.settings)
+    schema["properties"]["settings"][DEPLOYED] = _deployed(definition)
+    return schema
 
 
 def _apply(client: SyncPrefectClient, definition: Definition, pool: str) -> str:
-    flow, schedule = FLOWS[definition.flow], definition.schedule
-    settings = definition.settings.model_dump(mode="json", exclude_defaults=True) if definition.settings else {}
-    schema = parameter_schema(flow, blank=not settings)
-    # The schema is the one place where a deployment can remember what the file said, to tell its edits from the UI's.
-    schema["properties"]["settings"][_DEPLOYED] = {
-        "settings": settings,
-        "schedule": schedule and schedule.model_dump(mode="json"),
-    }
-    version = f"{__version__}+{hashlib.sha256(json.dumps([schema, _JOB], sort_keys=True).encode()).hexdigest()[:8]}"
+    content = json.dumps([_schema(definition, {}), _JOB], sort_keys=True)
+    version = f"{__version__}+{hashlib.sha256(content.encode()).hexdigest()[:8]}"
     try:
         present = client.read_deployment_by_name(str(definition))
     except ObjectNotFound:
-        present = None
-    watches = definition.flow == "retrain" and bool(settings)
-    try:
-        if not present:
-            deployment = client.create_deployment(
-                client.create_flow_from_name(flow.name),
-                definition.name,
-                description=f"{flow.description}\n\nPaths are those of the worker's machine, and must be absolute.",
-                entrypoint=f"{flow.fn.__module__}.{flow.fn.__name__}",
-                parameters={"settings": settings} if settings else {},
-                parameter_openapi_schema=schema,
-                enforce_parameter_schema=True,
-                work_pool_name=pool,
-                job_variables=_JOB,
-                schedules=[DeploymentScheduleCreate(schedule=schedule, slug=_SLUG)] if schedule else [],
-                # Overlapping runs are safe, but would do the same work twice.
-                concurrency_limit=1 if watches else None,
-                version=version,
-            )
-        elif (present.version, present.work_pool_name) != (version, pool):
-            earlier = (present.parameter_openapi_schema or {}).get("properties", {}).get("settings", {}).get(_DEPLOYED)
-            _update_schedule(client, present, earlier, schedule)
-            merged = _merged(present.parameters.get("settings", {}), earlier["settings"] if earlier else {}, settings)
-            update = DeploymentUpdate(
-                parameters={"settings": merged} if merged else {},
-                parameter_openapi_schema=schema,
-                work_pool_name=pool,
-                job_variables=present.job_variables | {"env": present.job_variables.get("env", {}) | _JOB["env"]},
-                version=version,
-            )
-            client.update_deployment(present.id, update)
-            return "updated"
-        else:
-            return "unchanged"
-        if watches:
-            trigger = DeploymentEventTrigger(name=f"Start {definition} on {EVENT}", expect={EVENT})
-            trigger.set_deployment_id(deployment)
-            client.create_automation(trigger.as_automation())
-    except PrefectHTTPStatusError as error:
-        raise TokengraftError(f"The Prefect server refused {definition}: {error.response.text[:300]}") from error
-    return "created"
+        _create(client, definition, pool, version)
+        return "created"
+    if (present.version, present.work_pool_name) == (version, pool):
+        return "unchanged"
+    _update(client, present, definition, pool, version)
+    return "updated"
+
+
+def _create(client: SyncPrefectClient, definition: Definition, pool: str, version: str) -> None:
+    flow, schedule, wanted = FLOWS[definition.flow], definition.schedule, _deployed(definition)
+    deployment = client.create_deployment(
+        client.create_flow_from_name(flow.name),
+        definition.name,
+        description=f"{flow.description}\n\nPaths are those of the worker's machine, and must be absolute.",
+        entrypoint=wanted["entrypoint"],
+        parameters={"settings": wanted["settings"]} if definition.settings else {},
+        parameter_openapi_schema=_schema(definition, wanted["settings"]),
+        enforce_parameter_schema=True,
+        work_pool_name=pool,
+        job_variables=_JOB,
+        schedules=[DeploymentScheduleCreate(schedule=schedule, slug=_SLUG)] if schedule else [],
+        concurrency_limit=wanted["limit"],
+        version=version,
+    )
+    if definition.flow == "retrain" and definition.settings:
+        trigger = DeploymentEventTrigger(name=f"Start {definition} on {EVENT}", expect={EVENT})
+        trigger.set_deployment_id(deployment)
+        client.create_automation(trigger.as_automation())
+
+
+def _update(
+    client: SyncPrefectClient, present: DeploymentResponse, definition: Definition, pool: str, version: str
+) -> None:
+    earlier, wanted = deployed_in(present.parameter_openapi_schema), _deployed(definition)
+    _update_schedule(client, present, earlier, definition.schedule)
+    on_server = settings_model(FLOWS[definition.flow]).unfolded(present.parameters.get("settings", {}))
+    merged = _merged(on_server, earlier.get("settings", {}), wanted["settings"])
+    update = DeploymentUpdate(
+        parameters={"settings": merged} if merged else {},
+        parameter_openapi_schema=_schema(definition, merged),
+        work_pool_name=pool,
+        job_variables=present.job_variables | {"env": present.job_variables.get("env", {}) | _JOB["env"]},
+        version=version,
+    )
+    if wanted["limit"] and not earlier.get("limit") and not present.global_concurrency_limit:
+        update.concurrency_limit = wanted["limit"]
+    client.update_deployment(present.id, update)
+
+
+def _mend_copies(client: SyncPrefectClient) -> Iterator[str]:
+    """The UI's Duplicate leaves out the entrypoint. Our server puts it back at once, but others do not."""
+    for flow in FLOWS:
+        for copy in client.read_deployments(flow_filter=FlowFilter(name=FlowFilterName(any_=[flow]))):
+            if not copy.entrypoint and deployed_in(copy.parameter_openapi_schema):
+                client.update_deployment(copy.id, DeploymentUpdate(entrypoint=_entrypoint(flow)))
+                yield f"{flow}/{copy.name}"
 
 
 def _merged(present: dict[str, Any], earlier: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
@@ -109,10 +144,10 @@ def _merged(present: dict[str, Any], earlier: dict[str, Any], wanted: dict[str, 
 
 
 def _update_schedule(
-    client: SyncPrefectClient, present: DeploymentResponse, earlier: dict[str, Any] | None, wanted: CronSchedule | None
+    client: SyncPrefectClient, present: DeploymentResponse, earlier: dict[str, Any], wanted: CronSchedule | None
 ) -> None:
     """Only the file's own schedule is touched, and only if the file changed it."""
-    if (earlier or {}).get("schedule") == (wanted and wanted.model_dump(mode="json")):
+    if earlier.get("schedule") == (wanted and wanted.model_dump(mode="json")):
         return
     # Release 0.1 gave the file's schedule no slug, and allowed no other beside it.
     ours = [one for one in present.schedules if one.slug == _SLUG] if earlier else present.schedules

@@ -1,26 +1,80 @@
-"""A deployment's parameter schema, from which Prefect's UI draws its forms."""
+"""A deployment's parameter schema, by which Prefect's server checks a run's settings and its UI draws their form."""
 
 import copy
-from typing import Any
+from typing import Any, get_type_hints
 
 from prefect import Flow
 
+from tokengraft.settings.forms import Form
 from tokengraft.settings.languages import BY_LANGUAGE
 
+Schema = dict[str, Any]
+
 # Only the form starts from these. A run that leaves a field out gets the default of the CLI and Python.
-_FORM_DEFAULTS = {"replacement_languages": ["auto"], "keep_languages": ["Latin"], "evaluate": True}
+_PRESETS = {"replacement_languages": ["auto"], "evaluate": True}
 
 
-def parameter_schema(flow: Flow[..., Any], *, blank: bool) -> dict[str, Any]:
-    """A `blank` form starts from values that give a run which works and shows its gain."""
-    schema = copy.deepcopy(flow.parameters.model_dump_for_openapi())
-    for model in schema["definitions"].values():
-        for name, field in model.get("properties", {}).items():
-            # The UI fills in a null default unasked, so a schedule's empty overrides would replace the settings.
-            if field.get("default", ...) is None:
-                del field["default"]
-            if blank and name in _FORM_DEFAULTS:
-                field["default"] = _FORM_DEFAULTS[name]
-            if "Ethiopic" in field.get("items", {}).get("enum", []):
-                field["items"]["enum"] += BY_LANGUAGE
+def settings_model(flow: Flow[..., Any]) -> type[Form]:
+    return get_type_hints(flow.fn)["settings"]
+
+
+def parameter_schema(flow: Flow[..., Any], settings: dict[str, Any], *, blank: bool) -> Schema:
+    """A `blank` form starts from values that give a run which works and shows its gain.
+
+    No section hides a field that the deployment's `settings` change.
+    """
+    schema, model = copy.deepcopy(flow.parameters.model_dump_for_openapi()), settings_model(flow)
+    definitions = schema["definitions"]
+    form = definitions[model.__name__]
+    fields = form["properties"]
+    for name in _PRESETS.keys() & fields.keys():
+        if blank:
+            fields[name]["default"] = _PRESETS[name]
+
+    # The server still takes a folded field under its own name. The UI draws no `patternProperties`.
+    form["patternProperties"], form["unevaluatedProperties"] = {}, form.pop("additionalProperties")
+    for name in [name for name, field in fields.items() if "$ref" in field]:
+        nested = fields.pop(name)
+        fields[name] = _section(name, nested["$ref"], nested["description"])
+    for section, names in model.sections.items():
+        hidden = {name: fields.pop(name) for name in names if _is_default(model, name, settings)}
+        form["patternProperties"] |= {f"^{name}$": _simplified(field, drawn=False) for name, field in hidden.items()}
+        if hidden:
+            definitions[section] = {"type": "object", "properties": hidden, "additionalProperties": False}
+            titles = ", ".join(field["title"] for field in hidden.values())
+            fields[section] = _section(section, f"#/definitions/{section}", f"{titles}.")
+
+    for definition in definitions.values():
+        # PostgreSQL does not keep the order of keys.
+        ordered = sorted(definition["properties"].items(), key=lambda item: "$ref" in item[1])
+        definition["properties"] = {
+            name: _simplified(field, drawn=True) | {"position": position}
+            for position, (name, field) in enumerate(ordered)
+        }
     return schema
+
+
+def _is_default(model: type[Form], name: str, settings: dict[str, Any]) -> bool:
+    return name not in settings or settings[name] == model.model_fields[name].default
+
+
+def _section(name: str, reference: str, description: str) -> Schema:
+    """The UI draws `anyOf` as tabs, of which the first is empty. The server checks the values by `$ref`."""
+    tabs = [{"title": "Defaults", "type": "object"}, {"title": "Change", "$ref": reference, "description": ""}]
+    return {"title": name.title(), "description": description, "$ref": reference, "anyOf": tabs}
+
+
+def _simplified(field: Schema, *, drawn: bool) -> Schema:
+    field = dict(field)
+    # The UI fills in a null default unasked, so a schedule's empty overrides would replace the settings.
+    if field.get("default", ...) is None:
+        del field["default"]
+        # An empty field says None as well as a tab does. Prefect takes null for any property without a default.
+        if drawn and "enum" not in field["anyOf"][0]:
+            field.update(field.pop("anyOf")[0])
+    if "Ethiopic" in field.get("items", {}).get("enum", []):
+        # The server would answer a misspelt script with a list of them all. The run says which one was meant.
+        typed = {"title": "Type", "type": "array", "items": {"type": "string"}}
+        names = {"type": "string", "enum": field.pop("items")["enum"] + BY_LANGUAGE}
+        field["anyOf"] = [typed | {"title": "Pick", "items": names}, typed] if drawn else [typed]
+    return field

@@ -16,6 +16,7 @@ from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterState, Fl
 from prefect.client.schemas.objects import FlowRun, StateType
 from prefect.states import Cancelled, Cancelling, State
 
+from tokengraft.corpus.threads import cores
 from tokengraft.deployments.definitions import WORK_POOL, Definition
 from tokengraft.deployments.parts import STOP_SECONDS, Part, started
 from tokengraft.deployments.register import create_pool, register
@@ -101,6 +102,7 @@ def serving(port: int, definitions: list[Definition]) -> Iterator[Service]:
         create_pool()
         name = f"{socket.gethostname()} {os.getpid()}"
         options = ["--pool", WORK_POOL, "--type", "process", "--name", name, "--install-policy", "never"]
+        options += ["--limit", str(max(4, cores()))]  # or all the ticks that were missed would start at once
         # A worker that stops kills its runs and leaves them as Running, so they are cancelled first.
         stack.callback(_move_runs, client, name, Cancelled(message="The service was stopped."))
         worker = stack.enter_context(started("worker", options, home, env))

@@ -7,26 +7,11 @@ from typing import Any
 from uuid import UUID
 
 import httpx
-from coolname.data import config as slug_words
 from prefect import get_client
+from prefect.context import FlowRunContext
 from prefect.runtime import flow_run
 
 from tokengraft.stages.adapt import short_name
-
-# What the UI's form suggests, before the user types anything. Not all are ASCII: `Rustic-Vicuña`.
-_SUGGESTED = re.compile(
-    "(Awesome|Ergonomic|Fantastic|Generic|Gorgeous|Handcrafted|Handmade|Incredible|Intelligent|Licensed|Practical"
-    r"|Refined|Rustic|Sleek|Small|Tasty|Unbranded)-[A-Z][^\W\d_]{1,5}"
-)
-
-
-def is_generated(name: str) -> bool:
-    """Prefect does not record whether a name was typed, so its own are known by their words: `brave-otter`."""
-    lists: dict[str, Any] = slug_words
-    words = {word for listed in lists.values() for word in listed.get("words", ())}
-    animals = {word for kind in lists["subj"]["lists"] for word in lists[kind]["words"]}
-    adjective, _, animal = name.partition("-")
-    return bool(_SUGGESTED.fullmatch(name)) or (adjective in words and animal in animals)
 
 
 def describe_settings() -> str:
@@ -51,13 +36,18 @@ def describe_settings() -> str:
 
 
 def named_after_settings() -> str:
-    """A name that the user typed stays."""
-    name = flow_run.name or ""
-    return name if name and not is_generated(name) else describe_settings()
+    """Prefect does not record whether a name was typed, so one that may have been is never lost."""
+    context: Any = FlowRunContext.get()
+    run = context.flow_run
+    if not run.deployment_id or (run.created_by and run.created_by.type in ("SCHEDULE", "AUTOMATION")):
+        return describe_settings()
+    if run.name.istitle() and re.fullmatch(r"[^\W\d]+-[^\W\d]+", run.name):  # as the form suggests: Rustic-Dog
+        return f"{describe_settings()} ({run.name})"
+    return run.name
 
 
 def show_outcome(outcome: str) -> None:
     """Add the outcome to the run's name, unless the user chose that."""
-    if flow_run.name == (name := describe_settings()):
+    if (name := flow_run.name or "").startswith(describe_settings()):
         with suppress(httpx.HTTPError):
             get_client(sync_client=True).set_flow_run_name(UUID(flow_run.id), f"{name}: {outcome}")

@@ -96,7 +96,8 @@ def _written(branch: Branch) -> Version | None:
 
 def _in_brief(branch: Branch, named: bool) -> str:
     version = _written(branch)
-    return f"{branch.name} " * named + (version.in_brief() if version else "unchanged")
+    brief = version.in_brief() if version else "unchanged"
+    return f"{branch.name} {brief}" if named else brief
 
 
 def _outcome(branch: Branch) -> dict[str, Any]:

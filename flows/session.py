@@ -1,31 +1,41 @@
 """What every flow sets up around its tasks: the hub token, the store, cancellation and progress."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any
 
 from prefect.blocks.system import Secret
 from prefect.context import FlowRunContext
 from prefect.exceptions import Abort
+from prefect.settings import get_current_settings
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from tokengraft.errors import TokengraftError
+from tokengraft.flows.ticks import skip_missed_ticks
 from tokengraft.output.pruning import in_use
 from tokengraft.progress import stoppable
+from tokengraft.settings.forms import Form, in_users_terms
 from tokengraft.storage.hub import using_token
 from tokengraft.storage.store import Store, write_whole
 from tokengraft.tasks.artifacts import curve_artifacts, progress_artifacts
-from tokengraft.tasks.caching import uncached
+from tokengraft.tasks.caching import record_stage, uncached
 from tokengraft.tasks.run import Run, caching_in, is_cancelled
 
 Future = Any  # Prefect hands a task the result in a future's place, which a type checker cannot follow
 _open_store = uncached(write_whole, "open store")
 
 
-class _Settings(Protocol):
-    store: str | None
-    hf_token_block: str | None
+def _worth_logging(record: logging.LogRecord) -> bool:
+    """Prefect announces each call of our hook twice, and adds a traceback to errors that explain themselves."""
+    if record.exc_info and isinstance(record.exc_info[1], TokengraftError) and not get_current_settings().debug_mode:
+        record.exc_info = None
+    return repr(record_stage.__name__) not in str(record.msg)
+
+
+for _logger in ("prefect.flow_runs", "prefect.task_runs"):
+    logging.getLogger(_logger).addFilter(_worth_logging)
 
 
 class _NoLinks(dict[int, Any]):
@@ -60,7 +70,8 @@ def _token(block: str | None) -> str | None:
 
 
 @contextmanager
-def session(settings: _Settings) -> Iterator[Run]:
+def session(settings: Form) -> Iterator[Run]:
+    skip_missed_ticks()
     store = Store(settings.store)
     with (
         using_token(_token(settings.hf_token_block)),
@@ -76,4 +87,5 @@ def session(settings: _Settings) -> Iterator[Run]:
         except TokengraftError as error:
             if is_cancelled():
                 raise Abort(str(error)) from error  # any other error would turn Cancelled into Failed
+            error.args = (in_users_terms(str(error)),)
             raise

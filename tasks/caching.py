@@ -72,7 +72,7 @@ def uncached(function: Callable[P, R], name: str, label: str = "") -> Task[P, R]
     return _task(function, name, label, cache_policy=NO_CACHE, persist_result=False)
 
 
-def _record(task: Task[..., Any], task_run: TaskRun, state: State[Any]) -> None:
+def record_stage(task: Task[..., Any], task_run: TaskRun, state: State[Any]) -> None:
     if (run := current_run.get(None)) and task_run.start_time:  # there is no run on a Dask worker
         run.record_result(task.name, task_run.name.removeprefix(task.name).strip(), task_run.start_time, state)
 
@@ -102,5 +102,5 @@ def cached(
         cache_policy=CachePolicy.from_cache_key_fn(cache_key),
         persist_result=True,
         result_serializer=StageSerializer(stage=stage),
-        on_completion=[_record],
+        on_completion=[record_stage],
     )

@@ -1,29 +1,57 @@
-"""What the settings of a flow need because people fill them in through Prefect's form."""
+"""What the settings of all flows share, and what they need because people fill them in through Prefect's form."""
 
-import os
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-FROM_DEPLOYMENT = "TOKENGRAFT_NO_WORKING_FOLDER"  # set for a deployment's runs, those of earlier releases too
-_ONE_LINE = (
-    "original", "recipe", "training_data", "output", "test_text", "keep_text", "add_pieces", "add_tokens", "checkpoint",
-    "reading", "store", "dask", "hf_token_block", "folder", "translations",
-)  # fmt: skip
+from tokengraft.errors import TokengraftError
+from tokengraft.settings.corpus import ReadOptions
+from tokengraft.settings.places import OptionalPath, Pasted, in_deployment, without_enter
 
 
 class Form(BaseModel):
-    @field_validator(*_ONE_LINE, mode="before", check_fields=False)
+    model_config = ConfigDict(extra="forbid")
+    # The fields that the form folds away. It sends them under their section's name, and all else gives them directly.
+    sections: ClassVar[dict[str, list[str]]] = {"worker": ["store", "hf_token_block"]}
+
+    reading: ReadOptions = Field(ReadOptions(), description="How to read the texts.")
+    store: OptionalPath = Field(None, description="The cache: a folder or s3:// URL. By default TOKENGRAFT_STORE.")
+    hf_token_block: Annotated[str | None, Field(pattern=r"^[a-z0-9-]+$"), Pasted] = Field(
+        None,
+        description="The name of a Secret block that holds the hub token, not the token. By default, HF_TOKEN is used.",
+    )
+
+    @model_validator(mode="before")
     @classmethod
-    def _without_enter(cls, value: Any) -> Any:
-        """Enter in a field adds a line break, which would end up in a folder's name."""
-        if isinstance(value, list):
-            return list(map(cls._without_enter, value))
-        if isinstance(value, dict):
-            return {key: cls._without_enter(item) for key, item in value.items()}
-        return (value.strip("\r\n") or None) if value and isinstance(value, str) else value
+    def _unfold(cls, given: Any) -> Any:
+        return cls.unfolded(given) if isinstance(given, dict) else given
+
+    @classmethod
+    def unfolded(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """The values of the form's sections, beside the others."""
+        values = dict(given)
+        for section in cls.sections:
+            if isinstance(values.get(section), dict):
+                values.update(values.pop(section))
+        return values
+
+    @field_validator("reading", mode="before")
+    @classmethod
+    def _without_enter(cls, given: Any) -> Any:
+        return {key: without_enter(value) for key, value in given.items()} if isinstance(given, dict) else given
+
+    @model_validator(mode="after")
+    def _settle_in_users_terms(self) -> Self:
+        try:
+            self._settle()
+        except (TokengraftError, ValueError) as error:
+            raise ValueError(in_users_terms(str(error))) from error
+        return self
+
+    def _settle(self) -> None:
+        """Fill in what follows from other fields, and refuse those that do not go together."""
 
 
 def _fields(model: type[BaseModel]) -> Iterator[str]:
@@ -35,7 +63,7 @@ def _fields(model: type[BaseModel]) -> Iterator[str]:
 
 def in_users_terms(message: str) -> str:
     """In a deployment's run, `--keep-text` becomes the field "Keep Text". A command in backticks stays as it is."""
-    if not os.environ.get(FROM_DEPLOYMENT):
+    if not in_deployment():
         return message
     titles = {f"--{name.replace('_', '-')}": f'"{name.replace("_", " ").title()}"' for name in _fields(Form)}
     return re.sub(r"`[^`]*`|(?<![\w/-])--[a-z-]*[a-z]", lambda found: titles.get(found[0], found[0]), message)

@@ -7,16 +7,13 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from tokengraft.errors import TokengraftError
 from tokengraft.settings.languages import AUTO, NAMES, PLACEHOLDERS, parse_languages, scripts_named
+from tokengraft.settings.places import as_list
 
 MAX_PIECES = 500_000
 
 
-def _as_list(value: Any) -> Any:
-    return [] if value is None else [value] if isinstance(value, str) else value
-
-
 def _as_roles(value: Any) -> Any:
-    return [f"{key}={role}" for key, role in value.items()] if isinstance(value, dict) else _as_list(value)
+    return [f"{key}={role}" for key, role in value.items()] if isinstance(value, dict) else as_list(value)
 
 
 def _with_role(given: str) -> str:
@@ -25,7 +22,6 @@ def _with_role(given: str) -> str:
     return given
 
 
-Locations = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_as_list)]
 ConfigValues = Annotated[
     list[Annotated[str, AfterValidator(_with_role)]],
     BeforeValidator(_as_roles),
@@ -45,12 +41,16 @@ class Goal(BaseModel):
 
     replacement_languages: list[Replaceable] = Field(
         [],
-        description="Scripts whose ids are freed. auto frees those that the corpus and the keep text do not use, "
-        "and placeholders frees pieces such as <unused7>.",
+        description="Scripts whose ids are freed. auto takes as many as the corpus is worth from the scripts that it "
+        "and the keep text do not use, and placeholders frees pieces such as <unused7>.",
     )
     target_languages: list[Learnable] = Field([], description="Scripts to learn. By default, the corpus's main ones.")
     vocab_size: int | None = Field(
-        None, ge=1, le=MAX_PIECES, description="The most pieces to learn. By default every freed id is filled."
+        None,
+        ge=1,
+        le=MAX_PIECES,
+        description="The most pieces to learn. By default the corpus decides with auto, "
+        "and named scripts have every freed id filled.",
     )
     grow: int = Field(0, ge=0, le=MAX_PIECES, description="Ids to append once the freed ones are full.")
     min_piece_count: int | None = Field(
@@ -64,7 +64,7 @@ class Goal(BaseModel):
         description="Change a byte-level base's split pattern so that it no longer cuts words at their vowel signs, as "
         "in Hindi, Tamil or Thai. Runtimes with their own copy of the pattern will not follow.",
     )
-    add_special_tokens: Annotated[list[Annotated[str, Field(pattern=r"^\S(.*\S)?$")]], BeforeValidator(_as_list)] = (
+    add_special_tokens: Annotated[list[Annotated[str, Field(pattern=r"^\S(.*\S)?$")]], BeforeValidator(as_list)] = (
         Field(
             [],
             description="Special tokens to add, such as <|tool_call|>. They take placeholders first, then freed ids.",
@@ -77,7 +77,7 @@ class Goal(BaseModel):
     def _parse(cls, value: Any, info: ValidationInfo) -> list[str]:
         also = (AUTO, PLACEHOLDERS) if info.field_name == "replacement_languages" else ()
         try:
-            return parse_languages(map(str, _as_list(value)), also)
+            return parse_languages(map(str, as_list(value)), also)
         except TokengraftError as error:
             raise ValueError(str(error)) from error
 
@@ -95,9 +95,12 @@ class Goal(BaseModel):
             config_values=self.config_values,
         )
 
-    def require_room(self, adds_tokens: bool = False) -> None:
+    def has_room(self, adds_tokens: bool) -> bool:
         """Added tokens may find room in placeholders."""
-        if not (self.replacement_languages or self.grow or adds_tokens or self.add_special_tokens):
+        return bool(self.replacement_languages or self.grow or adds_tokens or self.add_special_tokens)
+
+    def require_room(self, adds_tokens: bool = False) -> None:
+        if not self.has_room(adds_tokens):
             raise TokengraftError(
                 "The new pieces have nowhere to go. Name scripts to free with --replacement-languages, or use --grow."
             )

@@ -1,24 +1,24 @@
 """A trimming's settings: one model for the CLI, the Python API and Prefect's form."""
 
-from typing import Any, Self
+from typing import Any, ClassVar
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
 from tokengraft.errors import TokengraftError
 from tokengraft.settings import model
-from tokengraft.settings.corpus import ReadOptions
-from tokengraft.settings.forms import Form, in_users_terms
-from tokengraft.settings.goal import ConfigValues, Learnable, Locations
+from tokengraft.settings.forms import Form
+from tokengraft.settings.goal import ConfigValues, Learnable
 from tokengraft.settings.languages import parse_languages
+from tokengraft.settings.places import Locations, OnePath, OneSource
 
 
 class TrimSettings(Form):
     """Make a model smaller by dropping the pieces that its user will not need."""
 
-    model_config = ConfigDict(extra="forbid")
+    sections: ClassVar = {"model": ["config_values", *model.MEASURING]} | Form.sections
 
-    original: str = Field(min_length=1, description="The base: a hub id, model folder, tokenizer file or s3:// URL.")
-    output: str = Field(min_length=1, description="The folder to write.")
+    original: OneSource = Field(description="The base: a hub id, model folder, tokenizer file or s3:// URL.")
+    output: OnePath = Field(description="The folder to write.")
     keep_languages: list[Learnable] = Field(
         [], description="Scripts to keep whole, so that any text in them splits as before."
     )
@@ -36,13 +36,6 @@ class TrimSettings(Form):
     measure_model: model.MeasureModel = True
     max_model_loss: model.MaxModelLoss = None
     translations: model.Translations = None
-    reading: ReadOptions = Field(ReadOptions(), description="How to read the keep text and the test text.")
-    store: str | None = Field(None, description="The cache: a folder or s3:// URL. By default TOKENGRAFT_STORE.")
-    hf_token_block: str | None = Field(
-        None,
-        pattern=r"^[a-z0-9-]+$",
-        description="The name of a Secret block that holds the hub token, not the token. By default, HF_TOKEN is used.",
-    )
 
     @field_validator("keep_languages", mode="before")
     @classmethod
@@ -52,11 +45,9 @@ class TrimSettings(Form):
         except TokengraftError as error:
             raise ValueError(str(error)) from error
 
-    @model_validator(mode="after")
-    def _settle(self) -> Self:
+    def _settle(self) -> None:
         if not self.keep_languages and not self.keep_text:
             raise ValueError("Nothing is named to keep. Give --keep-languages, such as Latin, or --keep-text.")
         model.check_measuring(self.measure_model, self.max_model_loss, self.translations, bool(self.test_text))
         if not self.weights and (self.max_model_loss is not None or self.translations):
-            raise ValueError(in_users_terms("There is no model to measure. Add --weights."))
-        return self
+            raise ValueError("There is no model to measure. Add --weights.")

@@ -15,21 +15,20 @@ from tokengraft.output.history import History
 from tokengraft.output.ownership import REPORT
 from tokengraft.output.pruning import pin
 from tokengraft.settings import Settings
+from tokengraft.settings.places import places
 from tokengraft.stages.adapt import Files, evaluate_files
 from tokengraft.stages.corpus import CorpusRef
 from tokengraft.stages.publish import Adaptation, publish
 from tokengraft.storage.locations import accessing, filesystem
 from tokengraft.storage.store import Artifact, Store
 
-# These say where things are. What is there has a digest of its own.
-_PLACES = {"original", "training_data", "test_text", "keep_text", "add_pieces", "add_tokens", "checkpoint", "output"}
-_PLACES |= {"translations"}
-_MACHINERY = {"store", "dask", "hf_token_block", "evaluate"}
+# Places are left out too: what is there has a digest of its own.
+_MACHINERY = {"dask", "hf_token_block", "evaluate"}
 
 
 def digest_inputs(settings: Settings, *inputs: Any) -> str:
     """Defaults are left out, so that a setting added by a later release is not taken for a change."""
-    chosen = settings.model_dump(mode="json", exclude=_PLACES | _MACHINERY, exclude_defaults=True)
+    chosen = settings.model_dump(mode="json", exclude=places(Settings).keys() | _MACHINERY, exclude_defaults=True)
     identity = [chosen | settings.goal().model_dump(exclude_defaults=True), to_jsonable_python(inputs)]
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
