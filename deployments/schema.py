@@ -33,35 +33,28 @@ def parameter_schema(flow: Flow[..., Any], settings: dict[str, Any], *, blank: b
 
     # The server still takes a folded field under its own name. The UI draws no `patternProperties`.
     form["patternProperties"], form["unevaluatedProperties"] = {}, form.pop("additionalProperties")
-    for name in [name for name, field in fields.items() if "$ref" in field]:
-        nested = fields.pop(name)
-        fields[name] = _section(name, nested["$ref"], nested["description"])
+    nested = {name: fields.pop(name)["$ref"].rpartition("/")[2] for name in list(fields) if "$ref" in fields[name]}
     for section, names in model.sections.items():
-        hidden = {name: fields.pop(name) for name in names if _is_default(model, name, settings)}
-        form["patternProperties"] |= {f"^{name}$": _simplified(field, drawn=False) for name, field in hidden.items()}
-        if hidden:
-            definitions[section] = {"type": "object", "properties": hidden, "additionalProperties": False}
-            titles = ", ".join(field["title"] for field in hidden.values())
-            fields[section] = _section(section, f"#/definitions/{section}", f"{titles}.")
+        if folded := {name: fields.pop(name) for name in names if not model.is_changed(name, settings)}:
+            form["patternProperties"] |= {f"^{name}$": _simplified(one, drawn=False) for name, one in folded.items()}
+            definitions[section] = {"type": "object", "properties": folded, "additionalProperties": False}
+            fields[section] = _section(section, section, definitions)
+    fields |= {name: _section(name, definition, definitions) for name, definition in nested.items()}
 
     for definition in definitions.values():
-        # PostgreSQL does not keep the order of keys.
-        ordered = sorted(definition["properties"].items(), key=lambda item: "$ref" in item[1])
         definition["properties"] = {
-            name: _simplified(field, drawn=True) | {"position": position}
-            for position, (name, field) in enumerate(ordered)
+            name: _simplified(field, drawn=True) | {"position": position}  # PostgreSQL reorders keys
+            for position, (name, field) in enumerate(definition["properties"].items())
         }
     return schema
 
 
-def _is_default(model: type[Form], name: str, settings: dict[str, Any]) -> bool:
-    return name not in settings or settings[name] == model.model_fields[name].default
-
-
-def _section(name: str, reference: str, description: str) -> Schema:
+def _section(name: str, definition: str, definitions: Schema) -> Schema:
     """The UI draws `anyOf` as tabs, of which the first is empty. The server checks the values by `$ref`."""
-    tabs = [{"title": "Defaults", "type": "object"}, {"title": "Change", "$ref": reference, "description": ""}]
-    return {"title": name.title(), "description": description, "$ref": reference, "anyOf": tabs}
+    fields = {"$ref": f"#/definitions/{definition}"}
+    titles = ", ".join(field["title"] for field in definitions[definition]["properties"].values())
+    tabs = [{"title": "Defaults", "type": "object"}, fields | {"title": "Change", "description": ""}]
+    return fields | {"title": name.title(), "description": titles, "anyOf": tabs}
 
 
 def _simplified(field: Schema, *, drawn: bool) -> Schema:

@@ -13,7 +13,7 @@ from prefect.utilities.annotations import quote
 from tokengraft.flows.bases import Bases, Branch
 from tokengraft.flows.corpus import Texts, list_texts, read_texts
 from tokengraft.flows.naming import named_after_settings
-from tokengraft.flows.session import Future, session, task_runner
+from tokengraft.flows.session import Future, finished, session, task_runner
 from tokengraft.settings import Settings
 from tokengraft.stages.publish import Adaptation
 from tokengraft.storage.store import Store
@@ -58,11 +58,11 @@ def adapt(settings: Settings) -> dict[str, Any]:
 
         reports = [branch[publish].result() for branch in bases.alive]
         if not bases.several:
-            return reports[0] | {"stages": run.stages}
+            return finished(run, reports[0])
         bases.post_comparison(reports)
         outcome = compare(settings.output, reports, bases.failures) | {"output": settings.output, "stages": run.stages}
         bases.raise_failures(outcome)
-        return outcome
+        return finished(run, outcome, reports)
 
 
 def fetch_base(store: Store, settings: Settings, branch: Branch) -> None:

@@ -10,7 +10,7 @@ from prefect import flow
 
 from tokengraft.flows.corpus import list_text
 from tokengraft.flows.naming import named_after_settings
-from tokengraft.flows.session import Future, last_result, session
+from tokengraft.flows.session import Future, finished, last_result, session
 from tokengraft.scratch.settings import BuildSettings
 from tokengraft.stages.build import Build
 from tokengraft.tasks.build import evaluate_built, filter_text, read_recipe, train_by_recipe
@@ -38,4 +38,4 @@ def build(settings: BuildSettings) -> dict[str, Any]:
         metrics: Future = evaluate_built.submit(store, built, test or held_out) if settings.evaluate else None
         result = Build(settings, recipe, text, filtered, built, metrics)
         published = publish.submit(store, PurePosixPath(settings.recipe).stem, settings.output, result)
-        return last_result(held_out, filtered, built, metrics, published) | {"stages": run.stages}
+        return finished(run, last_result(held_out, filtered, built, metrics, published))

@@ -11,7 +11,7 @@ from prefect import flow
 
 from tokengraft.flows.corpus import list_text
 from tokengraft.flows.naming import named_after_settings
-from tokengraft.flows.session import Future, last_result, session
+from tokengraft.flows.session import Future, finished, last_result, session
 from tokengraft.settings.model import DistillSettings
 from tokengraft.tasks.adapt import initialize
 from tokengraft.tasks.distill import (
@@ -46,4 +46,4 @@ def distill(settings: DistillSettings) -> dict[str, Any]:
         if settings.measure_model:
             quality = measure_model.submit(store, checkpoint, tokenizer, weights, text)
         published = publish_model.submit(store, settings, destination, weights, quality)
-        return last_result(text, tokenizer, start, weights, quality, published) | {"stages": run.stages}
+        return finished(run, last_result(text, tokenizer, start, weights, quality, published))

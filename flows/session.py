@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,12 +10,15 @@ from prefect.blocks.system import Secret
 from prefect.context import FlowRunContext
 from prefect.exceptions import Abort
 from prefect.settings import get_current_settings
+from prefect.states import Completed
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from tokengraft.errors import TokengraftError
 from tokengraft.flows.ticks import skip_missed_ticks
 from tokengraft.output.pruning import in_use
 from tokengraft.progress import stoppable
+from tokengraft.report.models import Report
+from tokengraft.report.verdict import verdict
 from tokengraft.settings.forms import Form, in_users_terms
 from tokengraft.storage.hub import using_token
 from tokengraft.storage.store import Store, write_whole
@@ -57,6 +60,18 @@ def task_runner() -> Any:
 def last_result(*futures: Future) -> Any:
     """Wait for tasks in the order of their dependence. Past a failed task, Prefect would only say "not ready"."""
     return [future.result() for future in futures if future][-1]
+
+
+def finished(run: Run, outcome: dict[str, Any], reports: Sequence[dict[str, Any]] = ()) -> dict[str, Any]:
+    """The final state. Its message is the verdict on `reports`, or else on the outcome, which a caller gets."""
+    verdicts = {report["name"]: verdict(Report(**report)) for report in reports or [outcome]}
+    if len(verdicts) > 1:
+        message = " ".join(f"{name}: {said.gain} {said.cost}" for name, said in verdicts.items())
+    else:
+        [said] = verdicts.values()
+        message = " ".join(filter(None, [said.gain, said.cost, said.warning, said.next_step]))
+    state: Any = Completed(message=in_users_terms(message), data=outcome | {"stages": run.stages})
+    return state
 
 
 def _token(block: str | None) -> str | None:

@@ -11,7 +11,7 @@ from prefect import flow
 
 from tokengraft.flows.corpus import list_text
 from tokengraft.flows.naming import named_after_settings
-from tokengraft.flows.session import Future, last_result, session
+from tokengraft.flows.session import Future, finished, last_result, session
 from tokengraft.settings.languages import scripts_named
 from tokengraft.settings.trim import TrimSettings
 from tokengraft.stages.adapt import short_name
@@ -64,6 +64,4 @@ def trim(settings: TrimSettings) -> dict[str, Any]:
             quality = measure_model.submit(store, checkpoint, trimmed, weights, lines)
         result = Trim(settings, base, trimmed, cost, weighed, weights, quality)
         published = publish.submit(store, name, settings.output, result, [location])
-        return last_result(held_out, usage, trimmed, cost, weighed, weights, quality, published) | {
-            "stages": run.stages
-        }
+        return finished(run, last_result(held_out, usage, trimmed, cost, weighed, weights, quality, published))

@@ -23,18 +23,32 @@ class Form(BaseModel):
         description="The name of a Secret block that holds the hub token, not the token. By default, HF_TOKEN is used.",
     )
 
-    @model_validator(mode="before")
     @classmethod
-    def _unfold(cls, given: Any) -> Any:
-        return cls.unfolded(given) if isinstance(given, dict) else given
+    def is_changed(cls, name: str, given: dict[str, Any]) -> bool:
+        return name in given and given[name] != cls.model_fields[name].default
 
     @classmethod
     def unfolded(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """The values of the form's sections, beside the others."""
+        """The values of the form's sections, beside the others. One that contradicts those stays in its section."""
         values = dict(given)
+        for section, names in cls.sections.items():
+            folded = values.pop(section) if isinstance(values.get(section), dict) else {}
+            for name, value in folded.items():
+                if name not in names or not cls.is_changed(name, values):
+                    values[name] = value
+                elif cls.is_changed(name, folded) and value != values[name]:
+                    values.setdefault(section, {})[name] = value
+        return values
+
+    @model_validator(mode="before")
+    @classmethod
+    def _unfold(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        values = cls.unfolded(given)
         for section in cls.sections:
-            if isinstance(values.get(section), dict):
-                values.update(values.pop(section))
+            if isinstance(twice := values.get(section), dict):
+                raise ValueError(f"{', '.join(twice)} has one value in {section} and another beside it. Remove one.")
         return values
 
     @field_validator("reading", mode="before")
