@@ -19,7 +19,16 @@ from tokengraft.settings import Settings
 from tokengraft.settings.corpus import ReadOptions
 from tokengraft.stages.sources import Source, by_source
 from tokengraft.storage.store import Store
-from tokengraft.tasks.corpus import count, download, download_text, filter_counts, list_files, list_terms, split_text
+from tokengraft.tasks.corpus import (
+    count,
+    download,
+    download_text,
+    filter_counts,
+    list_files,
+    list_terms,
+    split_held_out,
+    split_text,
+)
 from tokengraft.tasks.distill import choose_text
 from tokengraft.tasks.run import Run
 
@@ -87,6 +96,8 @@ def read_texts(run: Run, settings: Settings, listed: Texts, *, evaluate: bool) -
     corpus.result()
     tests = split_text.submit(run.store, listed.test) if len(settings.test_text) > 1 else [test] if test else []
     sources = by_source(listed.corpus.result(), shards.result(), [one.result() for one in counts])
+    if hold_out and sources:
+        tests = split_held_out.submit(run.store, corpus, sources)
     texts = Texts(corpus, test, keep, terms, tokens, tests=tests, sources=sources)
     train = settings.distill or settings.calibrate
     if train or (settings.weights and settings.measure_model):

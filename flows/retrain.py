@@ -3,14 +3,15 @@
 from typing import Any
 
 from prefect import flow, get_run_logger
-from prefect.states import Completed
 
 from tokengraft.flows.adapt import adapt_base, fetch_base
 from tokengraft.flows.bases import Bases, Branch
 from tokengraft.flows.corpus import Texts, list_texts, read_texts
 from tokengraft.flows.naming import named_after_settings, show_outcome
-from tokengraft.flows.session import session, task_runner
+from tokengraft.flows.session import finished, session, task_runner
 from tokengraft.output.history_log import Version
+from tokengraft.report.models import Report
+from tokengraft.report.verdict import verdict
 from tokengraft.settings import Settings
 from tokengraft.stages.versions import digest_inputs
 from tokengraft.tasks.adapt import classify, fetch, inspect_checkpoint
@@ -35,13 +36,13 @@ def retrain(settings: Settings) -> dict[str, Any]:
         while waiting:
             _update(run, settings, bases, waiting)
             waiting = [branch for branch in bases.alive if _was_overtaken(branch)]
-        bases.post_comparison([branch[settle].result() for branch in bases.alive if settle in branch.futures])
+        written = [branch[settle].result() for branch in bases.alive if settle in branch.futures]
+        bases.post_comparison(written)
         outcome = {"bases": list(map(_outcome, bases.alive)), "failures": bases.failures, "stages": run.stages}
         failed = [f"{name} failed" for name in bases.failures]
         show_outcome(summary := "; ".join([*(_in_brief(branch, bases.several) for branch in bases.alive), *failed]))
         bases.raise_failures(outcome)
-        # The state keeps its name, on which users' automations depend. A caller gets the data.
-        return Completed(message=summary, data=outcome)  # type: ignore[return-value]
+        return finished(run, outcome, written, summary)
 
 
 def _update(run: Run, settings: Settings, bases: Bases, branches: list[Branch]) -> None:
@@ -111,4 +112,5 @@ def _outcome(branch: Branch) -> dict[str, Any]:
         "version": number,
         "latest": latest,
         "message": message,
+        "verdict": verdict(Report(**branch[settle].result())).lines() if version else [],
     }

@@ -9,7 +9,6 @@ from typing import Any
 from prefect.blocks.system import Secret
 from prefect.context import FlowRunContext
 from prefect.exceptions import Abort
-from prefect.settings import get_current_settings
 from prefect.states import Completed
 from prefect.task_runners import ThreadPoolTaskRunner
 
@@ -30,15 +29,12 @@ Future = Any  # Prefect hands a task the result in a future's place, which a typ
 _open_store = uncached(write_whole, "open store")
 
 
-def _worth_logging(record: logging.LogRecord) -> bool:
-    """Prefect announces each call of our hook twice, and adds a traceback to errors that explain themselves."""
-    if record.exc_info and isinstance(record.exc_info[1], TokengraftError) and not get_current_settings().debug_mode:
-        record.exc_info = None
+def _is_not_about_our_hook(record: logging.LogRecord) -> bool:
+    """Prefect announces each call of it twice."""
     return repr(record_stage.__name__) not in str(record.msg)
 
 
-for _logger in ("prefect.flow_runs", "prefect.task_runs"):
-    logging.getLogger(_logger).addFilter(_worth_logging)
+logging.getLogger("prefect.task_runs").addFilter(_is_not_about_our_hook)
 
 
 class _NoLinks(dict[int, Any]):
@@ -62,15 +58,20 @@ def last_result(*futures: Future) -> Any:
     return [future.result() for future in futures if future][-1]
 
 
-def finished(run: Run, outcome: dict[str, Any], reports: Sequence[dict[str, Any]] = ()) -> dict[str, Any]:
-    """The final state. Its message is the verdict on `reports`, or else on the outcome, which a caller gets."""
-    verdicts = {report["name"]: verdict(Report(**report)) for report in reports or [outcome]}
-    if len(verdicts) > 1:
-        message = " ".join(f"{name}: {said.gain} {said.cost}" for name, said in verdicts.items())
-    else:
-        [said] = verdicts.values()
-        message = " ".join(filter(None, [said.gain, said.cost, said.warning, said.next_step]))
-    state: Any = Completed(message=in_users_terms(message), data=outcome | {"stages": run.stages})
+def finished(
+    run: Run, outcome: dict[str, Any], reports: Sequence[dict[str, Any]] | None = None, summary: str = ""
+) -> dict[str, Any]:
+    """The final state, of which a caller gets the outcome. Its message is the verdict on that, or on `reports`."""
+    reports = [outcome] if reports is None else reports
+    said = [f"{summary}."] if summary else []
+    for report in reports:
+        found = verdict(Report(**report))
+        if len(reports) > 1:
+            said += [f"{report['name']}:", found.gain, found.cost]
+        else:
+            said += [found.gain, found.cost, found.warning, found.next_step]
+    # The state keeps its name, on which users' automations depend.
+    state: Any = Completed(message=in_users_terms(" ".join(filter(None, said))), data=outcome | {"stages": run.stages})
     return state
 
 

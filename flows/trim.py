@@ -17,7 +17,7 @@ from tokengraft.settings.trim import TrimSettings
 from tokengraft.stages.adapt import short_name
 from tokengraft.stages.trim import Trim
 from tokengraft.tasks.adapt import fetch, inspect_checkpoint
-from tokengraft.tasks.corpus import download_text
+from tokengraft.tasks.corpus import download_text, split_text
 from tokengraft.tasks.distill import choose_text, measure_model
 from tokengraft.tasks.publish import check_output, publish
 from tokengraft.tasks.trim import (
@@ -52,7 +52,9 @@ def trim(settings: TrimSettings) -> dict[str, Any]:
         held_out: Future = hold_out.submit(store, text) if text and not test else None
         usage: Future = text and count_pieces.submit(store, base, text, held_out)
         trimmed: Future = trim_vocabulary.submit(store, base, named, usage, size)
-        cost: Future = evaluate_trimmed.submit(store, base, trimmed, named, usage, size, test, held_out)
+        several = len(settings.test_text or settings.keep_text) > 1
+        sources: Future = split_text.submit(store, listed[1] or listed[0]) if several else ()
+        cost: Future = evaluate_trimmed.submit(store, base, trimmed, named, usage, size, test, held_out, sources)
         weighed: Future = weigh.submit(store, location, trimmed)
         weights: Future = checkpoint and slice_weights.submit(store, checkpoint, trimmed)
         lines: Future = None
@@ -64,4 +66,4 @@ def trim(settings: TrimSettings) -> dict[str, Any]:
             quality = measure_model.submit(store, checkpoint, trimmed, weights, lines)
         result = Trim(settings, base, trimmed, cost, weighed, weights, quality)
         published = publish.submit(store, name, settings.output, result, [location])
-        return finished(run, last_result(held_out, usage, trimmed, cost, weighed, weights, quality, published))
+        return finished(run, last_result(held_out, usage, trimmed, sources, cost, weighed, weights, quality, published))

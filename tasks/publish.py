@@ -50,12 +50,7 @@ def _claim_output(output: str) -> None:
         publish_folder(output, {}, {"kind": "comparison", "incomplete": True})
 
 
-def _compare(output: str, reports: list[dict[str, Any]], failures: dict[str, str]) -> dict[str, Any]:
-    """Write the report that sets several bases side by side."""
-    return publish_folder(output, {}, {"kind": "comparison", "bases": reports, "failures": failures})
-
-
 check_output = uncached(_check_output, "check output")
 claim_output = uncached(_claim_output, "claim output")
 publish = uncached(_publish, "publish", "{name}")
-compare = uncached(_compare, "compare")
+compare = uncached(publishing.publish_comparison, "compare")

@@ -113,7 +113,8 @@ def _retrain(args: Namespace) -> None:
         if args.json:
             print_json(result)
         else:
-            print("\n".join(visible(f"{tick['output']}: {tick['message']}") for tick in result["bases"]))
+            for tick in result["bases"]:
+                print("\n".join(map(visible, [*tick["verdict"], f"{tick['output']}: {tick['message']}"])))
 
     run_and_show(retrain, tables[name], show)
 

@@ -26,9 +26,8 @@ class Version(BaseModel):
 
     def in_brief(self) -> str:
         """Stays true when later versions are added."""
-        return f"version {self.number} {'promoted' if self.promoted else 'worse'}" + f", {self.reason}" * bool(
-            self.reason
-        )
+        brief = f"version {self.number} {'promoted' if self.promoted else 'worse'}"
+        return f"{brief}, {self.reason}" if self.reason else brief
 
     def describe(self) -> str:
         """For the run that has just written it."""
