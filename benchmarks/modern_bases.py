@@ -6,44 +6,23 @@ python benchmarks/modern_bases.py speed [--repeats N] [WORD ...]
 """
 
 import argparse
-import gzip
 import json
-import random
 import shutil
 import sys
 import tempfile
 from functools import cache
-from importlib.metadata import distribution
 from pathlib import Path
 
 from continued_bpe import continued
-from measuring import DATA, PLAIN_SENTENCEPIECE, TOKENIZER, Cost, measured, print_table
+from inputs import corpus, location
+from measuring import PLAIN_SENTENCEPIECE, TOKENIZER, Cost, measured, print_table
 from tokenizers import Tokenizer
 
 from tokengraft import TokenizerManager
 from tokengraft.vocab.load import load
 from tokengraft.vocab.source import fetch_tokenizer
 
-PACKAGED = {
-    "Llama 3": ("llama-models", "llama_models/llama3/tokenizer.model"),
-    "Qwen": ("dashscope", "dashscope/resources/qwen.tiktoken"),
-    "Tekken": ("mistral-common", "mistral_common/data/tekken_240911.json"),
-    "Mistral v1": ("mistral-common", "mistral_common/data/tokenizer.model.v1"),
-}
-ELSEWHERE = {
-    "SmolLM2": "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "mBERT": "google-bert/bert-base-multilingual-cased",
-    "InternLM": str(DATA / "bases/internlm.model"),
-}
-CORPORA = {
-    "Arabic": ("ar", "Arabic"),
-    "Finnish": ("fi", "Latin"),
-    "Thai": ("th", "Thai"),
-    "Tigrinya": ("small/ti", "Ethiopic"),
-    "Tamil": ("small/ta", "Tamil"),
-    "Khmer": ("small/km", "Khmer"),
-    "Python": ("", "Latin"),
-}
+SCRIPTS = {"Finnish": "Latin", "Python": "Latin", "Tigrinya": "Ethiopic"}  # where they differ from the language
 WITH_MARKS = ("Thai", "Tamil", "Khmer")
 ROWS = [
     ("Llama 3", "Arabic", 4990),
@@ -64,10 +43,8 @@ ROWS = [
 @cache
 def base(name: str) -> str:
     """The makers' rank files become a tokenizer.json alone, in which new merges may come last."""
-    if name in ELSEWHERE:
-        return ELSEWHERE[name]
-    path = str(distribution(PACKAGED[name][0]).locate_file(PACKAGED[name][1]))
-    if name == "Mistral v1":
+    path = location(name)
+    if name not in ("Llama 3", "Qwen", "Tekken"):
         return path
     (folder := scratch / name).mkdir()
     if args.rank_files:
@@ -78,23 +55,6 @@ def base(name: str) -> str:
     return str(folder)
 
 
-@cache
-def corpus(language: str) -> tuple[Path, list[str]]:
-    """The training file and the test texts. Python is 100 of transformers' model files, and 20 others."""
-    if language == "Python":
-        files = sorted(
-            Path(str(distribution("transformers").locate_file("transformers"))).glob("models/*/modeling_*.py")
-        )
-        sources = [file.read_text() for file in random.Random(0).sample(files, 120)]
-        text, test = "".join(sources[:100]).encode(), sources[100:]
-    else:
-        train = next(DATA.glob(f"corpora/{CORPORA[language][0]}.train.txt*"))
-        text = gzip.decompress(train.read_bytes()) if train.suffix == ".gz" else train.read_bytes()
-        test = (DATA / f"corpora/{CORPORA[language][0]}.test.txt").read_text().splitlines()
-    (scratch / f"{language}.txt").write_bytes(text)
-    return scratch / f"{language}.txt", test
-
-
 def original(name: str) -> Tokenizer:
     return Tokenizer.from_buffer(fetch_tokenizer(base(name))["tokenizer.json"])
 
@@ -103,22 +63,22 @@ def adapted(name: str, language: str, ids: int, **options: bool) -> Tokenizer:
     """In the ids of Han pieces, and in appended ones where those are too few."""
     output = scratch / "out"
     goal = {"replacement_languages": ["CJK_merged"], "vocab_size": ids, "grow": ids, **options}
-    manager = TokenizerManager(base(name), corpus(language)[0], output_path=output, **goal)
+    manager = TokenizerManager(base(name), corpus(language, scratch)[0], output_path=output, **goal)
     manager.train()
     manager.merge()
     return Tokenizer.from_file(str(output / "tokenizer.json"))
 
 
 def fertility(tokenizer: Tokenizer, language: str) -> float:
-    test = corpus(language)[1]
+    test = corpus(language, scratch)[1]
     return sum(map(len, tokenizer.encode_batch_fast(test, add_special_tokens=False))) / len(" ".join(test).split())
 
 
 def fertility_row(name: str, language: str, ids: int) -> list[str]:
-    lines = corpus(language)[0].read_text().splitlines()
+    lines = corpus(language, scratch)[0].read_text().splitlines()
     tokenizers = (
         original(name),
-        continued(original(name), lines, CORPORA[language][1], ids),
+        continued(original(name), lines, SCRIPTS.get(language, language), ids),
         adapted(name, language, ids),
     )
     before, baseline, ours = (fertility(tokenizer, language) for tokenizer in tokenizers)
@@ -130,7 +90,9 @@ def fertility_row(name: str, language: str, ids: int) -> list[str]:
 
 def wordpiece_row(language: str) -> list[str]:
     both = original("mBERT"), adapted("mBERT", language, 6777)
-    unknown = (sum(line.tokens.count("[UNK]") for line in one.encode_batch(corpus(language)[1])) for one in both)
+    unknown = (
+        sum(line.tokens.count("[UNK]") for line in one.encode_batch(corpus(language, scratch)[1])) for one in both
+    )
     return [
         f"mBERT, {language}",
         "6,777",
@@ -141,7 +103,14 @@ def wordpiece_row(language: str) -> list[str]:
 
 def pipeline(name: str, cached: bool) -> Cost:
     shutil.rmtree(scratch / "out", ignore_errors=True)
-    goal = ["--original", base(name), "--replacement-languages", "CJK_merged", "--training-data", corpus("Arabic")[0]]
+    goal = [
+        "--original",
+        base(name),
+        "--replacement-languages",
+        "CJK_merged",
+        "--training-data",
+        corpus("Arabic", scratch)[0],
+    ]
     store = scratch / f"{name} store"
     if not cached:
         shutil.rmtree(store, ignore_errors=True)
@@ -153,7 +122,7 @@ def pipeline(name: str, cached: bool) -> Cost:
 
 def speed_row(name: str, cached: bool = False) -> list[str]:
     """The quickest of the repeats, each right after a run of the yardstick."""
-    yardstick = [sys.executable, "-c", PLAIN_SENTENCEPIECE, corpus("Arabic")[0], scratch / "plain", "bpe"]
+    yardstick = [sys.executable, "-c", PLAIN_SENTENCEPIECE, corpus("Arabic", scratch)[0], scratch / "plain", "bpe"]
     plain, ours = map(
         min, zip(*((measured(yardstick), pipeline(name, cached)) for _ in range(args.repeats)), strict=True)
     )

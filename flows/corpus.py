@@ -97,7 +97,7 @@ def read_texts(run: Run, settings: Settings, listed: Texts, *, evaluate: bool) -
     tests = split_text.submit(run.store, listed.test) if len(settings.test_text) > 1 else [test] if test else []
     sources = by_source(listed.corpus.result(), shards.result(), [one.result() for one in counts])
     if hold_out and sources:
-        tests = split_held_out.submit(run.store, corpus, sources)
+        tests = split_held_out.submit(run.store, corpus.result(), sources)
     texts = Texts(corpus, test, keep, terms, tokens, tests=tests, sources=sources)
     train = settings.distill or settings.calibrate
     if train or (settings.weights and settings.measure_model):

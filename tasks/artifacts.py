@@ -22,14 +22,12 @@ from tokengraft import progress
 from tokengraft.errors import BasesFailedError
 from tokengraft.measure.quality import Checked
 from tokengraft.report import comparison, drawing, plots, quality, summary, tables, trim
+from tokengraft.report.markdown import bullets, literal, table
 from tokengraft.report.models import Report
-from tokengraft.report.tables import Table
 from tokengraft.report.verdict import verdict
-from tokengraft.report.wording import legible
 
 _UPDATE_SECONDS = 2
 _FINISHED = (100.0, "Finished")
-_MARKUP = re.compile(r"[\\`*\[\]&|~@#]|<(?!\d)|^>|\b_|_\b|://|(?i:www)\.")
 
 
 @contextmanager
@@ -41,24 +39,9 @@ def _dispensable() -> Iterator[None]:
         get_logger("tokengraft").warning("An artifact was not posted (%s).", type(error).__name__)
 
 
-def _literal(text: str) -> str:
-    """Markdown that shows this text as it is."""
-
-    def quoted(found: re.Match[str]) -> str:
-        word = found[0]
-        if found["command"] or not _MARKUP.search(word):
-            return word
-        # Unlike backslashes, a code span also keeps an address from becoming a link.
-        longest = max(map(len, re.findall("`+", word)), default=0)
-        fence, pad = "`" * (longest + 1), " " * bool(longest)
-        return f"{fence}{pad}{word}{pad}{fence}"
-
-    return re.sub(rf"(?P<command>{summary.COMMAND})|\S+", quoted, legible(text))
-
-
 def _post(kind: str, key: str, description: str, data: Any) -> UUID | None:
     key = "-".join(re.findall("[a-z0-9]+", key.lower()))
-    artifact = ArtifactCreate(type=kind, key=key, description=_literal(description), data=data, flow_run_id=flow_run.id)
+    artifact = ArtifactCreate(type=kind, key=key, description=literal(description), data=data, flow_run_id=flow_run.id)
     with _dispensable():
         return get_client(sync_client=True).create_artifact(artifact).id
     return None
@@ -70,20 +53,6 @@ def _delete(artifact: UUID | None) -> None:
             get_client(sync_client=True).delete_artifact(artifact)
 
 
-def _cell(text: str) -> str:
-    """A bar ends a cell even in a code span, and parsers disagree on one that follows a backslash."""
-    return _literal(text.replace("\\|", r"\\x7c")).replace("|", "\\|")
-
-
-def _table(table: Table) -> str:
-    rows = [table.header, ["---"] * len(table.header), *table.rows]
-    return "\n".join(f"| {' | '.join(map(_cell, row))} |" for row in rows) if table.rows else ""
-
-
-def _list(lines: Sequence[str]) -> str:
-    return "\n".join(f"- {_literal(line)}" for line in lines)
-
-
 def _image(plot: drawing.Plot | None) -> str:
     """Under an artifact of the image type, the UI would print its whole address."""
     if not plot:
@@ -93,25 +62,25 @@ def _image(plot: drawing.Plot | None) -> str:
 
 def _opening(report: Report) -> list[str]:
     said = verdict(report)
-    return [*(f"**{label}:** {_literal(text)}" for label, text in said.labelled().items()), f"    {said.command}"]
+    return [*(f"**{label}:** {literal(text)}" for label, text in said.labelled().items()), f"    {said.command}"]
 
 
 def _sections(report: Report) -> dict[str, list[str]]:
     """In the order of the page."""
     image = defaultdict(str, {name: _image(plot) for name, plot in plots.plots(report).items()})
-    sections = {"Details": [_list(summary.details(report))]}
+    sections = {"Details": [bullets(summary.details(report))]}
     if report.quality:
-        sections["The model"] = [_table(quality.table(report.quality)), image["training"]]
+        sections["The model"] = [table(quality.table(report.quality)), image["training"]]
     if report.trim:
-        sections["Tokens against size"] = [_table(trim.sources(report.trim)), image["sizes"]]
+        sections["Tokens against size"] = [table(trim.sources(report.trim)), image["sizes"]]
         for cost in trim.by_source(report.trim):
-            sections[f"On {trim.text_name(cost)}"] = [_table(trim.sizes(report.trim, cost))]
+            sections[f"On {trim.text_name(cost)}"] = [table(trim.sizes(report.trim, cost))]
     fertility = f"Fertility on {tables.text_name(report, tables.leading(report))}"
-    sections[fertility] = [_table(tables.fertility(report)), image["curve"]]
-    sections["Each text"] = [_table(tables.parts(report))]
-    sections["What other languages pay"] = [image["costs"], _table(tables.costs(report))]
-    sections["The vocabulary by script"] = [_table(tables.scripts(report))]
-    sections["Checks that passed"] = [_list(report.checks)]
+    sections[fertility] = [table(tables.fertility(report)), image["curve"]]
+    sections["Each text"] = [table(tables.parts(report))]
+    sections["What other languages pay"] = [image["costs"], table(tables.costs(report))]
+    sections["The vocabulary by script"] = [table(tables.scripts(report))]
+    sections["Checks that passed"] = [bullets(report.checks)]
     return sections
 
 
@@ -119,15 +88,15 @@ def post_report(report: Report) -> None:
     blocks = _opening(report)
     for title, content in _sections(report).items():
         if any(content):
-            blocks += [f"### {_literal(title)}", *filter(None, content)]
+            blocks += [f"### {literal(title)}", *filter(None, content)]
     _post("markdown", f"summary {report.name}", verdict(report).gain, "\n\n".join(blocks))
 
 
 def post_comparison(reports: Sequence[Report], failures: Mapping[str, str]) -> None:
-    blocks = [_table(comparison.table(reports, failures)), _image(comparison.plot(reports))]
-    blocks.append(_list([f"{name} failed: {cause}" for name, cause in failures.items()]))
+    blocks = [table(comparison.table(reports, failures)), _image(comparison.plot(reports))]
+    blocks.append(bullets([f"{name} failed: {cause}" for name, cause in failures.items()]))
     for report in reports:
-        blocks += [f"### {_literal(report.name)}", *_opening(report)]
+        blocks += [f"### {literal(report.name)}", *_opening(report)]
     _post("markdown", "comparison", "The bases side by side", "\n\n".join(filter(None, blocks)))
 
 
@@ -199,7 +168,7 @@ def progress_artifacts() -> Iterator[None]:
                 _delete(artifact)
             elif now != shown:
                 with _dispensable():
-                    update = ArtifactUpdate(data=now[0], description=_literal(now[1]))
+                    update = ArtifactUpdate(data=now[0], description=literal(now[1]))
                     get_client(sync_client=True).update_artifact(artifact, update)
                 shown = now
 

@@ -20,7 +20,7 @@ filter_counts = cached(
     },
 )
 measure_sources = cached(
-    sources.measure_sources, "measure sources", "{base.name}", key=lambda base, **_: {"base": base.tokenizer}
+    sources.measure_sources, "measure sources", "{base.name}", version=2, key=lambda base, **_: {"base": base.tokenizer}
 )
 split_held_out = cached(sources.split_held_out, "split", key=lambda corpus, **_: {"corpus": corpus.held_out})
 hold_out_lines = cached(corpus.hold_out_lines, "hold out")

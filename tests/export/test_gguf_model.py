@@ -45,7 +45,8 @@ def test_sentencepiece_with_phrases_and_an_added_token(cli, converter, small, tm
     goal = "--replacement-languages", "CJK_merged", "--vocab-size", 200, "--phrases", "--add-special-tokens", "<|x|>"
     folder = with_rows(cli, small, ARABIC, tmp_path / "ar", *goal)
     manager = TokenizerManager(small, output_path=folder)
-    assert manager.gguf(gguf := tmp_path / "ar.gguf", model=True, llama_cpp=converter, outtype="f32")["checked"]
+    gguf = tmp_path / "ar.gguf"
+    assert manager.gguf(gguf, model=True, llama_cpp=converter, outtype="f32")["checked"]
     assert_runs_as_in_transformers(gguf, folder, "ذهب الطلاب إلى المكتبة في")
     assert GGUFReader(gguf).fields["tokenizer.chat_template"].contents().startswith("{% for m in messages %}")
 
@@ -84,7 +85,8 @@ def test_tekken_from_s3_to_s3(cli, converter, nemo, s3, tmp_path):
 
 def test_a_build_that_lacks_the_pattern_is_named_and_no_fault(cli, converter, meta, tamil, tmp_path):
     folder = adapt(meta, tamil, tmp_path / "ta", "--grow", 100, "--join-marks")
-    assert cli("gguf", folder, "--output", gguf := tmp_path / "ta.gguf").status == 0
+    gguf = tmp_path / "ta.gguf"
+    assert cli("gguf", folder, "--output", gguf).status == 0
     gguf.write_bytes(gguf.read_bytes().replace(b"k2-horizon", b"k9-horizon"))  # so that it holds for newer builds too
     checked, (note,) = check_ids(fetch_tokenizer(str(folder)), gguf, Path(program("llama-tokenize")))
     assert not checked and "too old for this pre-tokenizer" in note
@@ -102,7 +104,8 @@ def test_the_check_finds_another_vocabulary(cli, converter, meta, tmp_path):
 
 def test_a_difference_that_the_notes_explain_is_said_and_no_fault(cli, converter, qwen, tamil, tmp_path):
     folder = adapt(qwen, tamil, tmp_path / "ta", "--grow", 50, "--join-marks")
-    assert cli("gguf", folder, "--output", gguf := tmp_path / "ta.gguf").status == 0
+    gguf = tmp_path / "ta.gguf"
+    assert cli("gguf", folder, "--output", gguf).status == 0
     checked, notes = check_ids(fetch_tokenizer(str(folder)), gguf, Path(program("llama-tokenize")))
     assert checked and "on English and code" in notes[0] and "On other languages" in notes[1]
 

@@ -74,7 +74,7 @@ def test_a_run_leaves_its_summary_tables_and_plots(report, posted, tmp_path):
     ],
 )
 def test_text_stays_text_in_markdown(text):
-    opening, inline, _ = MarkdownIt("commonmark").enable("strikethrough").parse(artifacts._literal(text))
+    opening, inline, _ = MarkdownIt("commonmark").enable("strikethrough").parse(artifacts.literal(text))
     assert opening.tag == "p" and {token.type for token in inline.children} <= {"text", "code_inline"}
     assert "".join(token.content for token in inline.children) == text
 

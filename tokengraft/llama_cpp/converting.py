@@ -108,7 +108,7 @@ def _convert(checkpoint: Checkpoint, converter: Path, scratch: Path, outtype: st
     # The converter names the model after its folder, and takes any file in it that looks like weights.
     folder, draft = scratch / "folder" / checkpoint.location.rpartition("/")[2], scratch / "model.gguf"
     folder.mkdir(parents=True)
-    arguments = [scratch / "keys.json", converter, folder, "--outfile", draft]
+    arguments: list[str | Path] = [scratch / "keys.json", converter, folder, "--outfile", draft]
     if outtype:
         arguments += ["--outtype", outtype]
     with checkpoint.local() as paths, working("Converting the model"):

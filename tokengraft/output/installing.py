@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tokengraft.errors import TokengraftError
-from tokengraft.output.ownership import OURS, REPORT, REPORT_FORMAT, Digests, encode_report, is_weights
+from tokengraft.output.ownership import OURS, REPORT, REPORT_FORMAT, Digests, encode_report
 from tokengraft.storage.locations import accessing, filesystem, is_s3
 from tokengraft.storage.store import digest_at
 from tokengraft.vocab.names import JSON, MODEL_NAMES
@@ -23,11 +23,10 @@ def in_order(names: Iterable[str]) -> list[str]:
 def differing(folder: str, files: Digests) -> list[str]:
     """Which of these files lack their digest. Weights, too large to read each time, go by the report's."""
     fs, root = filesystem(folder)
-    stale = [name for name in files if not is_weights(name) and digest_at(f"{folder}/{name}") != files[name]]
+    weights = [name for name in files if name.endswith(".safetensors")]
+    stale = [name for name in files if name not in weights and digest_at(f"{folder}/{name}") != files[name]]
     with accessing(folder):
-        return stale + [
-            name for name in filter(is_weights, files) if REPORT in stale or not fs.exists(f"{root}/{name}")
-        ]
+        return stale + [name for name in weights if REPORT in stale or not fs.exists(f"{root}/{name}")]
 
 
 def install(source: str, target: str, files: Digests, earlier: Iterable[str]) -> None:

@@ -11,6 +11,7 @@ from tokengraft.storage import folders, hub
 from tokengraft.storage.locations import absolute, accessing, filesystem, is_s3
 from tokengraft.storage.store import digest_at
 from tokengraft.vocab.names import JSON
+from tokengraft.vocab.tokenizer_json import json_object
 
 REPORT = "report.json"
 REPORT_FORMAT = 1
@@ -23,19 +24,23 @@ def encode_report(report: dict[str, Any]) -> bytes:
     return json.dumps(report, ensure_ascii=False, indent=2).encode() + b"\n"
 
 
+def parse_report(content: bytes, location: str) -> dict[str, Any] | None:
+    report = json_object(content)
+    if report.get("tool") != "tokengraft":
+        return None
+    if report.get("format", 0) > REPORT_FORMAT:
+        raise TokengraftError(f"{location}/{REPORT} was written by a newer tokengraft. Upgrade to use it.")
+    return report
+
+
 def read_report(location: str) -> dict[str, Any] | None:
     """The report in a folder, if tokengraft wrote one there."""
     fs, root = filesystem(location)
     with accessing(location):
         try:
-            report = json.loads(fs.cat_file(f"{root}/{REPORT}"))
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
+            return parse_report(fs.cat_file(f"{root}/{REPORT}"), location)
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return None
-    if not isinstance(report, dict) or report.get("tool") != "tokengraft":
-        return None
-    if report.get("format", 0) > REPORT_FORMAT:
-        raise TokengraftError(f"{location}/{REPORT} was written by a newer tokengraft. Upgrade to use it.")
-    return report
 
 
 def beside(folder: Path) -> list[Path]:
@@ -54,7 +59,15 @@ def is_only_a_store(location: str) -> bool:
     if not filesystem(location)[0].isdir(filesystem(location)[1]):
         return False
     names = [name for name in folders.names(location) if not name.startswith(OURS)]
-    if "active" in names and {"active", "digests", "objects", "pins", "results", "training"}.issuperset(names):
+    if {"active", "places"}.intersection(names) and {
+        "active",
+        "digests",
+        "objects",
+        "pins",
+        "places",
+        "results",
+        "training",
+    }.issuperset(names):
         return True
     return len(names) == 1 and is_only_a_store(f"{location}/{names[0]}")
 
@@ -127,7 +140,3 @@ def listed_files(report: Mapping[str, Any]) -> dict[str, str]:
     return {
         name: digest for name, digest in listed if ".." not in (path := PurePosixPath(name)).parts and not path.root
     }
-
-
-def is_weights(name: str) -> bool:
-    return name.endswith(".safetensors")

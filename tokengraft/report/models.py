@@ -65,6 +65,7 @@ class Corpus(Record):
 
 class Weights(Record):
     checkpoint: str
+    revision: str | None = None  # on the hub, `owner/name@commit`
     architecture: str
     replaced: int
     appended: int
@@ -75,6 +76,24 @@ class Weights(Record):
     steps: int = 0
     generated: list[Generated] = []
     distillation: Distillation | None = None
+
+
+class Step(Record):
+    """One step of a lineage."""
+
+    kind: str  # that of a report, or "distill"
+    source: str | None = None  # its base, or the checkpoint of its weights
+    commit: str | None = None  # if that was on the hub
+    base_vocabulary: str | None = None  # a digest of its base's pieces, unless it is the first step
+    change: str = ""
+    measured: str = ""
+    replacement_languages: list[str] = []
+    target_languages: list[str] = []
+    phrases: bool = False
+    join_marks: bool = False
+    added_tokens: list[str] = []
+    scripts: list[str] = []  # as in `Trimming`, as is the next
+    whole_scripts: list[str] = []
 
 
 class StageRun(Record):
@@ -90,6 +109,9 @@ class Report(Record):
     kind: Literal["adapt", "build", "weights", "trim"]
     name: str = ""
     base: str | None = None
+    base_revision: str | None = None  # on the hub, `owner/name@commit`
+    lineage: list[Step] = []  # from the first base to this result
+    locations: dict[str, str] = {}  # hashes of the paths of a local "base" and "checkpoint"
     model: Model | None = None
     model_kind: str | None = None  # as in `quality.kind`, or "other", or "absent" for a base that is only a tokenizer
     vocabulary_size: int = 0

@@ -88,7 +88,7 @@ def _version_changes(report: Report, pieces: Mapping[int, str]) -> Table:
 
 def render(report: Report, files: Mapping[str, bytes]) -> bytes:
     """Of the result's `files`, an adapted one's page needs its table of ids and its tokenizer.json."""
-    replaced = _replaced(report, files.get(TABLE, b""))
+    replaced = _replaced(report, b"" if report.trim else files.get(TABLE, b""))
     pieces = load({JSON: files[JSON]}).pieces if replaced.rows and JSON in files else {}
     # The page's script spells a byte-level vocabulary out only when it is searched, which saves every run the time.
     vocabulary = {

@@ -52,7 +52,7 @@ def headline(report: Report) -> str:
     if report.kind == "build":
         return f"Built a tokenizer of {size} pieces."
     if report.kind == "weights" and report.weights:
-        return _new_rows(report.weights)
+        return new_rows(report.weights)
     pieces, freed = report.pieces, _freed(report)
     place = "in appended ids"
     if pieces.replaced:
@@ -104,7 +104,7 @@ def _costs(report: Report) -> list[str]:
         neighbours.sort(key=lambda cost: -cost.lines_changed / cost.lines)
         figures = list(map(tables.lines_changed, neighbours))
         lines.append(f"Model-written lines in the same script whose ids change: {_foremost(neighbours, figures)}.")
-    return [*lines, f"For your own text, run `{own_text_command(report)}`."] if lines else []
+    return lines
 
 
 def _version(report: Report) -> list[str]:
@@ -129,11 +129,16 @@ def _model(report: Report) -> list[str]:
     return lines + quality.findings(report.quality)
 
 
+def token_findings(report: Report) -> list[str]:
+    return trim.findings(report.trim) if report.trim else _fertility(report) + _costs(report)
+
+
 def findings(report: Report) -> list[str]:
     """What the run measured, a sentence for each."""
-    if report.trim:
-        return trim.findings(report.trim) + _model(report)
-    return _fertility(report) + _costs(report) + _version(report) + _model(report)
+    lines = token_findings(report)
+    if not report.trim and _costs(report):
+        lines.append(f"For your own text, run `{own_text_command(report)}`.")
+    return lines + _version(report) + _model(report)
 
 
 def notes(report: Report) -> list[str]:
@@ -158,7 +163,7 @@ def summary_lines(report: Report) -> list[str]:
     return [*verdict(report).lines(), "", *details(report)]
 
 
-def _new_rows(weights: Weights) -> str:
+def new_rows(weights: Weights) -> str:
     return (
         f"New rows for {weights.replaced:,} replaced and {weights.appended:,} appended ids, in "
         f"{', '.join(weights.tensors)} of {weights.architecture}."
@@ -169,6 +174,6 @@ def model_summary_lines(report: Report) -> list[str]:
     """For a run that gave a model to a tokenizer that was adapted before."""
     assert report.weights
     said = [note for part in (report.quality, report.weights) if part for note in part.notes]
-    lines = [_new_rows(report.weights), *_model(report), *dict.fromkeys(said), *_reuse(report)]
+    lines = [new_rows(report.weights), *_model(report), *dict.fromkeys(said), *_reuse(report)]
     lines.append(f"Wrote {report.output}, from the weights of {report.weights.checkpoint}")
     return [*verdict(report).lines(), "", *map(legible, lines)]

@@ -7,8 +7,9 @@ from typing import NamedTuple, TypeVar
 from tokengraft.measure.costs import EVICTED, SAMPLE, share_interval
 from tokengraft.measure.metrics import UNREADABLE, fertility_misleads
 from tokengraft.measure.models import Cost, Evaluation, Metrics, Part
+from tokengraft.output.local_paths import short_names
 from tokengraft.report.models import Report
-from tokengraft.report.wording import counted, short_names
+from tokengraft.report.wording import counted
 
 T = TypeVar("T")
 METRICS = ["Fertility", "Characters per token", "Unknown", "Byte fallback", "Tokens"]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tokengraft.learn.piece_counts import RARE_BELOW
+from tokengraft.learn.budget import RARE_BELOW
 from tokengraft.measure.costs import EVICTED, SAMPLE
 from tokengraft.measure.metrics import compare
 from tokengraft.measure.models import Cost, Part

@@ -1,8 +1,5 @@
 """Users' text and names, as a report shows them."""
 
-from collections.abc import Sequence
-from pathlib import PurePosixPath
-
 import regex
 
 
@@ -13,12 +10,3 @@ def legible(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
-def short_names(sources: Sequence[str]) -> list[str]:
-    """The last name of each source. Those that would be alike get their folder too, or else their number."""
-    for length in (1, 2):
-        names = ["/".join(PurePosixPath(source).parts[-length:]).lstrip("/") or source for source in sources]
-        if len(set(names)) == len(names):
-            return names
-    return [f"{name} ({number})" for number, name in enumerate(names, 1)]

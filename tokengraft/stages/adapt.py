@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import PurePosixPath
+from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
@@ -18,7 +19,8 @@ from tokengraft.measure.analysis import analyze
 from tokengraft.measure.evaluation import evaluate_graft
 from tokengraft.measure.metrics import measure
 from tokengraft.measure.models import Evaluation, Metrics
-from tokengraft.report.models import Analysis, Model
+from tokengraft.report.lineage import inherited_tables, lineage_in, vocabulary_digest
+from tokengraft.report.models import Analysis, Model, Step
 from tokengraft.settings import Goal
 from tokengraft.settings.languages import AUTO
 from tokengraft.stages.corpus import CorpusRef, load_corpus
@@ -27,11 +29,11 @@ from tokengraft.stages.text import stored_lines
 from tokengraft.storage.store import Artifact, Store
 from tokengraft.vocab.configs import Added
 from tokengraft.vocab.load import learning_files, load, load_vocabulary
-from tokengraft.vocab.names import JSON, MODEL_NAMES, TEKKEN, VOCAB
+from tokengraft.vocab.names import JSON, MODEL_NAMES, TEKKEN, VOCAB, is_table
 from tokengraft.vocab.numbering import with_roles
 from tokengraft.vocab.scripts import count_by_script
 from tokengraft.vocab.slots import evictable, no_slots_error
-from tokengraft.vocab.source import fetch_base
+from tokengraft.vocab.source import fetch_from, folder_of, stands_alone
 from tokengraft.vocab.vocabulary import Vocabulary
 
 Files = dict[str, Artifact]
@@ -43,6 +45,22 @@ class Base(BaseModel):
     name: str
     files: Files
     tokenizer: Files  # as much of them as decides what is learnt
+    revision: str | None = None  # on the hub, `owner/name@commit`
+    # Of a base that is itself a result:
+    lineage: list[Step] = []
+    tables: Files = {}
+    digest: str | None = None
+
+    def in_report(self) -> dict[str, Any]:
+        """A report's fields about its base. Publishing adds the report's own steps to the lineage."""
+        return {"name": self.name, "base": self.location, "base_revision": self.revision, "lineage": self.lineage}
+
+    def digests(self) -> dict[str, str]:
+        return {"base_vocabulary": self.digest} if self.digest else {}
+
+    def inherited(self, kind: str) -> Files:
+        """Its tables, by their names in the result of a further step."""
+        return {new: self.tables[old] for old, new in inherited_tables(self.lineage, kind, self.tables).items()}
 
 
 class Classified(BaseModel):
@@ -85,9 +103,15 @@ def load_learnt(store: Store, learnt: Artifact) -> Learnt:
 
 def fetch(store: Store, location: str, name: str | None = None, config_values: Sequence[str] = ()) -> Base:
     """Read a base's tokenizer files and configs. They are small, and only reading them shows whether they changed."""
-    fetched = with_roles(fetch_base(location), config_values)
+    source, pointed = folder_of(location)
+    fetched = with_roles(fetch_from(source, pointed, whole=True), config_values)
     files, tokenizer = store.put_all(fetched), store.put_all(learning_files(fetched))
-    return Base(location=location, name=name or short_name(location), files=files, tokenizer=tokenizer)
+    name = name or short_name(location)
+    base = Base(location=location, name=name, files=files, tokenizer=tokenizer, revision=source.pinned)
+    if not (pointed and stands_alone(source, pointed)) and (lineage := lineage_in(source)):
+        base.lineage, base.digest = lineage, vocabulary_digest(load(fetched))
+        base.tables = store.put_all({table: source.read(table) for table in filter(is_table, source.names)})
+    return base
 
 
 def _can_grow(files: dict[str, bytes], vocabulary: Vocabulary) -> bool:

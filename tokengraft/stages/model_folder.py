@@ -20,18 +20,20 @@ from tokengraft.model.measuring import (
     require_measurable,
     require_quality,
 )
+from tokengraft.output.local_paths import locate
 from tokengraft.output.ownership import read_report, resolved
-from tokengraft.output.publish import check_output_for_weights, publish_folder
+from tokengraft.output.publish import check_output_for_weights
+from tokengraft.report.lineage import earlier_steps, own_steps
 from tokengraft.report.models import Report, Weights
-from tokengraft.report.page import render
 from tokengraft.report.summary import PAGE
 from tokengraft.stages.adapt import short_name
 from tokengraft.stages.quality import held_out_lines
 from tokengraft.stages.weights import ROWS_NOTE
+from tokengraft.stages.writing import CARD_NOTE, write_result
 from tokengraft.storage.locations import absolute
 from tokengraft.storage.store import Artifact
 from tokengraft.vocab.configs import vocab_size
-from tokengraft.vocab.names import CONFIG, is_weights
+from tokengraft.vocab.names import CARD, CONFIG, is_weights
 from tokengraft.vocab.source import ModelFolder, fetch_tokenizer, folder_of
 from tokengraft.vocab.tokenizer_json import read_json
 from tokengraft.weights.checkpoint import INDEX, Checkpoint
@@ -40,12 +42,15 @@ from tokengraft.weights.initialize import initialized
 
 def _with_weights(report: Report, weights: Weights) -> Report:
     outdated = [
+        CARD_NOTE,
         ROWS_NOTE.format(report.pieces.new + len(report.added_tokens)),
         *(report.weights.notes if report.weights else []),
     ]
     notes = [note for note in report.notes if note not in outdated]
     # A copy of a retraining's version is an ordinary result, which may be written again.
-    return Report.model_validate(report.model_dump(exclude={"version"}) | {"weights": weights, "notes": notes})
+    updated = Report.model_validate(report.model_dump(exclude={"version"}) | {"weights": weights, "notes": notes})
+    updated.locations = {role: hashed for role, hashed in report.locations.items() if role == "base"}
+    return updated
 
 
 def _users_files(
@@ -53,7 +58,7 @@ def _users_files(
 ) -> dict[str, bytes]:
     """What the user added to a result's tokenizer, and added or edited where the checkpoint has a file of its own."""
     written = report.get("files", {})
-    names = (files.keys() - written.keys()) | set(checkpoint.companions).intersection(folder.sizes)
+    names = (files.keys() - written.keys()) | {CARD, *checkpoint.companions}.intersection(folder.sizes)
     found = {name: folder.read(name) for name in sorted(names) if not is_weights(name)}
     return {name: content for name, content in found.items() if Artifact.of(content).digest != written.get(name)}
 
@@ -90,8 +95,12 @@ class Destination:
                 f"{tokenizer} was trimmed, so it needs no new rows. Run `tokenizer trim` with --weights."
             )
         # Falling back to the base would throw away the training of a checkpoint that was given earlier.
-        last = (report.get("weights") or {}).get("checkpoint") or report.get("base")
+        last = locate(report, "checkpoint" if report.get("weights") else "base", folder.location)
         checkpoint = checkpoint or last
+        if not checkpoint and report.get("locations"):
+            raise TokengraftError(
+                f"{tokenizer} was made from a local model, whose path it does not hold. Name that with --checkpoint."
+            )
         if not checkpoint or not (output or report):
             raise TokengraftError(
                 f"{tokenizer} is no result of an adaptation. "
@@ -123,10 +132,11 @@ class Destination:
         fresh = {"kind": "weights", "name": short_name(self.checkpoint), "base": self.source.location}
         updated = _with_weights(Report.model_validate(self.report or fresh), weights)
         updated.output, updated.quality = self.output, quality or not_measured(TURNED_OFF)
-        page = {PAGE: render(updated, self.files)} if PAGE in self.files or weights.distillation else {}
-        contents: dict[str, bytes | Path] = {**self.files, **paths, **self.theirs, **page}
-        kept = self.theirs if self.in_place else {}
-        return publish_folder(self.output, contents, updated.model_dump(mode="json"), [self.source.location], kept)
+        updated.lineage = [*earlier_steps(updated), *own_steps(updated)]
+        contents: dict[str, bytes | Path] = {**self.files, **paths, **self.theirs}
+        kept, page = self.theirs if self.in_place else {}, PAGE in self.files or bool(weights.distillation)
+        protected = [self.source.location]
+        return write_result(self.output, contents, updated, protected, users=self.theirs, kept=kept, page=page)
 
 
 def write_model(

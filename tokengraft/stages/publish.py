@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from tokengraft.export.folder import TABLE
@@ -12,21 +11,24 @@ from tokengraft.measure.models import Evaluation
 from tokengraft.measure.quality import Quality
 from tokengraft.model.kinds import kind_of
 from tokengraft.model.measuring import TURNED_OFF, not_measured
+from tokengraft.output.local_paths import config_without_paths, short_names, without_paths
 from tokengraft.output.ownership import already_published
 from tokengraft.output.publish import publish_folder
+from tokengraft.report.lineage import own_steps
 from tokengraft.report.models import Corpus, Pieces, Report, Scripts
-from tokengraft.report.page import render, render_comparison
+from tokengraft.report.page import render_comparison
 from tokengraft.report.summary import PAGE
-from tokengraft.report.wording import short_names
 from tokengraft.settings import Goal, Settings
 from tokengraft.stages.adapt import Base, Classified, Exported, Files, Replaced
 from tokengraft.stages.corpus import CorpusRef, FileList
 from tokengraft.stages.libraries import library_versions
 from tokengraft.stages.sources import Gains
 from tokengraft.stages.weights import ROWS_NOTE, ModelFiles
+from tokengraft.stages.writing import CONFIGS, documents, write_result
 from tokengraft.storage.store import Store
+from tokengraft.trim.id_map import read_id_map, renumbered_table
 from tokengraft.vocab.load import load
-from tokengraft.vocab.names import CONFIG, JSON
+from tokengraft.vocab.names import CARD, CONFIG, ID_MAP, JSON
 from tokengraft.vocab.tokenizer_json import read_json
 
 
@@ -47,7 +49,7 @@ class Adaptation:
     quality: Quality | None = None
 
     def files(self) -> Files:
-        return self.exported.files | (self.weights.files if self.weights else {})
+        return self.base.inherited("adapt") | self.exported.files | (self.weights.files if self.weights else {})
 
     def _named_evaluation(self) -> Evaluation:
         """With the name of each source in place of its number."""
@@ -74,10 +76,11 @@ class Adaptation:
             if self.gains:
                 corpus.sources = self.gains.sources
         rows = [] if self.weights else [ROWS_NOTE.format(replacement.pieces["new"] + len(exported.added_tokens))]
+        if ID_MAP in self.base.tables:
+            rows.append(f"{ID_MAP} is carried over from the trimming. The ids in {TABLE} have other pieces now.")
         return Report(
             kind="adapt",
-            name=self.base.name,
-            base=self.base.location,
+            **self.base.in_report(),
             model=self.classified.model,
             vocabulary_size=exported.vocabulary_size,
             replacement_languages=replacement.replacement_languages,
@@ -96,14 +99,16 @@ class Adaptation:
             changed_ids=exported.changed_ids,
             settings=self.settings.model_dump(mode="json"),
             libraries=library_versions(),
-            digests=digests,
+            digests=digests | self.base.digests(),
         )
 
 
 def publish_comparison(output: str, reports: list[dict[str, Any]], failures: dict[str, str]) -> dict[str, Any]:
     """Write the report that sets several bases side by side."""
-    page = render_comparison([Report(**report) for report in reports], failures)
-    return publish_folder(output, {PAGE: page}, {"kind": "comparison", "bases": reports, "failures": failures})
+    document = {"kind": "comparison", "bases": reports, "failures": failures}
+    stored = without_paths(document)
+    page = render_comparison([Report(**report) for report in stored["bases"]], stored["failures"])
+    return publish_folder(output, {PAGE: page}, stored) | document
 
 
 def _model_kind(store: Store, files: Files) -> str:
@@ -130,10 +135,14 @@ def publish(
     if previous and report.changed_ids:
         pieces = load({JSON: store.read(previous[JSON])}).pieces
         report.previous_pieces = [pieces.get(i, "") for i in report.changed_ids]
-    document = report.model_dump(mode="json")
-    if there := already_published(output, {name: file.digest for name, file in files.items()}, document):
-        return there, True
+    report.lineage = [*report.lineage, *own_steps(report)]
+    edited = {name: config_without_paths(store.read(files[name])) for name in CONFIGS if name in files}
+    if report.trim and TABLE in files:
+        kept = read_id_map(store.read(files[ID_MAP]))
+        edited[TABLE], report.new_ids = renumbered_table(store.read(files[TABLE]), kept)
+    files = files | store.put_all(edited)
+    document, stored = documents(report)
+    if there := already_published(output, {name: file.digest for name, file in files.items() if name != CARD}, stored):
+        return there | document, True
     with store.local_all(files) as paths:
-        shown = {name: paths[name].read_bytes() for name in (TABLE, JSON) if name in paths}
-        contents: dict[str, bytes | Path] = {**paths, PAGE: render(report, shown)}
-        return publish_folder(output, contents, document, protected), False
+        return write_result(output, paths, report, protected), False

@@ -12,10 +12,10 @@ from tokengraft.export.runtimes import converter_notes
 from tokengraft.measure.metrics import batches
 from tokengraft.measure.quality import Quality
 from tokengraft.model.measuring import TURNED_OFF, not_measured
+from tokengraft.output.local_paths import short_names
 from tokengraft.progress import working
 from tokengraft.report.models import Report, Scripts
 from tokengraft.report.trim_models import Bytes, TrimCost, Trimming
-from tokengraft.report.wording import short_names
 from tokengraft.settings.languages import language_name
 from tokengraft.settings.trim import TrimSettings
 from tokengraft.stages.adapt import Base, Files
@@ -260,7 +260,7 @@ class Trim:
     quality: Quality | None = None
 
     def files(self) -> Files:
-        return self.trimmed.files | (self.weights or {})
+        return self.base.inherited("trim") | self.trimmed.files | (self.weights or {})
 
     def _named_cost(self) -> tuple[TrimCost | None, list[str]]:
         """With names for the sources' numbers, and notes on the sources that had no line to measure."""
@@ -282,8 +282,8 @@ class Trim:
             notes.append(f"The ids have changed, so the model needs sliced weights to use this tokenizer. {remedy}")
         return Report(
             kind="trim",
-            name=self.base.name,
-            base=self.base.location,
+            **self.base.in_report(),
+            digests=self.base.digests(),
             vocabulary_size=trimmed.size,
             checks=checks,
             notes=trimmed.notes + notes,

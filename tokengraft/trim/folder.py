@@ -32,6 +32,8 @@ def trimmed_document(original: Original, kept: Sequence[int]) -> Document:
                 if left in vocab and right in vocab and original.joined(left, right) in vocab
             ]
     rest = original.document | {"model": None}
+    if added := rest.get("added_tokens"):
+        rest["added_tokens"] = [token for token in added if token["id"] in new_ids]
     return renumbered(rest, tokenizer_places(rest), new_ids) | {"model": model}
 
 
@@ -51,7 +53,8 @@ def _trimmed_model(old: ModelProto, dropped: Collection[str]) -> bytes:
 def trimmed_files(original: Original, kept: Sequence[int]) -> tuple[dict[str, bytes], list[str]]:
     """The files, and notes on those of the base's that are left out."""
     base, tokens, document = original.files, original.tokens, trimmed_document(original, kept)
-    files = carried(base, (), 0, {})
+    dropped = {original.pieces[i] for i in original.pieces.keys() - set(kept)}
+    files = carried(base, dropped, 0, {})
     numbering = Numbering(files, tokens.size, original.special)
     configs = renumbered_configs(numbering, original.rows, kept)
     if ADDED_TOKENS in files:
@@ -60,7 +63,6 @@ def trimmed_files(original: Original, kept: Sequence[int]) -> tuple[dict[str, by
         if config != read_json(files, name):
             files[name] = json.dumps(config, ensure_ascii=False, indent=2).encode() + b"\n"
     files |= {JSON: dumps_tokenizer(document), ID_MAP: write_id_map(kept, original.pieces)}
-    dropped = {original.pieces[i] for i in original.texts.keys() - set(kept)}
     model = {MODEL: _trimmed_model(original.model.proto, dropped)} if original.model else {}
     copies, notes = rewritten(base, model, document)
     return files | copies, notes

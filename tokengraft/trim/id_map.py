@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from tokengraft.errors import TokengraftError
 from tokengraft.report.wording import legible
-from tokengraft.vocab.names import ID_MAP
+from tokengraft.vocab.names import ID_MAP, TABLE
 
 _ROW = re.compile(rb'^(?:\xef\xbb\xbf)?[ "]*(\d{1,9})[ "]*[,;\t|][ "]*(\d{1,9})', re.MULTILINE)
 
@@ -31,3 +31,18 @@ def read_id_map(content: bytes) -> list[int]:
             "Run `tokenizer trim` again."
         )
     return [old for _, old in rows]
+
+
+def renumbered_table(content: bytes, kept: Sequence[int]) -> tuple[bytes, list[int]]:
+    """An adaptation's replaced_ids.csv in the ids of a trimming of it, and those ids."""
+    new_ids = {str(old): new for new, old in enumerate(kept)}
+    try:
+        header, *rows = filter(None, csv.reader(io.StringIO(content.decode("utf-8-sig"), newline="")))
+    except (ValueError, csv.Error):
+        header, rows = [], []
+    if header[:1] != ["id"]:
+        raise TokengraftError(f"The base's {TABLE} is not as it was written: CSV with commas, in UTF-8. Remove it.")
+    rows = [row for row in rows if row[0] in new_ids]
+    table = io.StringIO()
+    csv.writer(table).writerows([header, *([new_ids[old], *cells] for old, *cells in rows)])
+    return table.getvalue().encode(), [new_ids[row[0]] for row in rows]

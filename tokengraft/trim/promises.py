@@ -126,22 +126,26 @@ class Promises:
             encoded = zip(suspects, before(suspects), after(suspects), strict=True)
             yield from (text for text, was, now in encoded if new in now and old not in was)
 
-    def faults(self, keep: Sequence[str] = (), probes: Sequence[str] = ()) -> Faults:
+    def text_faults(self, keep: Sequence[str] = (), probes: Sequence[str] = ()) -> Faults:
         """`keep` is text that must split as before, and `probes` is any text."""
+        probes = [*probes, *(line for lines in sample_lines().values() for line in lines)]
+        found = {
+            "kept text splits otherwise": list(dict.fromkeys(self._split_otherwise(keep, probes))),
+            "text in a kept script became unreadable": list(dict.fromkeys(self._unreadable(probes))),
+        }
+        return {fault: examples for fault, examples in found.items() if examples}
+
+    def faults(self, keep: Sequence[str] = (), probes: Sequence[str] = ()) -> Faults:
         if misplaced := list(self._misplaced()):
             return {"tokens are not where the id map puts them": misplaced}
-        probes = [*probes, *(line for lines in sample_lines().values() for line in lines)]
         fixed = min(last_fixed_id(self.base.config), self.base.tokens.size - 1)
         found = {
             "special or added tokens were dropped": [
                 self.base.pieces[i] for i in sorted(self.base.special) if i not in self._new_ids
             ],
             "ids given by number do not follow their tokens": list(dict.fromkeys(self._stray_numbers())),
-            "an id moved that the model's code relies on, as positions may on the padding id": [
-                f"id {i}" for i in [fixed] if self._new_ids.get(i) != i
-            ],
-            "kept text splits otherwise": list(dict.fromkeys(self._split_otherwise(keep, probes))),
             "kept pieces can no longer be produced": list(self._no_longer_made()),
-            "text in a kept script became unreadable": list(dict.fromkeys(self._unreadable(probes))),
         }
-        return {fault: examples for fault, examples in found.items() if examples}
+        if self._new_ids.get(fixed) != fixed:
+            found["an id moved that the model's code relies on, as positions may on the padding id"] = [f"id {fixed}"]
+        return {fault: examples for fault, examples in found.items() if examples} | self.text_faults(keep, probes)

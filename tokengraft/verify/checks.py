@@ -12,14 +12,16 @@ from tokengraft.export.classes import family, own_module
 from tokengraft.progress import working
 from tokengraft.settings import Goal
 from tokengraft.verify import agreement, auto_tokenizer, completeness, pieces, splitting
+from tokengraft.verify.chain import Chain, steps_since
 from tokengraft.verify.promises import promises, same_ids, stale_rows
 from tokengraft.verify.subject import Finding, Subject
-from tokengraft.verify.trim import is_trimmed, sliced_rows, trimming_promises
+from tokengraft.verify.trim import is_trimmed, kept_ids, sliced_rows, trimming_promises
 from tokengraft.vocab.names import JSON, TABLE
 from tokengraft.vocab.tokenizer_json import model_type
 from tokengraft.weights.checkpoint import shard_names
 
 Checks = dict[str, Callable[[Subject], Iterable[Finding]]]
+_TRIMMING = "trimming's promises"
 
 
 @dataclass
@@ -73,6 +75,67 @@ def _excused(finding: Finding, inherited: list[Finding]) -> Finding:
     return finding
 
 
+def _own_checks(subject: Subject, base: Subject | None, lines: Sequence[str]) -> Checks:
+    """Those that the base can be put to as well."""
+
+    def dead_pieces(one: Subject) -> list[Finding]:
+        new = _new_pieces(one, base)
+        return [*pieces.dead_pieces(one, new), *splitting.cut_pieces(one, new)]
+
+    checks: Checks = {"dead pieces": dead_pieces, "added tokens": agreement.added_tokens}
+    if subject.names:
+        checks |= {"other copies": agreement.other_copies, "sizes": lambda one: completeness.sizes(one, base)}
+    if subject.tokens.model and subject.tokens.model.algorithm == "bpe":
+        checks["tied scores"] = pieces.tied_scores
+    if subject.tokens.model and subject.document:
+        checks[f"{JSON} against {subject.tokens.model_file}"] = lambda one: agreement.json_and_model(one, lines)
+    if subject.names and JSON in subject.files and find_spec("transformers"):
+        checks["AutoTokenizer"] = lambda one: auto_tokenizer.against_file(one, lines)
+    return checks
+
+
+def _of_one_step(subject: Subject, base: Subject, goal: Goal, lines: Sequence[str]) -> Checks:
+    if is_trimmed(subject, base):
+        return {
+            _TRIMMING: lambda one: trimming_promises(one, base, lines),
+            "sliced rows": lambda one: sliced_rows(one, base, kept_ids(one, base)),
+        }
+    checks: Checks = {}
+    # A lost .model is a fault already, and a kind that cannot be adapted can only be compared.
+    if subject.tokens.model or (not base.tokens.model and model_type(subject.document) in ("BPE", "WordPiece")):
+        checks["promises"] = lambda one: promises(one, base, goal, lines)
+    elif not base.tokens.model:
+        checks["ids"] = lambda one: same_ids(one, base)
+    changed = subject.tokens.changed_from(base.tokens)
+    return checks | {"new rows": lambda one: stale_rows(one, base, changed, range(base.tokens.size))}
+
+
+def _of_a_chain(chain: Chain, goal: Goal, lines: Sequence[str]) -> Checks:
+    checks: Checks = {}
+    if chain.trims:
+        checks[_TRIMMING] = lambda _: chain.trimming_promises(lines)
+        checks["sliced rows"] = lambda one: sliced_rows(one, chain.base, chain.kept, chain.changed)
+    if len(chain.trims) < len(chain.steps):
+        checks["promises"] = lambda _: chain.adapting_promises(goal, lines)
+        checks["new rows"] = lambda one: stale_rows(one, chain.base, chain.changed, chain.kept)
+    else:
+        checks["ids"] = lambda one: same_ids(one, chain.trimmed_base)
+    return checks
+
+
+def _against_base(subject: Subject, base: Subject, goal: Goal, lines: Sequence[str], loads: bool) -> Checks:
+    """`loads` says whether AutoTokenizer can be tried."""
+    if len(steps := steps_since(subject, base)) > 1:
+        checks = _of_a_chain(Chain(subject, base, steps), goal, lines)
+    else:
+        checks = _of_one_step(subject, base, goal, lines)
+    if loads and family(base.files):
+        renumbered = _TRIMMING in checks
+        checks["the base's AutoTokenizer"] = lambda one: auto_tokenizer.against_base(one, base, renumbered=renumbered)
+    has_weights = all(side.names and shard_names(side.folder) for side in (subject, base))
+    return {name: check for name, check in checks.items() if has_weights or not name.endswith(" rows")}
+
+
 def verify(location: str, original: str | None = None, goal: Goal | None = None, lines: Sequence[str] = ()) -> Verdict:
     subject, base = Subject.at(location), Subject.at(original) if original else None
     # Nothing else can be judged in a tokenizer that does not load. A duplicate is one reason why it may not.
@@ -82,56 +145,21 @@ def verify(location: str, original: str | None = None, goal: Goal | None = None,
     if base and (damage := _run("loading", _loads, base)):
         raise TokengraftError(f"The base {original} does not load: {damage[0]}")
 
-    own: Checks = {
-        "dead pieces": lambda one: [
-            *pieces.dead_pieces(one, new := _new_pieces(one, base)),
-            *splitting.cut_pieces(one, new),
-        ],
-        "added tokens": agreement.added_tokens,
-    }
-    if subject.names:
-        own |= {"other copies": agreement.other_copies, "sizes": lambda one: completeness.sizes(one, base)}
-    if subject.tokens.model and subject.tokens.model.algorithm == "bpe":
-        own["tied scores"] = pieces.tied_scores
-    if subject.tokens.model and subject.document:
-        own[f"{JSON} against {subject.tokens.model_file}"] = lambda one: agreement.json_and_model(one, lines)
-    if subject.names and JSON in subject.files and find_spec("transformers"):
-        own["AutoTokenizer"] = lambda one: auto_tokenizer.against_file(one, lines)
-    relative: Checks = {
+    own = _own_checks(subject, base, lines)
+    checks = own | {
         "files": lambda one: completeness.lost_files(one, base),
         "chat template": lambda one: completeness.chat_template(one, base),
         "special ids": lambda one: completeness.special_ids(one, base),
     }
     if own_module(subject.files):
-        relative["auto_map"] = auto_tokenizer.lost_module
-    # A lost .model is a fault already, and a kind that cannot be adapted can only be compared.
-    trimmed = base and is_trimmed(subject, base)
-    if base and trimmed:
-        relative["trimming's promises"] = lambda one: trimming_promises(one, base, lines)
-    elif base and (
-        subject.tokens.model or (not base.tokens.model and model_type(subject.document) in ("BPE", "WordPiece"))
-    ):
-        relative["promises"] = lambda one: promises(one, base, goal or Goal(), lines)
-    elif base and not base.tokens.model:
-        relative["ids"] = lambda one: same_ids(one, base)
-    if base and family(base.files) and "AutoTokenizer" in own:
-        relative["the base's AutoTokenizer"] = lambda one: auto_tokenizer.against_base(
-            one, base, renumbered=bool(trimmed)
-        )
-    weighty = base and all(side.names and shard_names(side.folder) for side in (subject, base))
-    if base and weighty:
-        name, rows = ("sliced rows", sliced_rows) if trimmed else ("new rows", stale_rows)
-        relative[name] = lambda one: rows(one, base)
-
-    findings = []
-    with working("Checking", len(own) + len(relative)) as advance:
-        for name, check in (own | relative).items():
-            found = _run(name, check, subject)
-            inherited = (
-                _run(name, check, base)
-                if found and base and name in own and (name != "AutoTokenizer" or JSON in base.files)
-                else []
-            )
+        checks["auto_map"] = auto_tokenizer.lost_module
+    if base:
+        checks |= _against_base(subject, base, goal or Goal(), lines, "AutoTokenizer" in own)
+    with working("Checking", len(checks)) as advance:
+        for name, check in checks.items():
+            found, inherited = _run(name, check, subject), []
+            if found and base and name in own and (name != "AutoTokenizer" or JSON in base.files):
+                inherited = _run(name, check, base)
             findings += [_excused(finding, inherited) for finding in found]
             advance(1)
-    return Verdict(["loading", "duplicates", *own, *relative], list({str(one): one for one in findings}.values()))
+    return Verdict(["loading", "duplicates", *checks], list({str(one): one for one in findings}.values()))

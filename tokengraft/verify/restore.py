@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tokengraft.errors import TokengraftError
 from tokengraft.export.classes import MODULE_SOURCE, own_module
+from tokengraft.output.local_paths import locate
 from tokengraft.output.ownership import read_report
 from tokengraft.storage.store import write_whole
 from tokengraft.verify.agreement import json_and_model, model_rows
@@ -41,7 +42,10 @@ def _lacking(folder: ModelFolder, source: str | None, base: str | None, *, only_
     location, report = folder.location, read_report(folder.location) or {}
     has_vocabulary = JSON in folder.names or main_file(list(filter(is_vocabulary_name, folder.names)))
     # Without a vocabulary to compare with, the base's own would pass for the right one.
-    if not (origin := source or (has_vocabulary and report.get("kind") != "trim" and (base or report.get("base")))):
+    origin = source
+    if not origin and has_vocabulary and report.get("kind") != "trim":
+        origin = base or locate(report, "base", location)
+    if not origin:
         if only_module and has_vocabulary:
             return {}
         raise TokengraftError(f"There is nothing to restore {location} from. {_GIVE}.")

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-from tokengraft.output.ownership import read_report
+from tokengraft.report.lineage import lineage_in, report_in
+from tokengraft.report.models import Step
 from tokengraft.vocab.load import Tokens, load
 from tokengraft.vocab.names import CONFIG, JSON
 from tokengraft.vocab.source import ModelFolder, fetch_tokenizer, folder_of, stands_alone
@@ -48,7 +49,7 @@ class Subject:
     def at(cls, location: str) -> Self:
         (folder, pointed), files = folder_of(location), fetch_tokenizer(location)
         names = [] if pointed and stands_alone(folder, pointed) else folder.names
-        return cls(folder, files, names, (read_report(folder.location) if names and not folder.on_hub else None) or {})
+        return cls(folder, files, names, report_in(folder) if names else {})
 
     @cached_property
     def tokens(self) -> Tokens:
@@ -60,6 +61,10 @@ class Subject:
         return (
             self.tokens.document if JSON in self.files or (self.tokens.formats and not self.tokens.model_file) else {}
         )
+
+    @cached_property
+    def lineage(self) -> list[Step]:
+        return lineage_in(self.folder) if self.report else []
 
     @cached_property
     def config(self) -> Document:

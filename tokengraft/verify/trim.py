@@ -1,6 +1,6 @@
 """A trimmed folder against its base: trimming's promises, judged by the id map."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
 
@@ -30,7 +30,7 @@ def _found_ids(subject: Subject, base: Subject) -> list[int]:
     return [ids.get(subject.tokens.pieces.get(i, ""), -1) for i in range(subject.tokens.size)]
 
 
-def _kept(subject: Subject, base: Subject) -> list[int]:
+def kept_ids(subject: Subject, base: Subject) -> list[int]:
     return read_id_map(subject.folder.read(ID_MAP)) if ID_MAP in subject.names else _found_ids(subject, base)
 
 
@@ -41,7 +41,7 @@ def trimming_promises(subject: Subject, base: Subject, lines: Sequence[str]) -> 
     promised = subject.report.get("trim") or {}
     roles = {name: content for name, content in subject.files.items() if name == ROLES}
     sides, scripts = (Original(base.files | roles), Original(subject.files)), promised.get("scripts", [])
-    promises = Promises(*sides, _kept(subject, base), scripts, promised.get("whole_scripts", []))
+    promises = Promises(*sides, kept_ids(subject, base), scripts, promised.get("whole_scripts", []))
     for fault, examples in promises.faults(probes=lines).items():
         yield Finding(f"A promise is broken: {fault}", _AGAIN, examples)
 
@@ -50,13 +50,19 @@ def _rows(subject: Subject, tensor: Tensor, ids: Sequence[int]) -> np.ndarray:
     return to_floats(b"".join(fetch_rows(subject.folder, tensor, ids)), tensor.dtype).reshape(len(ids), -1)
 
 
-def sliced_rows(subject: Subject, base: Subject) -> Iterator[Finding]:
+def sliced_rows(
+    subject: Subject, base: Subject, kept: Sequence[int], changed: Container[int] = ()
+) -> Iterator[Finding]:
     """Of a few sampled rows, most must be nearer to their token's old row than to the others', even after training."""
-    kept, theirs = _kept(subject, base), {tensor.name: tensor for tensor, _ in base.tables}
+    theirs = {tensor.name: tensor for tensor, _ in base.tables}
     for tensor, role in subject.tables:
         old = theirs.get(tensor.name)
         if old and role != "bias" and {old.dtype, tensor.dtype} <= FLOAT_TYPES.keys():
-            moved = [new for new, was in enumerate(rows_of(old, kept)[: tensor.rows]) if 0 <= was != new]
+            moved = [
+                new
+                for new, was in enumerate(rows_of(old, kept)[: tensor.rows])
+                if 0 <= was != new and new not in changed
+            ]
             if sample := moved[:: len(moved) // _SAMPLED + 1]:
                 now, before = _rows(subject, tensor, sample), _rows(base, old, [kept[new] for new in sample] + sample)
                 distances = np.linalg.norm(now[:, None] - before[None], axis=2)

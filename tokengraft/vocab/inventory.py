@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from tokengraft.vocab.formats import is_vocabulary_name
-from tokengraft.vocab.names import ADAPTER, CONFIG, ID_MAP, JSON, MODULES, TABLE, is_main_weights, is_weights
+from tokengraft.vocab.names import ADAPTER, CONFIG, JSON, MODULES, is_main_weights, is_table, is_weights
 from tokengraft.vocab.tokenizer_json import json_object
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 SMALL = 16 * 2**20
 _MOST_IN_A_FOLDER = 200  # more than that is data, not a part of a model
-_OURS = ("report.json", "report.html", TABLE, ID_MAP)
+_OURS = ("report.json", "report.html")
 # Copies of the vocabulary in formats that nothing here can write.
 _STALE = re.compile(r".*\.(vocab|bpe|spm)|(dict|vocab|merges)\b.*\.(txt|json|ya?ml)|encoder\.json")
 _LARGEST_VOCABULARY = 128 * 2**20
@@ -65,7 +65,8 @@ class Inventory:
     def _may_be_carried(self, name: str) -> bool:
         is_stale = is_vocabulary_name(name) or is_weights(name) or _STALE.fullmatch(name.rpartition("/")[2])
         is_small = (self._sizes[name] or 0) <= SMALL  # a mirror of the hub may give no sizes
-        return is_small and name not in (JSON, ADAPTER, *_OURS) and (self._in_module(name) or not is_stale)
+        is_ours = name in _OURS or is_table(name)
+        return is_small and not is_ours and name not in (JSON, ADAPTER) and (self._in_module(name) or not is_stale)
 
     def small_files(self) -> tuple[dict[str, bytes], list[str]]:
         """The files that hold neither the vocabulary nor rows for it, and the names of those that are left out.
@@ -74,10 +75,7 @@ class Inventory:
         """
         read = ((name, self._folder.read(name)) for name in filter(self._may_be_carried, self._eligible))
         carried = {name: data for name, data in read if len(data) <= SMALL and not _is_tokenizer(name, data)}
-        known = {
-            JSON,
-            *carried,
-            *self.vocabulary,
-            *((*_OURS, "tokenizer.gguf") if {TABLE, ID_MAP} & {*self._sizes} else ()),
-        }
+        known = {JSON, *carried, *self.vocabulary}
+        if tables := list(filter(is_table, self._sizes)):
+            known.update(_OURS, tables, ["tokenizer.gguf"])
         return carried, [name for name in self._sizes if name not in known and not is_main_weights(name)]

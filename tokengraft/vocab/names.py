@@ -24,6 +24,7 @@ MODULES = "modules.json"  # sentence-transformers' list of a model's parts
 ROLES = "tokengraft_config.json"  # what the user has said of the values in the other configs
 TABLE = "replaced_ids.csv"
 ID_MAP = "id_map.csv"
+CARD = "README.md"
 LEFT_OUT = ".left-out"  # among a base's fetched files, a JSON list of those that were not fetched
 _WEIGHTS: tuple[str, ...] = (
     ".safetensors",
@@ -46,6 +47,15 @@ def model_name(names: Collection[str]) -> str | None:
     """Which of these files is the tokenizer's .model, if one is."""
     others = [name for name in names if name.endswith(".model") and "/" not in name]
     return next((name for name in MODEL_NAMES if name in names), others[0] if len(others) == 1 else None)
+
+
+def archived(table: str, step: int) -> str:
+    """The name of an earlier step's table, once a later step has written its own."""
+    return f"step{step}_{table}"
+
+
+def is_table(name: str) -> bool:
+    return re.sub(r"^step\d+_", "", name) in (TABLE, ID_MAP)
 
 
 def is_setting(name: str) -> bool:

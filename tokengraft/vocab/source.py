@@ -66,6 +66,11 @@ class ModelFolder:
             self.names = sorted(self.sizes)
             self._modules = json.dumps([first | {"path": ""}, *others], indent=2).encode()
 
+    @property
+    def pinned(self) -> str | None:
+        """On the hub, `owner/name@commit`."""
+        return f"{self.repo}@{self.revision}" if self.revision else None
+
     def place(self, name: str) -> str:
         """Where in the folder a file really lies."""
         return self._places.get(name, name)
@@ -184,8 +189,7 @@ def _no_tokenizer(location: str, names: list[str]) -> TokengraftError:
     )
 
 
-def _fetch(location: str, *, whole: bool) -> dict[str, bytes]:
-    folder, pointed = folder_of(location)
+def fetch_from(folder: ModelFolder, pointed: str | None, *, whole: bool) -> dict[str, bytes]:
     if pointed and stands_alone(folder, pointed):
         content = folder.read(pointed)
         return {lone_name(pointed, content): content}
@@ -194,7 +198,7 @@ def _fetch(location: str, *, whole: bool) -> dict[str, bytes]:
     inventory = Inventory(folder) if is_model else None
     names = inventory.vocabulary if inventory else list(filter(is_vocabulary_name, folder.names))
     if JSON not in folder.names and not main_file(names):
-        raise _no_tokenizer(location, folder.names)
+        raise _no_tokenizer(folder.location, folder.names)
     names += [name for name in folder.names if name == JSON or is_setting(name) or is_model_config(name)]
     if whole and inventory:
         carried, left_out = inventory.small_files()
@@ -212,9 +216,9 @@ def fetch_tokenizer(location: str) -> dict[str, bytes]:
     A file with a standard name brings its folder's other files, which may renumber its ids or hold a chat template.
     Any other file stands alone.
     """
-    return _fetch(location, whole=False)
+    return fetch_from(*folder_of(location), whole=False)
 
 
 def fetch_base(location: str) -> dict[str, bytes]:
     """The same, with every other small file of the model, and under `LEFT_OUT` the names of the rest."""
-    return _fetch(location, whole=True)
+    return fetch_from(*folder_of(location), whole=True)

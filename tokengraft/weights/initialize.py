@@ -70,6 +70,7 @@ def initialized(checkpoint: Checkpoint, tokenizer: Mapping[str, bytes]) -> Itera
             files[name].write_text(json.dumps(document, indent=2) + "\n")
         summary = {
             "checkpoint": checkpoint.location,
+            "revision": checkpoint.folder.pinned,
             "architecture": architecture(checkpoint.config),
             "replaced": change.replaced,
             "appended": change.appended,

@@ -1,3 +1,5 @@
+"""Small byte-level bases, and texts to try them on."""
+
 import pytest
 from grafting import lines_of
 from ranked_bases import real_text, small_llama3, small_qwen, small_tekken

@@ -1,0 +1,71 @@
+"""What each heuristic of the learner buys: the tokens that the test text needs more without it.
+
+python benchmarks/ablation.py [WORD ...]    # only the rows whose name has all these words
+"""
+
+import argparse
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+from inputs import corpus, location
+from measuring import print_table
+
+from tokengraft.learn import bpe, greedy, learning, refining, unigram, wordpiece
+from tokengraft.learn.learnt import base_for
+from tokengraft.settings import Goal
+from tokengraft.settings.corpus import CountOptions, ReadOptions
+from tokengraft.stages.corpus import list_files, load_corpus, read_corpus
+from tokengraft.storage.store import Store
+from tokengraft.vocab.load import load_vocabulary
+from tokengraft.vocab.source import fetch_tokenizer
+
+ROWS = [
+    ("Mistral v1", "Arabic", 1459),
+    ("Mistral v1", "Finnish", 1459),
+    ("Mistral v1", "Thai", 1459),
+    ("Mistral v1", "Tigrinya", 1459),
+    ("InternLM", "Arabic", 32_051),
+    ("Llama 3", "Arabic", 4990),
+    ("Llama 3", "Tigrinya", 2000),
+    ("Qwen", "Thai", 8000),
+    ("SmolLM2", "Finnish", 1000),
+    ("SmolLM2", "Tamil", 1000),
+    ("LLM-jp", "Finnish", 2000),
+    ("mBERT", "Finnish", 6777),
+]
+# What switches each one off: a module, a name in it, and its new value.
+WITHOUT = {
+    "Reordering": [(refining, "_reorder", lambda trials: None)],
+    "Pruning": [(bpe, "_SURPLUS", 1), (unigram, "_SURPLUS", (1,)), (wordpiece, "_SURPLUS", 1)],
+    "The prior": [(greedy, "_priors", lambda left, right: np.zeros(len(left), np.int64))],
+    "Damping": [(learning, "_DAMPING", 1)],
+}
+
+
+def row(name: str, language: str, ids: int, scratch: Path) -> list[str]:
+    base, store = load_vocabulary(fetch_tokenizer(location(name))), Store(str(scratch / "store"))
+    train, test = corpus(language, scratch)
+    counted = load_corpus(store, read_corpus(store, list_files(store, [str(train)], ReadOptions()), CountOptions()))
+
+    def tokens(patches: list) -> int:
+        with ExitStack() as stack:
+            for one in patches:
+                stack.enter_context(patch.object(*one))
+            learnt = learning.learn(base, counted, Goal(vocab_size=ids))
+        return sum(map(len, base_for(base, learnt.metadata).extended(learnt.pieces[:ids]).encode(test)))
+
+    applies = {"Reordering": base.algorithm == "bpe", "Damping": language == "Thai"}
+    whole = tokens([])
+    changes = [f"{tokens(off) / whole - 1:+.2%}" if applies.get(key, True) else "" for key, off in WITHOUT.items()]
+    return [f"{name}, {language}", f"{ids:,}", f"{whole / len(' '.join(test).split()):.3f}", *changes]
+
+
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+parser.add_argument("words", nargs="*")
+words = parser.parse_args().words
+with tempfile.TemporaryDirectory() as folder:
+    chosen = (one for one in ROWS if all(word in f"{one[0]}, {one[1]}" for word in words))
+    print_table(["Base, corpus", "Ids", "Fertility", *WITHOUT], (row(*one, Path(folder)) for one in chosen))

@@ -1,0 +1,106 @@
+"""A result of several steps against its first base, with the folders between them gone.
+
+The id maps give the base as the trimmings alone would have left it. That must keep trimming's promises, and the result
+must keep adapting's against it.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tokengraft.errors import TokengraftError
+from tokengraft.report.lineage import table_names, vocabulary_digest
+from tokengraft.report.models import Step
+from tokengraft.settings import Goal
+from tokengraft.settings.languages import PLACEHOLDERS
+from tokengraft.trim.folder import trimmed_files
+from tokengraft.trim.id_map import read_id_map
+from tokengraft.trim.original import Original
+from tokengraft.trim.promises import Promises
+from tokengraft.verify.promises import promises
+from tokengraft.verify.subject import Finding, Subject
+from tokengraft.vocab.configs import is_spare
+from tokengraft.vocab.names import ROLES
+from tokengraft.vocab.numbering import Numbering
+
+_AGAIN = "Check that this is the right base"
+
+
+def steps_since(subject: Subject, base: Subject) -> list[Step]:
+    """The steps that changed the vocabulary, from the one that started at `base`, or else from the first."""
+    steps = [step for step in subject.lineage if step.kind in ("adapt", "trim")]
+    digest = vocabulary_digest(base.tokens) if len(steps) > 1 else None
+    starts = [n for n, step in enumerate(steps) if digest and step.base_vocabulary == digest]
+    return steps[max(starts, default=0) :]
+
+
+def _named_ids(subject: Subject) -> dict[str, list[int]]:
+    values = Numbering(subject.files, subject.tokens.size).with_role("id", "offset")
+    return {f"{v.key} in {v.file}": list(v.numbers) for v in values if v.key != "added_tokens_decoder"}
+
+
+@dataclass
+class Chain:
+    subject: Subject
+    base: Subject
+    steps: list[Step]
+
+    def _all(self, field: str) -> list[str]:
+        return list(dict.fromkeys(name for step in self.steps for name in getattr(step, field)))
+
+    @cached_property
+    def trims(self) -> list[Step]:
+        return [step for step in self.steps if step.kind == "trim"]
+
+    @cached_property
+    def _original(self) -> Original:
+        return Original(self.base.files | {n: content for n, content in self.subject.files.items() if n == ROLES})
+
+    @cached_property
+    def kept(self) -> list[int]:
+        """The base's id of each of the result's. Appended pieces have none, and come last."""
+        ids = list(range(self._original.rows if self.trims else self.base.tokens.size))
+        names = table_names(self.subject.lineage, "trim")
+        for name in names[len(names) - len(self.trims) :]:
+            if name not in self.subject.names:
+                raise TokengraftError(f"{name} is missing, so the ids cannot be traced to the base's. Put it back.")
+            ids = [ids[old] for old in read_id_map(self.subject.folder.read(name)) if old < len(ids)]
+        # A piece may have been appended in a row that only padded the matrix.
+        return [i for new, i in enumerate(ids) if i < self.base.tokens.size or new not in self.subject.tokens.pieces]
+
+    @cached_property
+    def trimmed_base(self) -> Subject:
+        if not self.trims:
+            return self.base
+        return Subject(self.base.folder, trimmed_files(self._original, self.kept)[0], self.base.names, {})
+
+    @cached_property
+    def changed(self) -> set[int]:
+        return self.subject.tokens.changed_from(self.trimmed_base.tokens)
+
+    def _kept_by_every_trim(self, field: str) -> list[str]:
+        adapted = {*self._all("replacement_languages"), *self._all("target_languages")}
+        return sorted(set.intersection(*(set(getattr(step, field)) for step in self.trims)) - adapted)
+
+    def trimming_promises(self, lines: Sequence[str]) -> Iterator[Finding]:
+        base, kept = self._original, set(self.kept)
+        scripts = self._kept_by_every_trim("scripts"), self._kept_by_every_trim("whole_scripts")
+        checks = Promises(base, Original(self.trimmed_base.files), self.kept, *scripts)
+        for fault, examples in checks.text_faults(probes=lines).items():
+            yield Finding(f"A promise is broken: {fault}", _AGAIN, examples)
+        dropped = [base.pieces[i] for i in sorted(base.special - kept)]
+        if PLACEHOLDERS in self._all("replacement_languages"):
+            dropped = [piece for piece in dropped if not is_spare(piece)]
+        yield Finding("A promise is broken: special or added tokens were dropped", _AGAIN, dropped)
+        expected, found = _named_ids(self.trimmed_base), _named_ids(self.subject)
+        stray = [
+            key
+            for key, ids in found.items()
+            if any(old != new for old, new in zip(expected.get(key, []), ids, strict=False))
+        ]
+        yield Finding("A promise is broken: ids given by number do not follow their tokens", _AGAIN, stray)
+
+    def adapting_promises(self, goal: Goal, lines: Sequence[str]) -> Iterator[Finding]:
+        report = {name: self._all(name) for name in ("replacement_languages", "target_languages", "added_tokens")}
+        settings = {name: any(getattr(step, name) for step in self.steps) for name in ("phrases", "join_marks")}
+        return promises(replace(self.subject, report=report | {"settings": settings}), self.trimmed_base, goal, lines)
