@@ -9,11 +9,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from unittest.mock import patch
 
-import numpy as np
 from inputs import corpus, location
 from measuring import print_table
 
-from tokengraft.learn import bpe, greedy, learning, refining, unigram, wordpiece
+from tokengraft.learn import learning, refining, unigram
 from tokengraft.learn.learnt import base_for
 from tokengraft.settings import Goal
 from tokengraft.settings.corpus import CountOptions, ReadOptions
@@ -34,13 +33,11 @@ ROWS = [
     ("SmolLM2", "Finnish", 1000),
     ("SmolLM2", "Tamil", 1000),
     ("LLM-jp", "Finnish", 2000),
-    ("mBERT", "Finnish", 6777),
 ]
 # What switches each one off: a module, a name in it, and its new value.
 WITHOUT = {
     "Reordering": [(refining, "_reorder", lambda trials: None)],
-    "Pruning": [(bpe, "_SURPLUS", 1), (unigram, "_SURPLUS", (1,)), (wordpiece, "_SURPLUS", 1)],
-    "The prior": [(greedy, "_priors", lambda left, right: np.zeros(len(left), np.int64))],
+    "Surplus": [(unigram, "_SURPLUS", (1,))],
     "Damping": [(learning, "_DAMPING", 1)],
 }
 
@@ -57,9 +54,10 @@ def row(name: str, language: str, ids: int, scratch: Path) -> list[str]:
             learnt = learning.learn(base, counted, Goal(vocab_size=ids))
         return sum(map(len, base_for(base, learnt.metadata).extended(learnt.pieces[:ids]).encode(test)))
 
-    applies = {"Reordering": base.algorithm == "bpe", "Damping": language == "Thai"}
+    is_bpe = base.algorithm == "bpe"
+    applies = {"Reordering": is_bpe, "Surplus": not is_bpe, "Damping": language == "Thai"}
     whole = tokens([])
-    changes = [f"{tokens(off) / whole - 1:+.2%}" if applies.get(key, True) else "" for key, off in WITHOUT.items()]
+    changes = [f"{tokens(off) / whole - 1:+.2%}" if applies[key] else "" for key, off in WITHOUT.items()]
     return [f"{name}, {language}", f"{ids:,}", f"{whole / len(' '.join(test).split()):.3f}", *changes]
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from itertools import islice, pairwise
 
-from tokengraft.learn.characters import character_gains
+from tokengraft.learn.characters import character_gains, with_characters
 from tokengraft.learn.constraints import PieceConstraints
-from tokengraft.learn.greedy import Encoded, greedy_merges
+from tokengraft.learn.greedy import Encoded, Merge, greedy_merges
 from tokengraft.learn.pre_tokens import PreTokenCounts
 from tokengraft.learn.refining import refine
 from tokengraft.learn.trials import as_letter, as_words
@@ -14,7 +14,6 @@ from tokengraft.vocab.vocabulary import Scored, Vocabulary
 
 DISPLACES = False  # the base's pieces still form, as parts of the new ones
 _TOKENS_PER_SLOT = 150  # of distinct words, to refine on: more gave nothing
-_SURPLUS = 1.12  # how many more pieces than slots go into refining
 
 
 def _scored(merger: Merger, pieces: Iterable[str]) -> list[Scored]:
@@ -51,46 +50,46 @@ def adopt(vocabulary: Vocabulary, pieces: list[str], slots: int, constraints: Pi
     return _scored(merger, islice(merger.added, slots))
 
 
+def _ranked(characters: Mapping[str, int], merges: list[Merge], slots: int) -> list[str]:
+    """The characters and joins that save most, each after its parts."""
+    # A merge saves one token each time that it happens, also where a later merge swallows it.
+    gains = {**characters, **{merge.piece: merge.saving for merge in merges}}
+    parts: dict[str, tuple[str, ...]] = {merge.piece: (merge.left, merge.right) for merge in merges}
+    if characters:  # the base can have a piece without having all of its characters
+        halves = {half for pair in parts.values() for half in pair}
+        parts |= {half: tuple(half) for half in halves if len(half) > 1 and half not in parts}
+    best = sorted((piece for piece in gains if gains[piece] > 0), key=lambda piece: -gains[piece])
+    return [piece for piece in with_ingredients(best, parts) if piece in gains][:slots]
+
+
+def _reordered(alphabet: Vocabulary, encoded: Encoded, merges: list[Merge], chosen: set[str]) -> list[str]:
+    """The chosen joins, in the order in which they are to merge."""
+    spelling: dict[str, str] = {}  # each join in the alphabet's tokens, one letter for each
+    for merge in merges:
+        spelling[merge.piece] = "".join(spelling.get(half) or as_letter(alphabet.ids[half]) for half in merge[:2])
+    joins = {spelled: piece for piece, spelled in spelling.items() if piece in chosen}
+    if not joins:
+        return []
+    scores = refine(as_words(encoded, joins, _TOKENS_PER_SLOT * len(chosen) + 100_000), joins)
+    return [joins[spelled] for spelled in sorted(scores, key=lambda spelled: -scores[spelled])]
+
+
 def learn(
     vocabulary: Vocabulary, pre_tokens: PreTokenCounts, slots: int, constraints: PieceConstraints
 ) -> list[Scored]:
     """The pieces that save most on the pre-tokens, best first, and none before a piece that it is built from."""
     characters = character_gains(vocabulary, pre_tokens, constraints)
-    alphabet = (
-        vocabulary.extended(vocabulary.rescored([Scored(char, 0) for char in characters])) if characters else vocabulary
-    )
-    encoded, size = Encoded.of(alphabet, pre_tokens), round(slots * _SURPLUS)
+    alphabet = with_characters(vocabulary, characters)
+    encoded = Encoded.of(alphabet, pre_tokens)
 
     def allows(left: str, right: str) -> bool:
         return left + right not in alphabet.ids and constraints.allows_merge(left, right)
 
-    merges = greedy_merges(alphabet.pieces, encoded, size, allows)
-    # A merge saves one token each time that it happens, also where a later merge swallows it.
-    gains = characters | {merge.piece: merge.saving + merge.prior for merge in merges}
-    parts: dict[str, tuple[str, ...]] = {merge.piece: (merge.left, merge.right) for merge in merges}
-    # The base can have a piece without having all of its characters.
-    halves = {half for pair in parts.values() for half in pair} if characters else ()
-    parts |= {half: tuple(half) for half in halves if len(half) > 1 and half not in parts}
-    best = sorted((piece for piece in gains if gains[piece] > 0), key=lambda piece: -gains[piece])
-    ranked = [piece for piece in with_ingredients(best, parts) if piece in gains]
-    # Characters do not take part in refining: they keep the ids that they have won here.
-    letters = [piece for piece in ranked[:slots] if piece in characters]
-    late = characters.keys() - letters
-    ranked = [piece for piece in ranked if late.isdisjoint(piece)][:size]
-
-    spelling: dict[str, str] = {}  # each join in the alphabet's tokens, one letter for each
-    for merge in merges:
-        spelling[merge.piece] = "".join(spelling.get(half) or as_letter(alphabet.ids[half]) for half in merge[:2])
-    chosen = set(ranked)
-    joins = {spelled: piece for piece, spelled in spelling.items() if piece in chosen}
-    words = as_words(encoded, joins, _TOKENS_PER_SLOT * slots + 100_000)
-    priors = {spelling[merge.piece]: merge.prior for merge in merges}
-    scores = refine(words, {spelled: priors[spelled] for spelled in joins}, slots - len(letters)) if joins else {}
-
+    merges = greedy_merges(alphabet.pieces, encoded, slots, allows)
+    ranked = _ranked(characters, merges, slots)
     merger = vocabulary.merger()
-    for piece in [*letters, *(joins[spelled] for spelled in sorted(scores, key=lambda spelled: -scores[spelled]))]:
+    for piece in [*filter(characters.__contains__, ranked), *_reordered(alphabet, encoded, merges, set(ranked))]:
         merger.add(piece)
-    ranked = [piece for piece in ranked if piece in merger.added]
     trees = merger.trees(ranked)
     whole = (piece for piece in with_ingredients(filter(trees.__contains__, ranked), trees) if piece in merger.added)
-    return _scored(merger, islice(whole, slots))
+    return _scored(merger, whole)

@@ -3,22 +3,17 @@
 With ` tok|en|iz|er` in the corpus, `iz` and `er` may become `izer`, and `en` and `izer` then `enizer`. The libraries'
 trainers cannot be told that a pair is forbidden, so this one is ours. It is quick because numpy applies all the
 nearly equal pairs that share no token in one step.
-
-Small counts are noisy, and most ids go to them. So a pair of common tokens gets a small prior, as it is the likelier to
-occur in new text.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tokengraft.learn.pre_tokens import PreTokenCounts
 from tokengraft.progress import working
 from tokengraft.vocab.vocabulary import Ids, Vocabulary
 
-Floats = NDArray[np.floating]
 _NEARLY_EQUAL = 0.97
 
 
@@ -26,7 +21,6 @@ class Merge(NamedTuple):
     left: str
     right: str
     saving: int  # the weight of the places where it happened
-    prior: int
 
     @property
     def piece(self) -> str:
@@ -52,22 +46,16 @@ def _appended(table: Ids, used: int, rows: Ids) -> Ids:
     return table
 
 
-def _priors(left: Floats, right: Floats) -> Ids:
-    """From the weights of the two tokens: the logarithm of their product, rounded up exactly on any machine."""
-    return np.frexp(left * right)[1]
-
-
 class _Pairs:
     """A linked list of tokens, with the count and the places of each pair of neighbours. Pair 0 stands for none."""
 
-    def __init__(self, encoded: Encoded, size: int) -> None:
+    def __init__(self, encoded: Encoded) -> None:
         self.tokens, self.weights = encoded.ids.copy(), encoded.weights
         places = np.arange(len(self.tokens), dtype=np.int32)
         self.next, self.previous = np.roll(places, -1), np.roll(places, 1)
         self.pair_at = np.zeros(len(places), np.int32)
         self.size = 1
-        self.keys, self.counts, self.priors, self.ends = (np.zeros(1, np.int64) for _ in range(4))
-        self.frequencies = np.bincount(self.tokens + 1, self.weights, size + 1)[1:]
+        self.keys, self.counts, self.ends = (np.zeros(1, np.int64) for _ in range(3))
         self.places: Ids = np.zeros(0, np.int32)
         self._record(places.astype(np.int64))
 
@@ -86,13 +74,8 @@ class _Pairs:
         self.places = _appended(self.places, used, at)
         self.keys = _appended(self.keys, self.size, keys[starts])
         self.counts = _appended(self.counts, self.size, np.add.reduceat(self.weights[at], starts))
-        priors = _priors(self.frequencies[keys[starts] >> 32], self.frequencies[keys[starts] & 0xFFFFFFFF])
-        self.priors = _appended(self.priors, self.size, priors)
         self.ends = _appended(self.ends, self.size, used + np.append(starts[1:], len(at)))
         self.size += len(starts)
-
-    def priority(self, pairs: Ids) -> Ids:
-        return np.where(self.counts[pairs] > 0, self.counts[pairs] + self.priors[pairs], 0)
 
     def merge(self, pairs: Ids, first_token: int) -> Ids:
         """Turn these pairs into consecutive new tokens, and return what each saved. Only equal pairs may overlap."""
@@ -115,7 +98,6 @@ class _Pairs:
         self.pair_at[right] = 0
         self.tokens[at], self.next[at], self.previous[after] = first_token + which, after, at
         savings = np.bincount(which, self.weights[at], len(pairs))
-        self.frequencies[first_token : first_token + len(pairs)] = savings
         self._record(np.concatenate([before, at]))
         return savings.astype(np.int64)
 
@@ -124,21 +106,21 @@ def greedy_merges(
     pieces: list[str], encoded: Encoded, wanted: int, allows: Callable[[str, str], bool], least: float = 1
 ) -> list[Merge]:
     """Up to `wanted` merges of the pieces that `encoded` numbers. They end soon after no pair has `least` weight."""
-    pairs, pieces, merges = _Pairs(encoded, len(pieces) + wanted), list(pieces), list[Merge]()
+    pairs, pieces, merges = _Pairs(encoded), list(pieces), list[Merge]()
     # Counts only fall, so it is enough to watch the pairs above a bound until the commonest has come down to it.
     watched, bound, seen = np.zeros(0, np.int64), np.inf, pairs.size
     with working("Merging pairs", wanted) as advance:
         while len(merges) < wanted:
             watched, seen = np.concatenate([watched, np.arange(seen, pairs.size)]), pairs.size
-            if pairs.priority(watched).max(initial=0) * _NEARLY_EQUAL < bound:
+            if pairs.counts[watched].max(initial=0) * _NEARLY_EQUAL < bound:
                 watched = np.arange(seen)
-                if (highest := pairs.priority(watched).max()) < least:
+                if (highest := pairs.counts[watched].max()) < least:
                     break
                 bound = highest * 0.7
-            watched = watched[pairs.priority(watched) >= bound]
-            priority = pairs.priority(watched)
-            near = priority >= priority.max() * _NEARLY_EQUAL
-            best = watched[near][np.argsort(-priority[near], kind="stable")][: 4 * (wanted - len(merges)) + 1000]
+            watched = watched[pairs.counts[watched] >= bound]
+            counts = pairs.counts[watched]
+            near = counts >= counts.max() * _NEARLY_EQUAL
+            best = watched[near][np.argsort(-counts[near], kind="stable")][: 4 * (wanted - len(merges)) + 1000]
 
             chosen: dict[int, tuple[str, str]] = {}
             lefts, rights = set(), set()
@@ -155,14 +137,8 @@ def greedy_merges(
                 if len(merges) + len(chosen) == wanted:
                     break
             if chosen:
-                merged = np.fromiter(chosen, np.int64)
-                rows = zip(
-                    chosen.values(),
-                    pairs.merge(merged, len(pieces)).tolist(),
-                    pairs.priors[merged].tolist(),
-                    strict=True,
-                )
-                merges += [Merge(*halves, saving, prior) for halves, saving, prior in rows]
+                savings = pairs.merge(np.fromiter(chosen, np.int64), len(pieces)).tolist()
+                merges += [Merge(*halves, saving) for halves, saving in zip(chosen.values(), savings, strict=True)]
                 pieces += map("".join, chosen.values())
             advance(len(chosen))
     return merges

@@ -20,7 +20,7 @@ from tokengraft.vocab.vocabulary import Ids, Vocabulary
 MAX_CHARACTERS = 12_000_000
 _CHARACTERS_PER_SLOT = 400  # of distinct words; more of the rare ones changes little but the time
 _LINES_PER_TEXT = 4  # a corpus's lines are often texts of their own, so only some of its line breaks are real
-WEIGHT = 8  # of one occurrence of a pre-token, so that a prior can be less than one and yet a whole number
+WEIGHT = 8  # of one occurrence of a pre-token, so that a damped count is still close to a whole number
 
 
 @dataclass

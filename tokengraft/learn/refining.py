@@ -1,16 +1,15 @@
-"""Improving on greedy BPE: a better order of merges, and no id for a step that the others can do without."""
+"""Improving on greedy BPE by a better order of its merges."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import accumulate
 
 import numpy as np
 
-from tokengraft.learn.trials import PROHIBITIVE, Change, Trials
+from tokengraft.learn.trials import Trials
 from tokengraft.progress import working
 
-_LONG_WORD = 8  # tokens, on average. In longer words more merges conflict, and a second round of reordering pays
-_PRUNING_ROUNDS = 4
+_LONG_WORD = 8  # tokens, on average. In longer words more merges conflict, and more rounds pay
 _WORK_PER_ROUND = 3.5  # a round may encode the text this many times over
 _RANK_STEP = 0.125  # exact in float32 at any rank that a vocabulary can have
 
@@ -60,7 +59,7 @@ def _reorder(trials: Trials) -> None:
     # Ties would leave the order to chance, so no two changes give the same score.
     taken = set(scores.values())
     changes = [{piece: _distinct(score, taken) for piece, score in change.items()} for *_, change in worth[:affordable]]
-    trials.attempt(changes, lambda _, added: added < 0)
+    trials.attempt(changes)
 
 
 def _distinct(score: float, taken: set[float]) -> float:
@@ -70,47 +69,12 @@ def _distinct(score: float, taken: set[float]) -> float:
     return score
 
 
-def _prune(trials: Trials, slots: int, priors: Mapping[str, int]) -> None:
-    """Drop the pieces whose loss costs least. Each drop changes the others' cost, so they go a few at a time."""
-    # Of equals, the latest merge goes first.
-    costs: dict[str, float] = {piece: uses + priors[piece] for piece, uses in reversed(trials.usage().items())}
-
-    def cheapest(count: int) -> list[str]:
-        return sorted(costs, key=costs.__getitem__)[:count]
-
-    def measure(change: Change, added: int) -> bool:
-        costs.update({piece: added + priors[piece] for piece in change})
-        return False
-
-    def drop(change: Change, added: int) -> bool:
-        measure(change, added)
-        if max(map(costs.__getitem__, change)) > limit or len(trials.scores) <= slots:
-            return False
-        for piece in change:
-            del costs[piece]
-            # What was built only on the way to this piece may be spare now.
-            for part in {piece[i:j] for i in range(len(piece)) for j in range(i + 2, len(piece) + 1)}:
-                if costs.get(part, 0) > PROHIBITIVE // 2:
-                    costs[part] = 0
-        return True
-
-    for _ in range(_PRUNING_ROUNDS):
-        if (excess := len(trials.scores) - slots) <= 0 or not costs:
-            return
-        trials.attempt(({piece: None} for piece in cheapest(3 * excess)), measure)
-        limit = min(costs[cheapest(excess)[-1]], PROHIBITIVE // 2)
-        trials.attempt(({piece: None} for piece in cheapest(excess)), drop)
-
-
-def refine(words: Mapping[str, int], pieces: Mapping[str, int], slots: int) -> dict[str, float]:
-    """Scores for about `slots` of the pieces, given in merge order with their priors, and spelled in base tokens."""
+def refine(words: Mapping[str, int], pieces: Iterable[str]) -> dict[str, float]:
+    """Scores for the pieces, which are given in merge order and spelled in base tokens."""
     trials = Trials(words, {piece: -float(rank) for rank, piece in enumerate(pieces, 1)})
-    rounds = 2 if sum(map(len, words)) > _LONG_WORD * len(words) else 1
-    with working("Refining the merges") as advance:
-        for round_ in range(2 * rounds):
-            # In a good order more pieces have a second way to be built, which makes the first one's steps spare.
-            if round_ == rounds:
-                _prune(trials, slots, pieces)
+    rounds = 4 if sum(map(len, words)) > _LONG_WORD * len(words) else 2
+    with working("Reordering the merges") as advance:
+        for _ in range(rounds):
             _reorder(trials)
             advance(0)
     return trials.scores

@@ -4,7 +4,7 @@ Text is spelled with one letter for each token of the base, so a model of the ne
 can affect only the words that contain its pieces, and changes that share no word are tried in one native call.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 
@@ -17,7 +17,7 @@ from tokengraft.learn.pre_tokens import subsample
 from tokengraft.vocab.sentencepiece import PieceType
 from tokengraft.vocab.vocabulary import Ids
 
-Change = Mapping[str, float | None]  # new scores, or None to drop a piece
+Change = Mapping[str, float]  # new scores
 PROHIBITIVE = 2**40  # the count of a piece's own text, so that no change pays which leaves a piece dead
 _MAX_BATCHES = 64
 _PIECES_LOADED = 400_000  # by all the batches of one attempt, since each loads the whole model
@@ -106,8 +106,7 @@ class Trials:
 
     def _write(self, change: Change) -> None:
         for piece, score in change.items():
-            entry = self._model.pieces[self._ids[piece]]
-            entry.piece, entry.score = (f"-{piece}", 0) if score is None else (piece, score)
+            self._model.pieces[self._ids[piece]].score = score
 
     def usage(self) -> dict[str, int]:
         """How often each piece is a token of the text."""
@@ -126,8 +125,8 @@ class Trials:
         for place in np.flatnonzero(lengths < self.lengths[long]).tolist():
             yield self.words[long[place]], [sizes[i] for i in shortest[place]], int(self.counts[long[place]])
 
-    def attempt(self, changes: Iterable[Change], keeps: Callable[[Change, int], bool]) -> None:
-        """Show `keeps` each change with the tokens that it adds. Changes that overlap too many others are skipped."""
+    def attempt(self, changes: Iterable[Change]) -> None:
+        """Keep each change that saves tokens. Those that overlap too many others are skipped."""
         before = self.lengths
         most = min(_MAX_BATCHES, max(8, _PIECES_LOADED // len(self._model.pieces)))
         batches: list[list[tuple[Change, Ids]]] = [[] for _ in range(most)]
@@ -146,15 +145,8 @@ class Trials:
             lengths = self._encode(self._model, [self.words[i] for i in words.tolist()])[1]
             ends = np.cumsum([len(affected) for _, affected in batch])
             for (change, affected), after in zip(batch, np.split(lengths, ends[:-1]), strict=True):
-                dropped = [self._ids[piece] for piece, score in change.items() if score is None]
-                self.counts[dropped] = 0
-                if keeps(change, int((after - before[affected]) @ self.counts[affected])):
+                if (after - before[affected]) @ self.counts[affected] < 0:
                     before[affected] = after
-                    for piece, score in change.items():
-                        if score is None:
-                            del self.scores[piece]
-                        else:
-                            self.scores[piece] = score
+                    self.scores.update(change)
                 else:
-                    self.counts[dropped] = PROHIBITIVE
                     self._write({piece: self.scores[piece] for piece in change})
