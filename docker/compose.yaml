@@ -62,7 +62,7 @@ services:
   server:
     <<: *image
     restart: unless-stopped
-    command: prefect server start --host 0.0.0.0 --port 4200
+    command: python -m tokengraft.deployments.server 0.0.0.0 4200
     environment:
       PREFECT_SERVER_API_AUTH_STRING: *auth
       PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS: http://127.0.0.1:${PREFECT_PORT:-4200}
@@ -86,13 +86,15 @@ services:
     command:
       - sh
       - -c
-      - python -c "import s3fs; s3fs.S3FileSystem().makedirs('tokengraft', exist_ok=True)" && tokenizer deploy
+      - >-
+        python -c "import s3fs; s3fs.S3FileSystem().makedirs('tokengraft', exist_ok=True)"
+        && tokenizer deploy --distill-pool gpu
     environment: *client
     depends_on:
       s3: {condition: service_healthy}
       server: {condition: service_healthy}
 
-  worker:
+  worker: &worker
     <<: *image
     restart: unless-stopped
     command: prefect worker start --pool tokengraft --type process --limit 2 --install-policy never --with-healthcheck
@@ -108,6 +110,20 @@ services:
     healthcheck:
       <<: *timing
       test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:8081/health')"]
+
+  # Takes the distillations. It needs the NVIDIA Container Toolkit, and starts only with `--profile gpu`.
+  gpu-worker:
+    <<: *worker
+    profiles: [gpu]
+    build:
+      context: ..
+      dockerfile: docker/Dockerfile
+      args: {EXTRAS: "[torch]"}
+    command: prefect worker start --pool gpu --type process --limit 1 --install-policy never --with-healthcheck
+    deploy:
+      resources:
+        reservations:
+          devices: [{driver: nvidia, count: all, capabilities: [gpu]}]
 
 volumes:
   postgres:

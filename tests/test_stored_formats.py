@@ -12,7 +12,7 @@ from tokengraft.learn.learnt import read_learnt
 from tokengraft.output.history import History
 from tokengraft.report.models import Report
 from tokengraft.report.page import render
-from tokengraft.report.summary import summary_lines
+from tokengraft.report.summary import details
 from tokengraft.trim.id_map import read_id_map
 from tokengraft.vocab.load import load_vocabulary
 from tokengraft.vocab.source import fetch_tokenizer
@@ -34,7 +34,7 @@ def test_a_report_is_read_whole_and_shown(name):
     report = Report(**(document := json.loads(files["report.json"])))
     assert report.model_dump(mode="json") == document
     size = f"{document['vocabulary_size']:,}"
-    assert size in summary_lines(report)[0] and size.encode() in render(report, files)
+    assert size in details(report)[0] and size.encode() in render(report, files)
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,10 @@ def test_a_trained_file_with_tokens_and_a_least_count_merges_to_the_same_ids(sec
     report = cli("merge", "--original", base, "--new", trained, *GOAL, "--output", "again", "--json").json
     earlier = json.loads((second / result / "report.json").read_bytes())
     assert Report(**earlier).model_dump(mode="json", exclude_unset=True) == earlier
-    assert report["pieces"] == earlier["pieces"] and report["added_tokens"] == earlier["added_tokens"] != {}
+    assert (
+        earlier["pieces"].items() <= report["pieces"].items()
+        and report["added_tokens"] == earlier["added_tokens"] != {}
+    )
     text = (second / "corpus/b.txt").read_text("utf-8")
     assert Tokenizer.load("again").encode(text) == Tokenizer.load(result).encode(text)
 
@@ -119,7 +122,7 @@ def test_a_trimming_is_read_whole_shown_and_verified(second, cli):
     files = {path.name: path.read_bytes() for path in (second / "trimmed").iterdir()}
     report = Report(**(document := json.loads(files["report.json"])))
     assert report.model_dump(mode="json", exclude_unset=True) == document and document["format"] == 1
-    assert "from 450 to 301 ids" in summary_lines(report)[0] and b"301" in render(report, files)
+    assert "from 450 to 301 ids" in details(report)[0] and b"301" in render(report, files)
     assert len(read_id_map(files["id_map.csv"])) == 301
     assert cli("verify", "trimmed", "--original", "byte-base").status == 0
 

@@ -3,6 +3,7 @@ import socket
 
 import httpx
 import pytest
+from pydantic import ValidationError
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Mount, Router
@@ -10,9 +11,11 @@ from starlette.testclient import TestClient
 from support import ROOT
 
 from tokengraft.deployments import register
-from tokengraft.deployments.definitions import read_definitions
+from tokengraft.deployments.definitions import FLOWS, read_definitions
+from tokengraft.deployments.schema import parameter_schema
 from tokengraft.deployments.server import repeating_when_busy
-from tokengraft.errors import TokengraftError
+from tokengraft.errors import TokengraftError, describe_invalid
+from tokengraft.settings import Settings
 from tokengraft.storage.locations import NO_WORKING_FOLDER, absolute
 
 TABLE = {"original": "org/base", "training_data": "./corpus", "grow": 10, "output": "out"}
@@ -124,6 +127,31 @@ def test_a_form_still_takes_null_for_an_optional_field(api, cli):
         assert api.post(f"/deployments/{form}/create_flow_run", json={"parameters": parameters}).status_code == status
 
 
+def test_a_misspelt_script_is_not_answered_with_every_script(api, cli):
+    assert cli("deploy").status == 0
+    form = api.get("/deployments/name/adapt/custom").json()["id"]
+    settings = {"original": ["a"], "training_data": ["/b"], "output": "/c", "replacement_languages": ["Cyrilic"]}
+    answer = api.post(f"/deployments/{form}/create_flow_run", json={"parameters": {"settings": settings}})
+    assert "Ethiopic" not in answer.text
+    with pytest.raises(ValidationError) as refusal:
+        Settings(**settings)
+    assert "Cyrillic" in describe_invalid(refusal.value) and len(describe_invalid(refusal.value)) < 400
+
+
+def test_the_trim_form_keeps_no_script_unasked():
+    schema = parameter_schema(FLOWS["trim"], {}, blank=True)
+    assert schema["definitions"]["TrimSettings"]["properties"]["keep_languages"]["default"] == []
+
+
+def test_deploying_mends_a_copy_that_has_no_entrypoint(api, cli):
+    assert cli("deploy").status == 0
+    form = api.get("/deployments/name/trim/custom").json()
+    copy = {key: form[key] for key in ("flow_id", "parameter_openapi_schema", "work_pool_name")}
+    api.post("/deployments/", json=copy | {"name": "copied"}).raise_for_status()
+    assert cli("deploy", "--json").json["deployments"]["trim/copied"] == "updated"
+    assert api.get("/deployments/name/trim/copied").json()["entrypoint"] == "tokengraft.flows.trim.trim"
+
+
 def test_a_request_that_finds_the_database_busy_is_repeated_with_its_body():
     bodies = []
 
@@ -148,8 +176,6 @@ def test_distillation_can_sit_on_a_pool_of_its_own(api, cli, write_settings, tmp
 
 @pytest.mark.parametrize("flow", ["adapt", "retrain", "build", "trim", "distill"])
 def test_every_field_of_a_form_is_described(flow):
-    from tokengraft.deployments.definitions import FLOWS
-
     models = FLOWS[flow].parameters.definitions.values()
     fields = {name: field for model in models for name, field in model["properties"].items()}
     assert {"keep_text" if flow == "trim" else "training_data", "text_column"} <= fields.keys()

@@ -9,7 +9,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import pairwise, permutations
 
@@ -96,7 +96,7 @@ def service(tmp_path_factory, hub, mistral, shards, write_settings):
     (folder / "corpus").mkdir()
     (folder / "corpus/a.txt").write_bytes(shards[0] + shards[1])
     table = {"original": mistral, "training_data": "./corpus", "replacement_languages": "CJK_merged", "output": "out"}
-    tables = {"retrain.arabic": table | {"cron": "* * * * *"}}
+    tables = {"retrain.arabic": table}
     tables["adapt.weekly"] = table | {"cron": "0 3 1 1 *", "output": "weekly"}
     file = write_settings(folder / "settings.toml", tables)
     env = {"PREFECT_HOME": str(folder / "home"), "TOKENGRAFT_STORE": str(folder / "store")}
@@ -143,8 +143,10 @@ def test_a_newcomers_run_from_the_form_to_its_artifacts(service, page):
     for index, location in enumerate(["team/base", EXAMPLES / "arabic.txt"]):
         form.get_by_role("button", name="Add item").nth(index).click()
         form.get_by_role("textbox").nth(index).fill(str(location))
-    form.get_by_role("textbox", name="Output").fill(str(output := service.folder / "from the form"))
+    form.get_by_role("textbox", name="Output").fill(f"{(output := service.folder / 'from the form')} ")
     page.keyboard.press("Enter")
+    assert form.bounding_box()["height"] < 2200
+    form.get_by_role("tab", name="Change").first.click()
     form.get_by_role("button", name="Select Target Languages").click()
     page.keyboard.type("Persian")
     page.get_by_role("option", name="Arabic (Persian)").click()
@@ -154,7 +156,8 @@ def test_a_newcomers_run_from_the_form_to_its_artifacts(service, page):
     created = answer.value
     assert created.ok, created.text()
     end = service.end_of(run := created.json()["id"])
-    assert end["name"] == "Completed", end["message"]
+    assert end["name"] == "Completed" and re.match(r"Arabic needs \d+% fewer tokens", end["message"]), end["message"]
+    assert "hook" not in str(service.post("/logs/filter", logs={"flow_run_id": {"any_": [run]}}))
     assert "base on arabic.txt" in service.get(f"/flow_runs/{run}")["name"], f"suggested: {created.json()['name']}"
 
     page.goto(f"{service.address}/v2/runs/flow-run/{run}")
@@ -167,17 +170,13 @@ def test_a_newcomers_run_from_the_form_to_its_artifacts(service, page):
 
     measured = json.loads((output / "report.json").read_text())["evaluation"]
     before, after = (f"{measured[side]['fertility']:.3f}" for side in ("before", "after"))
-    texts = {
-        "summary-base": f"{before} -> {after}",
-        "fertility-base": re.compile(rf"Fertility\s*{before}\s*{after}"),
-        "scripts-base": re.compile(r"Han\s*1,459"),
-        "progress": "100%",
-    }
-    for key, text in texts.items():
-        page.get_by_role("heading", name=key, exact=True).click()
-        page.get_by_role("tabpanel", name="Artifact", exact=True).filter(has_text=text).wait_for()
-        page.go_back()
-    page.get_by_role("heading", name="plots-base").click()
+    assert [one["key"] for one in service.post("/artifacts/filter", flow_runs={"id": {"any_": [run]}})] == [
+        "summary-base"
+    ]
+    page.get_by_role("heading", name="summary-base", exact=True).click()
+    summary = page.get_by_role("tabpanel", name="Artifact", exact=True)
+    for text in "Gain: Arabic needs", re.compile(rf"Fertility\s*{before}\s*{after}"):
+        summary.filter(has_text=text).wait_for()
     page.wait_for_function("document.querySelector('[data-testid=markdown-display] img')?.naturalWidth > 100")
 
 
@@ -194,6 +193,19 @@ def test_a_schedules_cron_is_changed_in_the_ui(service, page):
     [schedule] = after["schedules"]
     assert (schedule["schedule"]["cron"], schedule["parameters"]) == ("0 4 1 1 *", {})
     assert after["parameters"] == before["parameters"]
+
+
+def test_a_deployment_that_is_duplicated_in_the_ui_can_run(service, page):
+    page.goto(
+        f"{service.address}/v2/deployments/deployment/{service.get('/deployments/name/adapt/weekly')['id']}/duplicate"
+    )
+    page.get_by_role("textbox", name="Name").first.fill("monthly")
+    with page.expect_response(lambda answer: answer.url.endswith("/api/deployments/")) as answer:
+        page.get_by_role("button", name="Save").click()
+    assert answer.value.ok, answer.value.text()
+    copy = service.get("/deployments/name/adapt/monthly")
+    end = service.end_of(service.post(f"/deployments/{copy['id']}/create_flow_run")["id"])
+    assert end["name"] == "Completed", end["message"]
 
 
 def test_a_typed_name_stays_and_an_error_names_fields(service, mistral, tmp_path):
@@ -223,7 +235,7 @@ def test_a_secret_blocks_token_opens_the_hub_and_no_token_is_written_down(servic
     files = [path for path in service.folder.rglob("*") if path.is_file()]
     assert {"prefect.db", "worker.log", "report.json"} <= {path.name for path in files}
     for path in files:
-        with suppress(FileNotFoundError):  # a scheduled run is at work here too
+        with suppress(FileNotFoundError):  # the server's journal comes and goes
             assert not re.search(b"hf_dummy|dummy-password", path.read_bytes()), path
 
 
@@ -315,7 +327,7 @@ def test_cancelling_ends_sentencepieces_trainer(service, noise, tmp_path):
     assert has_ended(trainer) and not list(tmp_path.iterdir())
 
 
-def test_the_schedule_and_the_event_each_start_a_retraining(service, shards):
+def test_missed_ticks_start_one_retraining_and_the_event_another(service, shards):
     deployment = service.get("/deployments/name/retrain/arabic")
 
     def runs():
@@ -324,10 +336,18 @@ def test_the_schedule_and_the_event_each_start_a_retraining(service, shards):
     def started(by):
         return [run["id"] for run in runs() if run["start_time"] and (run["created_by"] or {}).get("type") == by]
 
-    tick = wait_until(lambda: started("SCHEDULE"), 240, "a tick")[0]
-    service.call("DELETE", f"/deployments/{deployment['id']}/schedules/{deployment['schedules'][0]['id']}")
-    assert service.end_of(tick)["name"] == "Completed"
-    wait_until(lambda: all(run["state_name"] == "Completed" for run in runs()), 240, "the other ticks")
+    # What the scheduler leaves of a schedule while no worker is there. The limit of one lets a single tick start.
+    url = f"/deployments/{deployment['id']}"
+    [schedule] = service.call("POST", f"{url}/schedules", [{"schedule": {"cron": "0 3 1 1 *"}}])
+    queue = f"/work_queues/{deployment['work_queue_id']}"
+    service.call("PATCH", queue, {"is_paused": True})
+    ticks = [service.post(f"{url}/create_flow_run")["id"] for _ in range(3)]
+    creator = json.dumps({"id": schedule["id"], "type": "SCHEDULE"})
+    with closing(sqlite3.connect(service.folder / "home/tokengraft/prefect.db", timeout=60)) as database, database:
+        rows = [(creator, tick) for tick in ticks]
+        database.executemany("UPDATE flow_run SET auto_scheduled = 1, created_by = ? WHERE id = ?", rows)
+    service.call("PATCH", queue, {"is_paused": False})
+    assert sorted(service.end_of(tick)["name"] for tick in ticks) == ["Completed", "Skipped", "Skipped"]
     assert len(History(str(service.folder / "out")).versions) == 1
 
     (service.folder / "corpus/b.txt").write_bytes(shards[2])
@@ -337,7 +357,7 @@ def test_the_schedule_and_the_event_each_start_a_retraining(service, shards):
     [run] = wait_until(lambda: started("AUTOMATION"), 240, "the event's run")
     assert service.end_of(run)["name"] == "Completed"
     assert len(History(str(service.folder / "out")).versions) == 2
-    outcomes = {one["name"].partition(" on corpus: ")[2].partition(",")[0] for one in runs()} - {"unchanged"}
+    outcomes = {one["name"].partition(" on corpus: ")[2].partition(",")[0] for one in runs()} - {""}
     assert outcomes in ({"version 1 promoted", f"version 2 {outcome}"} for outcome in ("promoted", "worse"))
     assert service.state(run)["message"].startswith("version 2 ")
 

@@ -1,27 +1,10 @@
-import re
-from pathlib import Path
-
-import prefect
 import pytest
-from prefect.utilities.names import generate_slug
 
-from tokengraft.flows.naming import is_generated
 from tokengraft.settings import Settings
-from tokengraft.settings.forms import FROM_DEPLOYMENT, in_users_terms
+from tokengraft.settings.forms import in_users_terms
 from tokengraft.settings.languages import BY_LANGUAGE
-
-
-def test_prefects_names_are_told_from_typed_ones():
-    assert all(is_generated(generate_slug(2)) for _ in range(200)) and is_generated("Rustic-Dog")
-    assert not any(map(is_generated, ["my-test", "arabic-v2", "first-try", "Thai run", "otter", "Small-test"]))
-
-
-def test_every_animal_that_the_form_suggests_is_known():
-    scripts = Path(prefect.__file__).parent.glob("server/ui-v2/assets/*.js")
-    listed = {one for path in scripts for one in re.findall(r"`(Aardvark\.[^`]+)`", path.read_text(encoding="utf-8"))}
-    animals = [animal for one in listed for animal in one.split(".") if len(animal) <= 6]
-    assert "Vicuña" in animals
-    assert [animal for animal in animals if not is_generated(f"Rustic-{animal}")] == []
+from tokengraft.settings.places import FROM_DEPLOYMENT
+from tokengraft.settings.trim import TrimSettings
 
 
 def test_a_deployments_messages_name_fields(monkeypatch):
@@ -30,7 +13,33 @@ def test_a_deployments_messages_name_fields(monkeypatch):
     monkeypatch.setenv(FROM_DEPLOYMENT, "1")
     assert in_users_terms(message) == message.replace("--grow or --text-column", '"Grow" or "Text Column"')
     with pytest.raises(ValueError, match='"Replacement Languages", or use "Grow"'):
-        Settings(original="a", training_data="b", output="c")
+        Settings(original="a", training_data="b", output="c", replacement_languages=[])
+    with pytest.raises(ValueError, match='Give "Keep Languages", such as Latin, or "Keep Text"'):
+        TrimSettings(original="a", output="c")
+
+
+def test_a_schedule_with_only_the_required_fields_gets_auto(monkeypatch):
+    required = {"original": "a", "training_data": "b", "output": "c"}
+    with pytest.raises(ValueError, match="nowhere to go"):
+        Settings(**required)
+    monkeypatch.setenv(FROM_DEPLOYMENT, "1")
+    assert Settings(**required).replacement_languages == ["auto"]
+    assert Settings(**required, grow=5).replacement_languages == []
+
+
+def test_spaces_around_a_pasted_path_go_only_where_a_form_hid_them(monkeypatch):
+    pasted = {"original": [" a "], "training_data": "/b c ", "output": "/d\u00a0", "store": " ", "grow": 1}
+    assert Settings(**pasted).output == "/d\u00a0"
+    monkeypatch.setenv(FROM_DEPLOYMENT, "1")
+    settings = Settings(**pasted)
+    assert (settings.original, settings.training_data, settings.output, settings.store) == (["a"], ["/b c"], "/d", None)
+
+
+def test_a_folded_field_means_the_same_in_its_section_and_beside_it():
+    required = {"original": "a", "training_data": "b", "output": "c"}
+    assert Settings(**required, pieces={"grow": 5}, model={"gguf": True}) == Settings(**required, grow=5, gguf=True)
+    with pytest.raises(ValueError, match="grow has one value in pieces and another beside it"):
+        Settings(**required, pieces={"grow": 5}, grow=6)
 
 
 def test_what_the_form_sends_is_tidied():

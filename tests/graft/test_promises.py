@@ -62,13 +62,8 @@ def test_a_result_with_a_fault_is_not_returned(base):
 
 def test_refining_lets_the_better_merge_go_first():
     """Greedy order spells abcd as a|bc|d. With ab and cd first it is two tokens, and bc still serves bc."""
-    scores = refine({"abcd": 10, "bc": 30, "ab": 5, "cd": 5}, dict.fromkeys(["bc", "ab", "cd"], 0), 3)
+    scores = refine({"abcd": 10, "bc": 30, "ab": 5, "cd": 5}, ["bc", "ab", "cd"])
     assert scores["bc"] < max(scores["ab"], scores["cd"])
-
-
-def test_refining_drops_a_step_that_has_an_alternative():
-    scores = refine({"abc": 50, "bc": 20, "de": 5}, dict.fromkeys(["ab", "bc", "abc", "de"], 0), 3)
-    assert scores.keys() == {"bc", "abc", "de"}
 
 
 @pytest.fixture(scope="module", params=[(k, b, d) for k in ("bpe", "unigram") for b in (0, 1) for d in (0, 1)], ids=str)

@@ -94,6 +94,7 @@ def test_costs_come_from_each_text_and_say_which(graft):
         "script": "Han",
         "role": "replaced",
         "text": "test text",
+        "was_unreadable": False,
         "lines": 1,
         "lines_changed": 1,
         "before": tokens(graft.base, [chinese]),

@@ -140,6 +140,15 @@ def test_it_fits_a_phone_and_follows_dark_mode(result, visit):
     assert page.eval_on_selector("svg text", brightness, "fill") > 200
 
 
+def test_the_verdict_is_the_first_screen_of_a_phone_and_no_figure_lies_off_it(result, visit):
+    page = visit((result / "report.html").read_bytes(), viewport={"width": 390, "height": 720})
+    assert page.locator("header dt").all_text_contents() == ["Gain", "Cost", "Warning", "Next"]
+    command = page.locator("header pre").bounding_box()
+    assert command["y"] + command["height"] <= 720 and "tokenizer distill out" in page.inner_text("header pre")
+    edges = page.eval_on_selector_all("svg text, td, th, pre", "all => all.map(e => e.getBoundingClientRect().right)")
+    assert len(edges) > 100 and max(edges) <= 390
+
+
 def test_byte_level_pieces_and_weights_without_an_evaluation(report, weights, visit):
     report |= {"model": {"type": "byte-level", "habits": {}}, "evaluation": None, "weights": weights}
     report["added_tokens"] = {"café": 10}
@@ -212,22 +221,23 @@ def test_a_direction_override_in_a_sentence_turns_nothing_around(report, visit):
     assert places == sorted(places)
 
 
-def test_every_language_is_in_the_plot_and_the_table(result, visit):
+def test_every_language_is_in_the_table_and_every_estimate_in_the_plot(result, visit):
     costs = json.loads((result / "report.json").read_text())["evaluation"]["costs"]
     page = visit((result / "report.html").read_bytes())
     plotted = " ".join(page.locator("#costs-plot text").all_text_contents())
     assert [row[0] for row in rows(page, "costs")] == [cost["language"] for cost in costs]
-    assert len(costs) > 25 and all(cost["language"] in plotted for cost in costs)
+    assert len(costs) > 25 and all(cost["language"] in plotted for cost in costs if not cost["guaranteed"])
 
 
 def test_the_command_on_the_page_gives_the_share_of_changed_lines(result, visit, cli, monkeypatch, tmp_path):
     page = visit((result / "report.html").read_bytes())
     assert (
-        "`" not in page.inner_text("body") and page.inner_text("pre") in page.locator("header code").all_inner_texts()
+        "`" not in page.inner_text("body")
+        and page.inner_text("#costs pre") in page.locator("#details code").all_inner_texts()
     )
     monkeypatch.chdir(result.parent)
     (text := tmp_path / "mine.txt").write_text("the cat\n中文\nthe dog\n")
-    _, *arguments, _ = shlex.split(page.inner_text("pre"))
+    _, *arguments, _ = shlex.split(page.inner_text("#costs pre"))
     assert cli(*arguments, text, "--json").json["results"][1]["lines_changed"] == 1
 
 
@@ -242,7 +252,7 @@ def test_sources_have_a_row_each(report, visit):
 
 def test_unknown_text_leads_the_page(unreadable, visit):
     page = visit(render(unreadable, {}))
-    assert page.locator("header li").first.inner_text().startswith("The base cannot read 96.0%")
+    assert "becomes more readable: 96.0% was unknown" in page.inner_text("header dd.gain")
     assert rows(page, "fertility")[0] == ["Unknown characters", "96.0%", "0.2%"]
     assert {"96.0%", "10.0%", "0.2%"} <= set(page.locator("#curve-plot text").all_text_contents())
     assert "+65" not in page.inner_text("body")
@@ -259,7 +269,7 @@ def test_a_version_has_its_date_and_the_pieces_that_it_replaced(visit, tmp_path)
     was, now = (Tokenizer.from_file(str(versions / n / "tokenizer.json")).id_to_token for n in "12")
     assert rows(page, "changed") == [[str(i), was(i), now(i)] for i in report.changed_ids] != []
     assert page.inner_text("#changed h2").endswith("from version 1") and "version 2" in page.title()
-    assert "2031-02-03" in page.inner_text("header")
+    assert "2031-02-03" in page.inner_text("#details")
 
 
 def test_a_build_has_a_title_and_sentences_cut_by_its_own_tokenizer(report, visit):

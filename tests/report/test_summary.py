@@ -1,13 +1,13 @@
 import shlex
 from xml.etree import ElementTree
 
-from tokengraft.report import drawing, plots, summary, tables
+from tokengraft.report import comparison, drawing, plots, summary, tables
 from tokengraft.report.models import Report
 from tokengraft.report.tables import change, percent
 
 
 def summary_lines(report):
-    return summary.summary_lines(Report(**report))
+    return summary.details(Report(**report))
 
 
 def headline(report):
@@ -29,14 +29,9 @@ def test_the_closing_lines_of_a_build(report):
     built = {"kind": "build", "vocabulary_size": 255, "output": "s3://bucket/built/"}
     assert summary_lines(built | {"evaluation": {"after": report["evaluation"]["after"]}}) == [
         "Built a tokenizer of 255 pieces.",
-        "Fertility on the test text: 2.500 tokens a word.",
+        "Fertility on all the test text: 2.500 tokens a word.",
         "Report: s3://bucket/built/report.html",
     ]
-
-
-def test_a_figure_from_a_few_words_says_so(report):
-    report["evaluation"]["after"]["words"] = 7
-    assert summary_lines(report)[1].endswith("(-50.0%). That is on only 7 words, so it says little.")
 
 
 def test_the_headline_says_where_the_pieces_went(report):
@@ -61,7 +56,7 @@ def test_neighbours_in_the_targets_script_are_measured(report):
         ]
     ]
     assert summary_lines(report)[2].endswith(
-        "German 7 of 12 (31–81%), French 12 of 12 (over 75%), Dutch 1 of 12 (1–36%), English 0 of 12 (under 25%), "
+        "French 12 of 12 (over 75%), German 7 of 12 (31–81%), Dutch 1 of 12 (1–36%), English 0 of 12 (under 25%), "
         "and 2 more."
     )
 
@@ -83,24 +78,26 @@ def test_the_command_for_ones_own_text_survives_a_shell(report):
 
 
 def test_unknown_text_leads_and_more_tokens_are_not_shown_as_a_loss(unreadable):
-    first, second = summary_lines(unreadable)[1:3]
-    assert first == "The base cannot read 96.0% of the test text, and the result 0.2%. Unknown tokens: 48.0% -> 0.1%."
-    assert "2.000 -> 3.300" in second and "%" not in second
-    header, [row] = summary.comparison([Report(**unreadable)], {})
-    assert list(zip(header, row, strict=True))[2:4] == [
+    line = summary_lines(unreadable)[1]
+    assert line.startswith(
+        "Unknown characters in the test text: 96.0% -> 0.2%. Its 2.000 -> 3.300 tokens a word do not"
+    )
+    assert line.count("%") == 2
+    header, [row] = comparison.table([Report(**unreadable)], {})
+    assert list(zip(header, row, strict=True))[1:3] == [
         ("Unknown text", "96.0% -> 0.2%"),
         ("Fertility", "2.000 -> 3.300"),
     ]
 
 
-def test_each_part_of_the_test_text_has_a_line_that_says_if_it_gains_nothing(report):
+def test_each_part_of_the_test_text_has_a_line(report):
     before, after = (report["evaluation"][side] for side in ("before", "after"))
     report["evaluation"]["sources"] = [
         {"name": name, "before": before, "after": now} for name, now in [("ar.txt", after), ("am.txt", before)]
     ]
-    assert summary_lines(report)[2:4] == [
-        "On ar.txt: fertility 5.000 -> 2.500 (-50.0%).",
-        "On am.txt: fertility 5.000 -> 5.000 (0%). It gains nothing.",
+    assert summary_lines(report)[1:3] == [
+        "Fertility on ar.txt: 5.000 -> 2.500 tokens a word (-50.0%).",
+        "Fertility on am.txt: 5.000 -> 5.000 tokens a word (0%).",
     ]
 
 
@@ -125,13 +122,13 @@ def test_a_small_change_is_never_shown_as_none():
 
 
 def test_the_comparison_has_a_row_for_every_base(report):
-    _, rows = summary.comparison(
+    _, rows = comparison.table(
         [Report(**report), Report(**report | {"name": "other", "evaluation": None})], {"gated": "No access."}
     )
     assert rows == [
-        ["base", "done", "5.000 -> 2.500 (-50.0%)", "1,400", "32,000", "bpe"],
-        ["other", "done", "", "1,400", "32,000", "bpe"],
-        ["gated", "failed", "", "", "", ""],
+        ["base", "5.000 -> 2.500 (-50.0%)", "Chinese +140.0%", "1,400", "32,000"],
+        ["other", "not measured", "none seen", "1,400", "32,000"],
+        ["gated", "failed", "", "", ""],
     ]
 
 

@@ -1,5 +1,4 @@
 import base64
-import json
 import re
 from types import SimpleNamespace
 
@@ -13,6 +12,7 @@ from support import wait_until
 from tokengraft.errors import BasesFailedError
 from tokengraft.progress import working
 from tokengraft.report import plots
+from tokengraft.report.markdown import literal
 from tokengraft.report.models import Report
 from tokengraft.storage.store import Store
 from tokengraft.tasks import artifacts
@@ -40,23 +40,19 @@ def test_a_run_leaves_its_summary_tables_and_plots(report, posted, tmp_path):
             return flow_run.id, written, run.stages
 
     run_id, written, stages = publishing()
-    assert list(written["files"]) == ["a.txt", "report.html"]
+    assert list(written["files"]) == ["README.md", "a.txt", "report.html"]
     assert [(stage["name"], stage["cached"]) for stage in stages] == [("publish", False)]
     found = posted(run_id)
-    assert "5.000 -> 2.500" in found["summary-base"]["data"] and "final/report.html" in found["summary-base"]["data"]
-    fertility, scripts, costs, comparison = (
-        json.loads(found[key]["data"]) for key in ("fertility-base", "scripts-base", "costs-base", "comparison")
-    )
-    assert fertility[0] == {"Measure": "Fertility", "Before": "5.000", "After": "2.500"}
-    assert scripts[0] == {"Script": "Han", "Before": "1,400", "After": "0"}
-    assert [(row["Base"], row["Result"]) for row in comparison] == [("base", "done"), ("`<unk>`", "failed")]
-    assert found["comparison"]["description"].endswith("`<unk>` failed: Damaged.")
-    assert [row["Language"] for row in costs] == ["Chinese", "Arabic", "Latin (keep text)"]
-    assert found["plots-base"]["type"] == "markdown"
-    image = "".join(base64.b64decode(one).decode() for one in re.findall(r"base64,(.*)\)", found["plots-base"]["data"]))
+    assert found.keys() == {"summary-base", "comparison"}
+    summary, comparison = found["summary-base"]["data"], found["comparison"]["data"]
+    assert summary.startswith("**Gain:** The test text needs 50% fewer tokens.\n\n**Cost:** Chinese needs 140% more")
+    for said in "final/report.html", "| Fertility | 5.000 | 2.500 |", "| Han | 1,400 | 0 |", "| Latin (keep text) |":
+        assert said in summary
+    assert "| Chinese +140.0% |" in comparison and "- `<unk>` failed: Damaged." in comparison
+    image = "".join(base64.b64decode(one).decode() for one in re.findall(r"base64,(.*)\)", summary))
     page = (tmp_path / "draft/report.html").read_text()
-    assert len(drawn := plots.plots(Report(**report))) == 4
-    assert all(plot.marks in image and plot.marks in page for plot in drawn.values())
+    drawn = plots.plots(Report(**report))
+    assert all(drawn[name].marks in image and drawn[name].marks in page for name in ("curve", "costs"))
 
 
 @pytest.mark.parametrize(
@@ -74,7 +70,7 @@ def test_a_run_leaves_its_summary_tables_and_plots(report, posted, tmp_path):
     ],
 )
 def test_text_stays_text_in_markdown(text):
-    opening, inline, _ = MarkdownIt("commonmark").enable("strikethrough").parse(artifacts.literal(text))
+    opening, inline, _ = MarkdownIt("commonmark").enable("strikethrough").parse(literal(text))
     assert opening.tag == "p" and {token.type for token in inline.children} <= {"text", "code_inline"}
     assert "".join(token.content for token in inline.children) == text
 
@@ -88,7 +84,7 @@ def _bases_failed(count, result):
 @pytest.mark.parametrize(
     ("during", "after", "last"),
     [
-        (None, None, (100, "Finished")),
+        (None, None, None),
         (ValueError(), None, (25, "Stopped: Counting")),
         (None, ValueError(), (0, "Stopped: the run's logs say why")),
         (None, _bases_failed(1, {}), (100, "Finished, but 1 of 3 bases failed.")),
@@ -115,4 +111,4 @@ def test_progress_follows_the_work_in_one_artifact(posted, monkeypatch, during, 
                 raise after
 
     assert counting(return_state=True).is_failed() == bool(during or after)
-    assert shown() == [last]
+    assert shown() == ([last] if last else [])

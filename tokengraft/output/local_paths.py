@@ -6,6 +6,7 @@ A stored report gives a local base only by name. This machine finds the path aga
 import hashlib
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
@@ -76,8 +77,11 @@ def _shortened(value: Any, names: Mapping[str, str], key: str = "") -> Any:
 
 def without_paths(report: Stored) -> Stored:
     """The report as it is stored."""
-    paths = list(filter(None, dict.fromkeys(_paths_in(report))))
-    return _shortened(report, dict(zip(paths, short_names(paths), strict=True)))
+    alike = defaultdict(list)
+    for path in filter(None, dict.fromkeys(_paths_in(report))):
+        alike[PurePosixPath(path).name].append(path)
+    names = {path: name for paths in alike.values() for path, name in zip(paths, short_names(paths), strict=True)}
+    return _shortened(report, names)
 
 
 def config_without_paths(content: bytes) -> bytes:
