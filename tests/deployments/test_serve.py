@@ -147,7 +147,7 @@ def test_a_newcomers_run_from_the_form_to_its_artifacts(service, page):
     page.keyboard.press("Enter")
     assert form.bounding_box()["height"] < 2200
     form.get_by_role("tab", name="Change").first.click()
-    form.get_by_role("button", name="Select Target Languages").click()
+    form.get_by_role("button", name="Select Pick").last.click()
     page.keyboard.type("Persian")
     page.get_by_role("option", name="Arabic (Persian)").click()
     page.keyboard.press("Escape")
@@ -156,7 +156,7 @@ def test_a_newcomers_run_from_the_form_to_its_artifacts(service, page):
     created = answer.value
     assert created.ok, created.text()
     end = service.end_of(run := created.json()["id"])
-    assert end["name"] == "Completed" and re.match(r"Arabic needs \d+% fewer tokens", end["message"]), end["message"]
+    assert end["name"] == "Completed" and re.match(r"Held-out text of arabic.txt needs \d+% fewer tokens", end["message"]), end["message"]
     assert "hook" not in str(service.post("/logs/filter", logs={"flow_run_id": {"any_": [run]}}))
     assert "base on arabic.txt" in service.get(f"/flow_runs/{run}")["name"], f"suggested: {created.json()['name']}"
 
@@ -175,7 +175,7 @@ def test_a_newcomers_run_from_the_form_to_its_artifacts(service, page):
     ]
     page.get_by_role("heading", name="summary-base", exact=True).click()
     summary = page.get_by_role("tabpanel", name="Artifact", exact=True)
-    for text in "Gain: Arabic needs", re.compile(rf"Fertility\s*{before}\s*{after}"):
+    for text in "Gain: Held-out text", re.compile(rf"Fertility\s*{before}\s*{after}"):
         summary.filter(has_text=text).wait_for()
     page.wait_for_function("document.querySelector('[data-testid=markdown-display] img')?.naturalWidth > 100")
 
