@@ -156,7 +156,9 @@ def test_a_newcomers_run_from_the_form_to_its_artifacts(service, page):
     created = answer.value
     assert created.ok, created.text()
     end = service.end_of(run := created.json()["id"])
-    assert end["name"] == "Completed" and re.match(r"Held-out text of arabic.txt needs \d+% fewer tokens", end["message"]), end["message"]
+    assert end["name"] == "Completed" and re.match(
+        r"Held-out text of arabic.txt needs \d+% fewer tokens", end["message"]
+    ), end["message"]
     assert "hook" not in str(service.post("/logs/filter", logs={"flow_run_id": {"any_": [run]}}))
     assert "base on arabic.txt" in service.get(f"/flow_runs/{run}")["name"], f"suggested: {created.json()['name']}"
 

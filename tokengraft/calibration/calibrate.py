@@ -21,7 +21,7 @@ from tokengraft.vocab.samples import prose_lines
 from tokengraft.weights.changes import compare
 from tokengraft.weights.checkpoint import Checkpoint
 from tokengraft.weights.initialize import Weights, with_rows
-from tokengraft.weights.safetensors import Floats, Rows, read_rows, read_tensors, to_bytes, to_floats
+from tokengraft.weights.safetensors import Floats, Rows, Tensor, read_rows, read_tensors, to_bytes, to_floats
 
 CALIBRATION_TOKENS = 16_000
 TEST_BYTES = 16_000
@@ -44,6 +44,25 @@ def split_text(text: Iterable[str], test: Iterable[str], steps: int) -> tuple[li
     if not (fitting := [line for line in fitting if line not in held]):
         raise TokengraftError("No text is left to calibrate on once the test lines are held out. Give more text.")
     return fitting, measuring
+
+
+def _rows(model: LanguageModel, role: str, ids: list[int]) -> Floats:
+    return model.matrices[role][ids].float().cpu().numpy()
+
+
+def _tensor_roles(checkpoint: Checkpoint, start: Weights, model: LanguageModel, ids: list[int]) -> dict[Tensor, str]:
+    """transformers renames tensors as it loads them, so a stored matrix is recognized by its values."""
+    roles = {}
+    for old, role in checkpoint.tables:
+        with start.files[old.file].open("rb") as file:
+            tensor = next(tensor for tensor in read_tensors(file, old.file) if tensor.name == old.name)
+        if role != "bias":
+            stored, loaded = read_rows(start.files[old.file], tensor, np.array(ids)), _rows(model, role, ids)
+            if stored.shape == loaded.shape and np.allclose(stored, loaded, 0.01, 1e-6):
+                roles[tensor] = role
+    if len(set(roles.values())) < len({matrix.data_ptr() for matrix in model.matrices.values()}):
+        raise TokengraftError("This model changes its embeddings as it loads, so use --weights without --calibrate.")
+    return roles
 
 
 @contextmanager
@@ -74,21 +93,8 @@ def calibrated(
     if set(ids).isdisjoint(i for window in windows for i in window):
         raise TokengraftError("None of the new pieces occurs in the text to calibrate on. Give the training corpus.")
 
-    def current(role: str) -> Floats:
-        return model.matrices[role][ids].float().cpu().numpy()
-
-    # transformers renames tensors as it loads them, so a stored matrix is recognized by its values.
-    homes, index = {}, np.array(ids)
-    for old, role in checkpoint.tables:
-        with start.files[old.file].open("rb") as file:
-            tensor = next(tensor for tensor in read_tensors(file, old.file) if tensor.name == old.name)
-        stored = read_rows(start.files[old.file], tensor, index)
-        if role != "bias" and stored.shape == current(role).shape and np.allclose(stored, current(role), 0.01, 1e-6):
-            homes[tensor] = role
-    if len(set(homes.values())) < len({matrix.data_ptr() for matrix in model.matrices.values()}):
-        raise TokengraftError("This model changes its embeddings as it loads, so use --weights without --calibrate.")
-
-    averaged = {role: current(role) for role in model.matrices}
+    roles, index = _tensor_roles(checkpoint, start, model, ids), np.array(ids)
+    averaged = {role: _rows(model, role, ids) for role in model.matrices}
 
     def put(role: str, values: Floats) -> None:
         model.matrices[role][ids] = model.matrices[role].new_tensor(values)
@@ -98,9 +104,9 @@ def calibrated(
         bits["calibrated"] = model.bits_per_byte(measuring)
         train_rows(model, ids, windows, steps)
     edits = {}
-    for tensor, role in homes.items():
+    for tensor, role in roles.items():
         # What is measured is what will be saved.
-        values = to_floats(to_bytes(current(role), tensor.dtype), tensor.dtype).reshape(len(ids), -1)
+        values = to_floats(to_bytes(_rows(model, role, ids), tensor.dtype), tensor.dtype).reshape(len(ids), -1)
         put(role, values)
         edits[tensor] = Rows(index, values)
     bits["after"] = model.bits_per_byte(measuring)

@@ -4,13 +4,13 @@ from argparse import ArgumentParser
 from collections.abc import Callable
 from typing import Any
 
-_MANY: dict[str, Any] = {"nargs": "+", "action": "extend"}
+from tokengraft.cli.parsing import MANY
 
 
 def add_config_values(add: Callable[..., Any]) -> None:
     add(
         "--config-values",
-        **_MANY,
+        **MANY,
         metavar="KEY=ROLE",
         help="what a value in the base's configs is, where the run will not guess: id, offset, size or keep",
     )
@@ -20,13 +20,13 @@ def add_goal(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("what to learn, and where to put it").add_argument
     add(
         "--replacement-languages",
-        **_MANY,
+        **MANY,
         metavar="NAME",
         help="the scripts whose ids are freed, such as CJK_merged (`tokenizer analyze BASE` lists them); "
         "auto takes as many as the corpus is worth from those that it does not use, "
         "and placeholders frees pieces such as <unused7>",
     )
-    add("--target-languages", **_MANY, metavar="NAME", help="the scripts to learn (default: the corpus's main ones)")
+    add("--target-languages", **MANY, metavar="NAME", help="the scripts to learn (default: the corpus's main ones)")
     add(
         "--vocab-size",
         type=int,
@@ -41,9 +41,9 @@ def add_goal(parser: ArgumentParser) -> None:
         action="store_true",
         help="change a byte-level base's split pattern so that it no longer cuts words at their vowel signs",
     )
-    add("--keep-text", **_MANY, metavar="DATA", help="text whose every line must keep exactly its ids")
+    add("--keep-text", **MANY, metavar="DATA", help="text whose every line must keep exactly its ids")
     add("--add-tokens", metavar="FILE", help="any terms, one a line, to add as tokens that are always found whole")
-    add("--add-special-tokens", **_MANY, metavar="TOKEN", help="special tokens to add, such as '<|tool_call|>'")
+    add("--add-special-tokens", **MANY, metavar="TOKEN", help="special tokens to add, such as '<|tool_call|>'")
     add_config_values(add)
     if not parser.prog.endswith("merge"):
         add("--add-pieces", metavar="FILE", help="terms, one a line, that must each become one piece")

@@ -123,7 +123,9 @@ def _evaluate(args: Namespace) -> None:
         print_json(by_text[0][0] | {"results": [result for results in by_text for result in results]})
     else:
         for n, results in enumerate(by_text):
-            print("\n" * bool(n) + visible(f"{results[0]['text']}: {results[0]['words']:,} words"))
+            if n:
+                print()
+            print(visible(f"{results[0]['text']}: {results[0]['words']:,} words"))
             print_table(*side_by_side(args.tokenizer, [Metrics.model_validate(one) for one in results]))
             for name, quality in models[n]:
                 _print_model(name, quality)

@@ -116,8 +116,9 @@ def _verify(args: Namespace) -> None:
     if args.json:
         print_json(verdict.as_json(args.strict) | {"restored": restored})
     else:
-        said = [f"Restored {', '.join(restored)}." if restored else "Nothing needed restoring."] * args.restore
-        said += [f"Warning: {finding}" for finding in warnings] + [f"Fault: {finding}" for finding in faults]
+        if args.restore:
+            print(visible(f"Restored {', '.join(restored)}.") if restored else "Nothing needed restoring.")
+        said = [f"Warning: {finding}" for finding in warnings] + [f"Fault: {finding}" for finding in faults]
         if passed := [check for check in verdict.checks if all(check != fault.check for fault in faults)]:
             said.append(f"Passed: {', '.join(passed)}.")
         print(*map(visible, said), sep="\n", flush=True)

@@ -24,8 +24,6 @@ from tokengraft.vocab.samples import sample_lines
 from tokengraft.vocab.tokenizer_json import Document
 from tokengraft.vocab.vocabulary import Vocabulary
 
-__all__ = ["TABLE", "Export", "changed_rows", "check_exportable", "export"]
-
 
 @dataclass
 class Export:
@@ -86,6 +84,47 @@ def _document(
     return adapted.written_into(document, base, pieces) if pieces else document
 
 
+def _rows(files: Files, base: Vocabulary, adapted: Vocabulary) -> dict[int, int]:
+    """The row of each changed id."""
+    known, size, changed = load(files).rows, len(base.pieces), changed_ids(base, adapted)
+    if stale := [base.pieces[i] for i in changed if i < size and base.pieces[i] not in known]:
+        raise_on_faults({"the base's tokenizer.json lacks pieces of its .model": stale})
+    end = max(known.values()) + 1
+    return {i: known[base.pieces[i]] if i < size else end + i - size for i in changed}
+
+
+def _settings(
+    files: Files, document: Document, added: Sequence[Added], renumbered: bool, resplit: bool
+) -> tuple[Document, list[str]]:
+    """What tokenizer_config.json must say for transformers to follow the new document, and notes on that."""
+    tokens, settings, notes = load(files), {}, []
+    if JSON not in files:
+        name, format = tokens.source
+        settings, notes = bare_settings(files), list(format.assumed(files, name))
+    if resplit:
+        check_new_pattern(files)
+    if resplit or (misread_tokens(document, added) and can_follow_file(files)):
+        settings = following_settings(files) | settings
+    # A .model spells a token's space as ▁, and has no steps for it.
+    needs_json = any(" " in token.text or (has_prepend(document) and JSON in files) for token in added)
+    if tokens.goes_by_model and (renumbered or needs_json):
+        settings, unconverted = unconverted_settings(files, settings)
+        notes += unconverted
+    return settings, notes
+
+
+def _for_llama_cpp(result: Export, added: Sequence[Added], gguf: bool) -> None:
+    if gguf:
+        from tokengraft.export.gguf import GGUF, gguf_notes, vocabulary_gguf
+
+        result.files[GGUF] = vocabulary_gguf(result.files)
+        result.notes += gguf_notes(result.files)
+    elif added and load(result.files).goes_by_model:
+        from tokengraft.export.gguf import added_token_notes
+
+        result.notes += added_token_notes(result.files, [token.text for token in added])
+
+
 def export(
     files: Files,
     base: Vocabulary,
@@ -97,33 +136,17 @@ def export(
 ) -> Export:
     """The result's files, from the base's. `added` are the tokens that `adapted` gained."""
     with working("Writing the tokenizer's files"):
-        tokens, size, changed = load(files), len(base.pieces), changed_ids(base, adapted)
-        known = tokens.rows
+        tokens, size = load(files), len(base.pieces)
         # An earlier check may have been for a smaller --grow.
         check_exportable(files, base, phrases=False, grow=len(adapted.pieces) - size)
-        if stale := [base.pieces[i] for i in changed if i < size and base.pieces[i] not in known]:
-            raise_on_faults({"the base's tokenizer.json lacks pieces of its .model": stale})
-        end = max(known.values()) + 1
-        rows = {i: known[base.pieces[i]] if i < size else end + i - size for i in changed}
-        settings, checks, notes = {}, [], []
-        if JSON not in files:
-            name, format = tokens.source
-            settings, notes = bare_settings(files), list(format.assumed(files, name))
+        rows = _rows(files, base, adapted)
+        renumbered = size in rows and rows[size] != tokens.rows.get(base.pieces[-1], size - 1) + 1
         document = _document(files, base, adapted, rows, added)
         resplit = not tokens.goes_by_model and document.get("pre_tokenizer") != tokens.document.get("pre_tokenizer")
-        if resplit:
-            check_new_pattern(files)
         if added:
             document = with_token_steps(files, document, added)
-        if resplit or (misread_tokens(document, added) and can_follow_file(files)):
-            settings = following_settings(files) | settings
-        is_renumbered = size in rows and rows[size] != known.get(base.pieces[-1], size - 1) + 1
-        # A .model spells a token's space as ▁, and has no steps for it.
-        needs_json = any(" " in token.text or (has_prepend(document) and JSON in files) for token in added)
-        if tokens.goes_by_model and (is_renumbered or needs_json):
-            settings, unconverted = unconverted_settings(files, settings)
-            notes += unconverted
-        gone = {base.pieces[i] for i in changed if i < size}
+        settings, notes = _settings(files, document, added, renumbered, resplit)
+        gone = {base.pieces[i] for i in rows if i < size}
         written = carried(files, gone, max(rows.values(), default=-1) + 1, settings)
         written[TABLE] = _table(base, adapted, rows, counts or {})
         if tokens.goes_by_model:
@@ -134,34 +157,24 @@ def export(
             written |= declaring(written, document, {token.text for token in added})
         copies, left_out = rewritten(files, written, document)
         written |= copies
-        checks += [f"{name} has the pieces of tokenizer.json, and merges in the same order" for name in tokens.ranked]
 
+        checks = [f"{name} has the pieces of tokenizer.json, and merges in the same order" for name in tokens.ranked]
         if added:
-            spaces_kept = check_added(tokens, load(written), added)
+            notes += added_notes(files, tokens, added, check_added(tokens, load(written), added))
             checks.append("Each added token is found whole, and the text around it comes back")
-            notes += added_notes(files, tokens, added, spaces_kept)
         if tokens.goes_by_model:
-            _check_parity(
-                files, written, [adapted.text(adapted.pieces[i]) for i in changed if adapted.ordinary[i]], added
-            )
-            if is_renumbered:
+            _check_parity(files, written, [adapted.text(adapted.pieces[i]) for i in rows if adapted.ordinary[i]], added)
+            if renumbered:
                 notes.append(_renumbering_note(rows[size], size))
             else:
                 checks.append("tokenizer.json and tokenizer.model agree wherever the base's do")
         else:
             notes += runtimes.pattern_notes(document, copies) if resplit else []
             notes += runtimes.converter_notes(tokens, load(written))
-        notes += class_notes(files, written)
-        if gguf:
-            from tokengraft.export.gguf import GGUF, gguf_notes, vocabulary_gguf
-
-            written[GGUF] = vocabulary_gguf(written)
-            notes += gguf_notes(written)
-        elif added and tokens.goes_by_model:
-            from tokengraft.export.gguf import added_token_notes
-
-            notes += added_token_notes(written, [token.text for token in added])
-        return Export(written, checks, notes + left_out)
+        result = Export(written, checks, notes + class_notes(files, written))
+        _for_llama_cpp(result, added, gguf)
+        result.notes += left_out
+        return result
 
 
 def changed_rows(before: bytes, after: bytes) -> list[int]:

@@ -30,8 +30,6 @@ from tokengraft.storage.locations import accessing, is_s3
 from tokengraft.storage.locks import locked
 from tokengraft.storage.store import Artifact, write_whole
 
-__all__ = ["check_output", "check_output_for_weights", "publish_folder", "read_report"]
-
 Files = Mapping[str, bytes | Path]
 
 

@@ -13,7 +13,6 @@ import regex
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from tokengraft.export.folder import TABLE
 from tokengraft.measure.models import Segment
 from tokengraft.report import comparison, drawing, plots, quality, summary, tables, trim
 from tokengraft.report.models import Report
@@ -24,7 +23,7 @@ from tokengraft.report.wording import legible
 from tokengraft.vocab.bytelevel import ByteLevelVocabulary
 from tokengraft.vocab.kinds import KINDS
 from tokengraft.vocab.load import load
-from tokengraft.vocab.names import JSON
+from tokengraft.vocab.names import JSON, TABLE
 
 
 def _asset(name: str) -> str:
@@ -41,9 +40,12 @@ def _with_classes(segments: Sequence[Segment]) -> Iterator[tuple[Segment, str]]:
     """A mark has no width of its own and letters fuse around it, so such lines have their tokens set apart."""
     has_marks = any(regex.search(r"[\p{M}\p{Cf}]", one.text) for one in segments)
     for one in segments:
-        mark = bool(regex.match(r"\p{M}", one.text))
-        apart = has_marks and not regex.search(r"[\p{Joining_Type=D}\p{Joining_Type=R}]", one.text)
-        yield one, one.kind + " mark" * mark + " apart" * apart
+        classes: str = one.kind
+        if regex.match(r"\p{M}", one.text):
+            classes += " mark"
+        if has_marks and not regex.search(r"[\p{Joining_Type=D}\p{Joining_Type=R}]", one.text):
+            classes += " apart"
+        yield one, classes
 
 
 @cache

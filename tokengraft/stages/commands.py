@@ -26,7 +26,7 @@ from tokengraft.stages.corpus import (
     load_corpus,
 )
 from tokengraft.stages.publish import Adaptation, publish
-from tokengraft.stages.sources import by_source, gains_of
+from tokengraft.stages.sources import Source, by_source, gains_of
 from tokengraft.stages.text import stored_lines
 from tokengraft.storage.locations import absolute, accessing, filesystem
 from tokengraft.storage.store import Artifact, Store, write_whole
@@ -102,6 +102,42 @@ def _usable(
     return learnt.pieces
 
 
+def _size_notes(count: int, wanted: int, goal: Goal, *, more_text_helps: bool) -> list[str]:
+    if count < wanted:
+        remedy = " More text would give more." if more_text_helps else ""
+        return [f"The corpus ran out: it offers only {count:,} of {wanted:,} pieces.{remedy}"]
+    if 0 < count < (goal.vocab_size or 0):
+        return [f"The slots ran out: {count:,} of the {goal.vocab_size:,} pieces asked for fit."]
+    return []
+
+
+def _on_a_base(
+    store: Store,
+    base: adapt.Base,
+    stored: Artifact,
+    goal: Goal,
+    keep: Artifact | None,
+    tokens: list[str],
+    sources: list[Source],
+) -> tuple[bytes, int, list[str]]:
+    """The file that `train` writes, how many of its pieces a merge would use, and notes."""
+    learnt, before = adapt.load_learnt(store, stored), adapt.vocabulary_in(store, base.tokenizer)
+    metadata = learnt.metadata
+    if not (tokens or goal.add_special_tokens):
+        require_pieces(learnt)
+    metadata.tokens, metadata.special_tokens = tokens, goal.add_special_tokens
+    count = min(len(learnt.pieces), metadata.wanted)  # any others are spare
+    usable = _usable(store, base, stored, goal, keep, tokens)[:count]
+    notes = metadata.notes + read_notes("--add-tokens", tokens)
+    if len(usable) < count:
+        cause = "--min-piece-count leaves out" if goal.min_piece_count else "The added tokens displace"
+        notes.append(f"{cause} {count - len(usable):,} more pieces. The file keeps them, for another merge.")
+    if usable and sources:
+        notes += gains_of(store, sources, before, base_for(before, metadata).extended(usable), metadata.targets).notes
+    notes += _size_notes(count, metadata.wanted, goal, more_text_helps=metadata.floor is None)
+    return dump_learnt(before, learnt), len(usable), notes
+
+
 def train(
     sources: Sequence[str],
     original: str | None,
@@ -125,9 +161,8 @@ def train(
         keep = _text(store, keep_text, reading)
         terms = download_text(store, list_terms(store, add_pieces, reading)) if add_pieces else None
         tokens = _terms(store, add_tokens, reading)
-        has_tokens = bool(tokens or goal.add_special_tokens)
         if not sources:
-            if not base or not has_tokens or add_pieces:
+            if not base or not (tokens or goal.add_special_tokens) or add_pieces:
                 raise TokengraftError("There is no text to learn pieces from. Give --training-data.")
             only = Metadata(replaced=[], targets=[], tokens=tokens, special_tokens=goal.add_special_tokens)
             content = dump_learnt(adapt.vocabulary_in(store, base.tokenizer), Learnt([], only))
@@ -137,39 +172,21 @@ def train(
         listing = list_files(store, sources, reading, [path] if path else [])
         shards, counts = count_shards(store, listing, goal.phrases)
         corpus = filter_counts(store, listing, counts, counting, False, goal.phrases, [one.weight for one in shards])
-        notes = corpus.summary.notes + listing.notes
         if base:
             if not (goal.replacement_languages or goal.grow or goal.vocab_size):
                 goal = goal.model_copy(update={"vocab_size": DEFAULT_SIZE})
             stored = adapt.train(store, base, corpus, goal.goal(), keep, terms)
-            learnt = adapt.load_learnt(store, stored)
-            if not has_tokens:
-                require_pieces(learnt)
-            learnt.metadata.tokens, learnt.metadata.special_tokens = tokens, goal.add_special_tokens
-            content = dump_learnt(adapt.vocabulary_in(store, base.tokenizer), learnt)
-            wanted, helps = learnt.metadata.wanted, learnt.metadata.floor is None
-            count = min(len(learnt.pieces), wanted)  # any others are spare
-            usable = _usable(store, base, stored, goal, keep, tokens)[:count]
-            notes += learnt.metadata.notes + read_notes("--add-tokens", tokens)
-            if len(usable) < count:
-                cause = "--min-piece-count leaves out" if goal.min_piece_count else "The added tokens displace"
-                notes.append(f"{cause} {count - len(usable):,} more pieces. The file keeps them, for another merge.")
-            if usable and (several := by_source(listing, shards, counts)):
-                before = adapt.vocabulary_in(store, base.tokenizer)
-                after = base_for(before, learnt.metadata).extended(usable)
-                notes += gains_of(store, several, before, after, learnt.metadata.targets).notes
+            content, usable, more = _on_a_base(
+                store, base, stored, goal, keep, tokens, by_source(listing, shards, counts)
+            )
         else:
-            wanted, helps = goal.vocab_size or DEFAULT_SIZE, True
+            wanted = goal.vocab_size or DEFAULT_SIZE
             content = train_standalone(load_corpus(store, corpus), wanted, model_type)
-            count = len(parse_model(content)[0].pieces)
-    if count < wanted:
-        remedy = " More text would give more." if helps else ""
-        notes.append(f"The corpus ran out: it offers only {count:,} of {wanted:,} pieces.{remedy}")
-    elif 0 < count < (goal.vocab_size or 0):
-        notes.append(f"The slots ran out: {count:,} of the {goal.vocab_size:,} pieces asked for fit.")
+            usable = len(parse_model(content)[0].pieces)
+            more = _size_notes(usable, wanted, goal, more_text_helps=True)
     if path:
         write_whole(path, content)
-    return Trained({name: content}, path, len(usable) if base else count, notes)
+    return Trained({name: content}, path, usable, corpus.summary.notes + listing.notes + more)
 
 
 def merge(

@@ -114,9 +114,18 @@ def stored_counts(store: Store, counts: Iterable[ShardCounts]) -> Iterator[list[
 
 def _lines(store: Store, files: FileList, counts: ShardCounts) -> dict[str, int]:
     if not counts.excerpt:
-        saved = read_each(load_files(store, files.files), lambda file, stream: [file] * is_saved_counts(stream))
+        found = load_files(store, files.files)
+        saved = read_each(found, lambda file, stream: [file] if is_saved_counts(stream) else [])
         raise needs_running_text(next(saved).location)
     return json.loads(store.read(counts.excerpt))
+
+
+def _taken_back(store: Store, files: FileList, group: list[ShardCounts], held_out: dict[str, int]) -> list[list[Batch]]:
+    """Negative counts for the held-out lines of these shards."""
+    own: Counter[str] = Counter()
+    for one in group if held_out else ():
+        own.update({line: n for line, n in _lines(store, files, one).items() if line in held_out})
+    return list(_negated(own))
 
 
 def filter_counts(
@@ -138,19 +147,12 @@ def filter_counts(
             excerpt.add_counted((line, n * math.ceil(weight)) for line, n in _lines(store, files, one).items())
     held_out, sampled = excerpt.divide(hold_out=hold_out, sample=sample)
 
-    def taken_back(group: list[ShardCounts]) -> list[list[Batch]]:
-        if len(groups) == 1 and 1 in groups:
-            return list(_negated(held_out))
-        own: Counter[str] = Counter()
-        for one in group if held_out else ():
-            own.update({line: n for line, n in _lines(store, files, one).items() if line in held_out})
-        return list(_negated(own))
-
     plain, spacing, weighed = groups.get(1, []), spacing_tallies(), {}
-    negative = taken_back(plain)
+    negative = list(_negated(held_out)) if groups.keys() == {1} else _taken_back(store, files, plain, held_out)
     for weight in groups.keys() - {1}:
+        group = groups[weight]
         weighed[weight] = [Tally(share=1 / len(groups)), *spacing_tallies()]
-        for batches in chain(stored_counts(store, groups[weight]), taken_back(groups[weight])):
+        for batches in chain(stored_counts(store, group), _taken_back(store, files, group, held_out)):
             add_each(weighed[weight], batches)
 
     def stored() -> Iterator[list[Batch]]:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tokengraft.export.folder import TABLE
 from tokengraft.measure.models import Evaluation
 from tokengraft.measure.quality import Quality
 from tokengraft.model.kinds import kind_of
@@ -28,7 +27,7 @@ from tokengraft.stages.writing import CONFIGS, documents, write_result
 from tokengraft.storage.store import Store
 from tokengraft.trim.id_map import read_id_map, renumbered_table
 from tokengraft.vocab.load import load
-from tokengraft.vocab.names import CARD, CONFIG, ID_MAP, JSON
+from tokengraft.vocab.names import CARD, CONFIG, ID_MAP, JSON, TABLE
 from tokengraft.vocab.tokenizer_json import read_json
 
 

@@ -100,12 +100,12 @@ def hold_out_if_possible(store: Store, text: Artifact) -> Artifact | None:
 
 
 def _checks(scripts: list[str], whole: list[str], has_text: bool) -> list[str]:
-    return [
-        *["The keep text splits into the same pieces"] * has_text,
-        *[f"Any text in {', '.join(whole)} splits into the same pieces"] * bool(whole),
-        *[f"Nothing in {', '.join(scripts)} became unreadable"] * bool(scripts),
-        "Every special and added token is kept, and every id given by number follows its token",
-    ]
+    checks = ["The keep text splits into the same pieces"] if has_text else []
+    if whole:
+        checks.append(f"Any text in {', '.join(whole)} splits into the same pieces")
+    if scripts:
+        checks.append(f"Nothing in {', '.join(scripts)} became unreadable")
+    return [*checks, "Every special and added token is kept, and every id given by number follows its token"]
 
 
 def _sizes(files: Files) -> dict[str, int]:

@@ -55,7 +55,20 @@ def _lacking(folder: ModelFolder, source: str | None, base: str | None, *, only_
     else:
         subject = Subject(folder, {n: folder.read(n) for n in donor.files if n in folder.names}, folder.names, report)
 
-    files = {}
+    files = _from_donor(subject, donor, bool(has_vocabulary))
+    whole = replace(subject, files=subject.files | files)
+    if files.keys() & {MODEL, JSON}:
+        findings = [*json_and_model(whole), *(() if has_vocabulary or CONFIG not in whole.files else sizes(whole))]
+        if wrong := [one.cause for one in findings if one.fatal and (one.examples is None or one.examples)]:
+            raise TokengraftError(f"{origin} does not fit, so nothing was restored: {wrong[0]}. {_GIVE}.")
+    elif files and len(whole.tokens.changed_from(donor.tokens)) > 0.9 * donor.tokens.size:
+        raise TokengraftError(f"{origin} is another model's tokenizer, so nothing was restored. {_GIVE}.")
+    return files
+
+
+def _from_donor(subject: Subject, donor: Subject, has_vocabulary: bool) -> dict[str, bytes]:
+    """The donor's files that the subject lacks, with the subject's pieces if it has any."""
+    folder, files = subject.folder, {}
     if donor.tokens.model_file and not subject.tokens.model_file:
         content = _rebuilt(subject, donor) if has_vocabulary else donor.files[donor.tokens.model_file]
         files = dict.fromkeys((MODEL, donor.tokens.model_file), content)
@@ -69,16 +82,7 @@ def _lacking(folder: ModelFolder, source: str | None, base: str | None, *, only_
     for name, format in formats_in(donor.files).items():
         if format is not SENTENCEPIECE and name not in folder.sizes:
             files |= _copy(name, donor, subject if has_vocabulary else donor)
-    files = {name: content for name, content in sorted(files.items()) if name not in folder.sizes}
-
-    whole = replace(subject, files=subject.files | files)
-    if files.keys() & {MODEL, JSON}:
-        findings = [*json_and_model(whole), *(() if has_vocabulary or CONFIG not in whole.files else sizes(whole))]
-        if wrong := [one.cause for one in findings if one.fatal and (one.examples is None or one.examples)]:
-            raise TokengraftError(f"{origin} does not fit, so nothing was restored: {wrong[0]}. {_GIVE}.")
-    elif files and len(whole.tokens.changed_from(donor.tokens)) > 0.9 * donor.tokens.size:
-        raise TokengraftError(f"{origin} is another model's tokenizer, so nothing was restored. {_GIVE}.")
-    return files
+    return {name: content for name, content in sorted(files.items()) if name not in folder.sizes}
 
 
 def _copy(name: str, donor: Subject, subject: Subject) -> dict[str, bytes]:

@@ -178,7 +178,7 @@ class ByteLevelVocabulary(JsonVocabulary):
         return type(self)(self.document | {"model": model | small, "added_tokens": added, "post_processor": None})
 
     def sufficient_for(self, lines: Sequence[str]) -> Self:
-        texts = [" " * self.habits.dummy_prefix + text for text in self.normalize(lines)]
+        texts = [f" {text}" if self.habits.dummy_prefix else text for text in self.normalize(lines)]
         ids, _ = self.segment(list(self.shape([], False).runs(texts, [1] * len(texts))))
         used = map(self.pieces.__getitem__, set(ids.tolist()))
         return self._only({piece[i:j] for piece in used for j in range(len(piece) + 1) for i in range(j)}.__contains__)

@@ -58,7 +58,7 @@ def marks_of(script: str) -> tuple[str, str]:
     shared = characters_in(rf"[[\p{{scx={script}}}&&\p{{M}}]--\p{{sc={script}}}]")
     # Joiners steer the forms of cursive letters and of conjuncts.
     shaped = characters_in(rf"[\p{{sc={script}}}&&[\p{{jt=D}}\p{{InSC=Virama}}\p{{InSC=Invisible_Stacker}}]]")
-    return own, shared + JOINERS * bool(shaped)
+    return own, shared + JOINERS if shaped else shared
 
 
 def joining_marks(pre_tokenizer: Document, scripts: Sequence[str]) -> Document:
@@ -72,7 +72,8 @@ def joining_marks(pre_tokenizer: Document, scripts: Sequence[str]) -> Document:
         own, shared = marks_of(script)
         marks += _ranges(own)
         letters = characters_in(rf"[\p{{sc={script}}}&&[\p{{L}}\p{{M}}]]")
-        attached += f"[{_ranges(letters)}][{_ranges(shared)}]+|" * bool(shared)
+        if shared:
+            attached += f"[{_ranges(letters)}][{_ranges(shared)}]+|"
 
     def edited(match: re.Match[str]) -> str:
         atom, repeated = match[0].removesuffix(match["repeated"]), match["repeated"]

@@ -47,7 +47,8 @@ def marked_words(*, joiners: bool = True) -> list[str]:
     # A mark is tried with the last letter before it in Unicode, and the general accents with x.
     every = "".join(map(chr, range(0x20000))).replace("\u02ff", "x")
     runs = [(run[0], regex.findall(r"\p{M}", run)) for run in regex.findall(r"\p{L}\P{L}+", every)]
-    inside = [(letter, mark) for letter, marks in runs if marks for mark in [*marks, *"\u200c\u200d" * joiners]]
+    more = "\u200c\u200d" if joiners else ""
+    inside = [(letter, mark) for letter, marks in runs if marks for mark in [*marks, *more]]
     # With the x, a word in letters that the library does not know yet is cut, and not taken for punctuation.
     return [f"{letter}{mark}{letter}x" for letter, mark in inside]
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -19,7 +20,7 @@ from tokengraft.vocab.inventory import Inventory
 from tokengraft.vocab.load import load
 from tokengraft.vocab.names import ADAPTER, CONFIG, JSON, MODULES, is_model_config, is_setting, is_weights
 from tokengraft.vocab.source import ModelFolder, fetch_tokenizer, folder_of
-from tokengraft.vocab.tokenizer_json import read_json
+from tokengraft.vocab.tokenizer_json import Document, read_json
 from tokengraft.weights.safetensors import Tensor, raw_rows, read_tensors
 from tokengraft.weights.tables import Table, find_tables
 
@@ -42,6 +43,17 @@ def shard_names(folder: ModelFolder) -> list[str]:
     if absent := [name for name in names if name not in folder.names]:
         raise TokengraftError(f"{INDEX} names {absent[0]}, which {folder.location} does not hold. Fetch it again.")
     return names
+
+
+def resized_index(path: Path, rows: Mapping[Tensor, int]) -> Document:
+    """The shards' index, for when these tensors have so many rows."""
+    index = read_json({INDEX: path.read_bytes()}, INDEX)
+    totals = index.get("metadata") or {}
+    for tensor, count in rows.items():
+        per_row = {"total_size": tensor.row_bytes, "total_parameters": math.prod(tensor.shape) // tensor.rows}
+        for key in per_row.keys() & totals.keys():
+            totals[key] = int(totals[key]) + (count - tensor.rows) * per_row[key]
+    return index
 
 
 def list_tensors(folder: ModelFolder) -> list[Tensor]:

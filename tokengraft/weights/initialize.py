@@ -19,11 +19,11 @@ from tokengraft.vocab.load import Tokens, load
 from tokengraft.vocab.names import CONFIG, ROLES, TOKENIZER_CONFIG
 from tokengraft.vocab.numbering import Numbering, roles_in
 from tokengraft.vocab.templates import chat_templates
-from tokengraft.vocab.tokenizer_json import Document, read_json
+from tokengraft.vocab.tokenizer_json import Document
 from tokengraft.weights.changes import UNKNOWN, Change, compare
-from tokengraft.weights.checkpoint import INDEX, Checkpoint
+from tokengraft.weights.checkpoint import INDEX, Checkpoint, resized_index
 from tokengraft.weights.safetensors import Floats, Rows, Tensor, mean_row, read_rows, rewrite
-from tokengraft.weights.tables import Table, architecture, check_floats, is_causal
+from tokengraft.weights.tables import architecture, check_floats, is_causal
 
 UNTRAINED = (
     "The new rows are a starting point, and the model needs training to use them: `tokenizer distill` does that."
@@ -64,7 +64,7 @@ def initialized(checkpoint: Checkpoint, tokenizer: Mapping[str, bytes]) -> Itera
         documents = {name: document for name, document in documents.items() if name not in settled}
         files |= with_rows(paths, edits, Path(scratch))
         if needed > rows and INDEX in paths:
-            documents[INDEX] = _grown_index(paths, tables, needed)
+            documents[INDEX] = resized_index(paths[INDEX], {table.tensor: needed for table in tables})
         for n, (name, document) in enumerate(documents.items()):
             files[name] = Path(scratch, f"{n}.json")
             files[name].write_text(json.dumps(document, indent=2) + "\n")
@@ -165,20 +165,6 @@ def _resized(numbering: Numbering, rows: int, needed: int) -> dict[str, Document
         documents[CONFIG] = config = copy.deepcopy(config)
         (config.get("text_config") or config)["vocab_size"] = needed  # or the class's default would hold
     return documents
-
-
-def _grown_index(paths: Mapping[str, Path], tables: list[Table], needed: int) -> Document:
-    index = read_json({INDEX: paths[INDEX].read_bytes()}, INDEX)
-    totals = index.get("metadata") or {}
-    for tensor, _ in tables:
-        extra = needed - tensor.rows
-        for key, per_row in (
-            ("total_size", tensor.row_bytes),
-            ("total_parameters", np.prod(tensor.shape) // tensor.rows),
-        ):
-            if key in totals:
-                totals[key] += extra * int(per_row)
-    return index
 
 
 def _notes(checkpoint: Checkpoint, tokenizer: Mapping[str, bytes], new: Tokens, change: Change) -> Iterator[str]:

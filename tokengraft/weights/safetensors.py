@@ -133,6 +133,12 @@ def blocks(file: IO[bytes], start: int, size: int, block: int = _BLOCK) -> Itera
     return (file.read(min(block, size - done)) for done in range(0, size, block))
 
 
+def write_header(file: IO[bytes], header: Mapping[str, object]) -> None:
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    file.write(len(text).to_bytes(8, "little") + text)
+
+
 def rewrite(source: Path, target: Path, edits: Mapping[str, Rows], advance: Callable[[float], None]) -> None:
     """Copy a file with these rows of these tensors changed, and every other value as it was."""
     with source.open("rb") as old, target.open("wb") as new:
@@ -146,9 +152,7 @@ def rewrite(source: Path, target: Path, edits: Mapping[str, Rows], advance: Call
             entry["data_offsets"] = [position, position := position + tensor.size + extra]
             growth[tensor.name] = extra
         if any(growth.values()):
-            text = json.dumps(header, separators=(",", ":")).encode()
-            text += b" " * (-len(text) % 8)
-            new.write(len(text).to_bytes(8, "little") + text)
+            write_header(new, header)
         else:
             new.writelines(blocks(old, 0, data))
         for tensor in tensors:

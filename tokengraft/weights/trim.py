@@ -14,9 +14,8 @@ from tokengraft.errors import BrokenPromiseError
 from tokengraft.progress import working
 from tokengraft.storage.locations import accessing
 from tokengraft.vocab.configs import vocab_size
-from tokengraft.vocab.tokenizer_json import read_json
-from tokengraft.weights.checkpoint import INDEX, Checkpoint
-from tokengraft.weights.safetensors import Tensor, blocks, raw_rows, read_header, read_tensors
+from tokengraft.weights.checkpoint import INDEX, Checkpoint, resized_index
+from tokengraft.weights.safetensors import Tensor, blocks, raw_rows, read_header, read_tensors, write_header
 
 _BLOCK = 1 << 20
 _CHECKED_ROWS = 256
@@ -53,9 +52,7 @@ def slice_file(
                 entry["shape"][tensor.axis] = rows = len(rows_of(tensor, kept))
                 size = rows * tensor.row_bytes
             entry["data_offsets"] = [position, position := position + size]
-        text = json.dumps(header, separators=(",", ":")).encode()
-        text += b" " * (-len(text) % 8)
-        new.write(len(text).to_bytes(8, "little") + text)
+        write_header(new, header)
         for tensor in tensors:
             whole = tensor.name not in tables
             for raw in blocks(old, tensor.start, tensor.size, _BLOCK) if whole else _kept_blocks(old, tensor, kept):
@@ -76,18 +73,6 @@ def _check_rows(source: Path, target: Path, tables: Sequence[Tensor], kept: Sequ
                 )
 
 
-def _resized_index(content: bytes, tables: Sequence[Tensor], kept: Sequence[int]) -> bytes:
-    index = read_json({INDEX: content}, INDEX)
-    lost = [(tensor.rows - len(rows_of(tensor, kept)), tensor) for tensor in tables]
-    totals = {
-        "total_size": sum(rows * tensor.row_bytes for rows, tensor in lost),
-        "total_parameters": sum(rows * int(np.prod(tensor.shape)) // tensor.rows for rows, tensor in lost),
-    }
-    for key in totals.keys() & (index.get("metadata") or {}).keys():
-        index["metadata"][key] = int(index["metadata"][key]) - totals[key]
-    return json.dumps(index, indent=2).encode() + b"\n"
-
-
 @contextmanager
 def sliced(checkpoint: Checkpoint, kept: Sequence[int]) -> Iterator[dict[str, bytes | Path]]:
     """The shards, their index and the modules' weights, for as long as the block lasts."""
@@ -103,5 +88,6 @@ def sliced(checkpoint: Checkpoint, kept: Sequence[int]) -> Iterator[dict[str, by
                 slice_file(paths[name], target, {tensor.name for tensor in here}, kept, advance)
                 _check_rows(paths[name], target, here, kept)
         if INDEX in paths:
-            files[INDEX] = _resized_index(paths[INDEX].read_bytes(), tables, kept)
+            index = resized_index(paths[INDEX], {tensor: len(rows_of(tensor, kept)) for tensor in tables})
+            files[INDEX] = json.dumps(index, indent=2).encode() + b"\n"
         yield files

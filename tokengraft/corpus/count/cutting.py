@@ -76,7 +76,8 @@ def manageable(batch: Batch) -> Iterator[Batch]:
     yield from batch[~huge].slices()
     for word, count in batch[huge].items():
         for start in range(0, len(word), _CUT_AT_ONCE):
-            yield Batch.of({word[start : start + _CUT_AT_ONCE] + FOLLOWS_CUT * (start > 0): count})
+            part = word[start : start + _CUT_AT_ONCE]
+            yield Batch.of({part + FOLLOWS_CUT if start else part: count})
 
 
 def count_characters(batch: Batch) -> tuple[Ints, Ints]:

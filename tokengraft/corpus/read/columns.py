@@ -38,7 +38,9 @@ def choose_column(columns: Sequence[str], textual: Sequence[str], wanted: str | 
         problem = f"has no single column of text named {wanted!r}"
     if len(found) == 1:
         return found[0]
-    listed = ", ".join(repr(column[:60]) for column in columns[:_LISTED]) + ", ..." * (len(columns) > _LISTED)
+    listed = ", ".join(repr(column[:60]) for column in columns[:_LISTED])
+    if len(columns) > _LISTED:
+        listed += ", ..."
     raise TokengraftError(f"{name} {problem}. Its columns are: {listed or 'none'}. Name one with --text-column.")
 
 

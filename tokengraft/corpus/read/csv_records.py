@@ -104,47 +104,62 @@ def _is_heading(cell: str, below: list[str]) -> bool:
     return bool(_NAME.fullmatch(cell)) and mostly_texts and median(map(len, below)) >= 2 * len(cell)
 
 
+def _lone_column(cells: Iterator[str], file: DataFile, other_separators: str) -> Iterator[str]:
+    """The cells of a file with one column, which may have no header."""
+    heading, *below = list(islice(cells, _JUDGED_FROM)) or [""]
+    split = len(below) > 1 and any(all(one in cell for cell in below) for one in other_separators)
+    if split or (below and not file.terms and all(map(_NUMBER.fullmatch, below))):
+        raise TokengraftError(f"{file.location} has no clear column of text. Name one with --text-column.")
+    if file.terms or not _is_heading(heading, below):
+        yield heading
+    yield from chain(below, cells)
+
+
+def _text_columns(header: list[str], rows: list[list[str]]) -> list[str]:
+    """Unless it looks like names and the other rows do not, the first row may be text, which would be lost."""
+    if not all(map(_NAME.fullmatch, header)) or all(map(_NAME.fullmatch, chain(*rows))):
+        return []
+    return [cell for i, cell in enumerate(header) if not all(_NUMBER.fullmatch(row[i]) for row in rows)]
+
+
+def _first_row(top: list[str], file: DataFile, separators: str, names: set[str]) -> tuple[int, str]:
+    """The index of the header, or of the first term in a list that has none, and the separator."""
+    if not file.terms:
+        return _find_header(top, separators, names)
+    start = len(list(takewhile(_ABOVE_TERMS.fullmatch, top)))
+    index, separator = _find_header(["\n"] * start + top[start:], separators, names)
+    if index < len(top) and len(_cells(top[index], separator)) == 1 and not file.text_column:
+        # What stands above a later row that is named like a header is terms too, and no title.
+        return index if index and _ABOVE_TERMS.fullmatch(top[index - 1]) else start, separator
+    return index, separator
+
+
 def csv_texts(lines: Iterator[str], file: DataFile) -> Iterator[bytes]:
     csv.field_size_limit(max(csv.field_size_limit(), streams.MAX_RECORD))
     name, wanted, top = file.location, file.text_column, list(islice(lines, _HEADER_WITHIN))
     names = {plain(wanted)} if wanted else {*(_TERM_HEADERS if file.terms else USUAL), *TRANSLATED}
     separators = ("\t" if file.format == "tsv" else ",") + ",;\t|"
-    if file.terms:  # a list may have no header to show where it begins
-        skipped = len(list(takewhile(_ABOVE_TERMS.fullmatch, top)))
-        top[:skipped] = ["\n"] * skipped
-    index, separator = _find_header(top, separators, names)
+    index, separator = _first_row(top, file, separators, names)
     if index == len(top):
         if any(line.strip() for line in lines):
             raise TokengraftError(f"{name} has no header in its first {_HEADER_WITHIN} lines. Add one.")
         return
     header = _cells(top[index], separator)
-    if file.terms and len(header) == 1 and not wanted and not (index and _ABOVE_TERMS.fullmatch(top[index - 1])):
-        # What stands above a later row that is named like a header is terms too, and no title.
-        index = next((number for number, line in enumerate(top) if not _ABOVE_TERMS.fullmatch(line)), index)
-        header = _cells(top[index], separator)
-    named = any(plain(cell) in names for cell in header)
+    named = [cell for cell in header if plain(cell) in names]
     if named and len(header) == 1 and separator != "\t":
         separator = _NO_SEPARATOR  # nothing shows which one the writer had in mind, and quoted for
     while len(header) > 1 and not header[-1]:
         header.pop()
     padded = f"{separator} " in top[index]
-    if len(header) == 1 and not named and (file.terms or not wanted):  # it may have no header
+    if len(header) == 1 and not named and (file.terms or not wanted):
         cells = (row[0] for row in _rows(chain(top[index:], lines), separator, padded, 1, index, name))
-        heading, *below = list(islice(cells, _JUDGED_FROM)) or [""]
-        split = len(below) > 1 and any(all(one in cell for cell in below) for one in separators if one != separator)
-        if split or (below and not file.terms and all(map(_NUMBER.fullmatch, below))):
-            raise TokengraftError(f"{name} has no clear column of text. Name one with --text-column.")
-        yield from map(str.encode, chain([heading] * (file.terms or not _is_heading(heading, below)), below, cells))
+        yield from map(str.encode, _lone_column(cells, file, separators.replace(separator, "")))
         return
     rows = _rows(chain(top[index + 1 :], lines), separator, padded, len(header), index + 1, name)
     first = list(islice(rows, _JUDGED_FROM))
-    textual = header
     if named and file.terms:
-        wanted = wanted or next(cell for cell in header if plain(cell) in names)
-    if not (named or wanted):
-        # Unless it looks like names and the other rows do not, the first row may be text, which would be lost.
-        clear = all(map(_NAME.fullmatch, header)) and not all(map(_NAME.fullmatch, chain(*first)))
-        textual = [cell for i, cell in enumerate(header) if clear and not all(_NUMBER.fullmatch(r[i]) for r in first)]
+        wanted = wanted or named[0]
+    textual = header if named or wanted else _text_columns(header, first)
     column = header.index(choose_column(header, textual, wanted, f"{name}, with line {index + 1} as its header,"))
     for row in chain(first, rows):
         yield row[column].encode()

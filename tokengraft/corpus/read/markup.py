@@ -53,6 +53,6 @@ def conllu_texts(lines: Iterable[str], name: str) -> Iterator[bytes]:
             raise TokengraftError(f"{name}, line {number:,}: a CoNLL-U line has ten fields. Mend or remove it.")
         elif token and not token["empty"]:
             if int(token["first"]) > spelt:  # a range such as 1-2 spells the words within it
-                words.append(token["form"] + " " * ("SpaceAfter=No" not in token["rest"]))
+                words.append(token["form"] if "SpaceAfter=No" in token["rest"] else token["form"] + " ")
                 spelt = int(token["last"] or token["first"])
             seen = seen if token["last"] else int(token["first"])

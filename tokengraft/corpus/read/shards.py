@@ -99,7 +99,9 @@ def make_shards(store: Store, files: Sequence[DataFile]) -> list[Shard]:
         return int.from_bytes(hashlib.sha256(identity.encode()).digest()), file
 
     def shard(pack: list[Named], source: int, weight: float) -> Shard:
-        name = min(file.name for _, file in pack) + f" and {len(pack) - 1:,} more" * (len(pack) > 1)
+        name = min(file.name for _, file in pack)
+        if len(pack) > 1:
+            name += f" and {len(pack) - 1:,} more"
         digest = hashlib.sha256(b"".join(digest.to_bytes(32) for digest, _ in pack)).hexdigest()
         files = sorted((file if weight == 1 else file._replace(weight=1) for _, file in pack), key=lambda f: f.location)
         return Shard(name=name, digest=digest, files=save_files(store, files), source=source, weight=weight)

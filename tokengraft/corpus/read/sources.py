@@ -114,7 +114,7 @@ def listing(sources: Sequence[str], options: ReadOptions, outputs: Collection[st
             folder, _, name = url.rpartition("/")
             key = real(folder), name, None if form == "text" or (form in PLAIN and ".txt" in name) else column
             # A file is read once for each column, with the options that were given most particularly for it.
-            rank = bool(own), url == location, len(location) * bool(own)
+            rank = bool(own), url == location, len(location) if own else 0
             if key not in found or rank > found[key][0]:
                 found[key] = rank, file
             elif rank == found[key][0] and _manner(file) != _manner(found[key][1]):
@@ -122,7 +122,9 @@ def listing(sources: Sequence[str], options: ReadOptions, outputs: Collection[st
     singled_out = {key[:2] for key, (rank, _) in found.items() if rank[0] and rank[1]}
     files = [file for key, (rank, file) in found.items() if rank[1] or key[:2] not in singled_out]
     if skipped := sorted(left_out.difference(file.location for file in files)):
-        named = ", ".join(skipped[:3]) + f" and {len(skipped) - 3} more" * (len(skipped) > 3)
+        named = ", ".join(skipped[:3])
+        if len(skipped) > 3:
+            named += f" and {len(skipped) - 3} more"
         notes.insert(0, f"Not read as part of the corpus: {named}.")
     return Listing(files, notes)
 
@@ -169,7 +171,8 @@ def _saved(records: Iterable[Any], store: Store, options: ReadOptions) -> str:
         if blank:
             raise TokengraftError("There is no text in the data given from Python. An iterator can be used only once.")
         overridden = options.encoding != "utf-8" or options.data_format is not None
-        return store.url(store.put(path)) + "#encoding=utf-8&data_format=text" * overridden
+        url = store.url(store.put(path))
+        return f"{url}#encoding=utf-8&data_format=text" if overridden else url
 
 
 def as_sources(data: Any, store: Store, options: ReadOptions = _DEFAULTS) -> list[str]:

@@ -54,7 +54,7 @@ def _decoder(proto: ModelProto) -> Document:
 def with_metaspace(document: Document, scheme: str) -> Document:
     """A document without a dummy prefix, given one at the start of the "first" stretch of text, "always" or "never"."""
     prefix = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": False}
-    rest, strip = document["pre_tokenizer"], [_STRIP] * (scheme != "never")
+    rest, strip = document["pre_tokenizer"], [] if scheme == "never" else [_STRIP]
     return document | {
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [prefix, rest]} if rest else prefix,
         "decoder": {"type": "Sequence", "decoders": document["decoder"]["decoders"] + strip},
