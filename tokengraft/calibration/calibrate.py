@@ -52,7 +52,7 @@ def _rows(model: LanguageModel, role: str, ids: list[int]) -> Floats:
 
 def _tensor_roles(checkpoint: Checkpoint, start: Weights, model: LanguageModel, ids: list[int]) -> dict[Tensor, str]:
     """transformers renames tensors as it loads them, so a stored matrix is recognized by its values."""
-    roles = {}
+    roles: dict[Tensor, str] = {}
     for old, role in checkpoint.tables:
         with start.files[old.file].open("rb") as file:
             tensor = next(tensor for tensor in read_tensors(file, old.file) if tensor.name == old.name)
