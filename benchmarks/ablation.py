@@ -12,11 +12,11 @@ from unittest.mock import patch
 from inputs import corpus, location
 from measuring import print_table
 
-from tokengraft.learn import learning, refining, unigram
-from tokengraft.learn.learnt import base_for
+from tokengraft.adapt.learn import learning, refining, unigram
+from tokengraft.adapt.learn.trained import base_for
+from tokengraft.corpus.stages import list_files, load_corpus, read_corpus
 from tokengraft.settings import Goal
 from tokengraft.settings.corpus import CountOptions, ReadOptions
-from tokengraft.stages.corpus import list_files, load_corpus, read_corpus
 from tokengraft.storage.store import Store
 from tokengraft.vocab.load import load_vocabulary
 from tokengraft.vocab.source import fetch_tokenizer

@@ -16,6 +16,16 @@ from tokenizers import Tokenizer, decoders
 Pair = tuple[str, str]
 
 
+def joined(word: list[str], left: str, right: str) -> list[str]:
+    merged: list[str] = []
+    for token in word:
+        if token == right and merged and merged[-1] == left:
+            merged[-1] += right
+        else:
+            merged.append(token)
+    return merged
+
+
 def greedy_merges(words: list[list[str]], counts: list[int], allows: Callable[[str], bool], wanted: int) -> list[Pair]:
     totals: Counter[Pair] = Counter()
     found_in: dict[Pair, set[int]] = defaultdict(set)
@@ -37,12 +47,7 @@ def greedy_merges(words: list[list[str]], counts: list[int], allows: Callable[[s
         merges.append(pair)
         new = set()
         for i in found_in.pop(pair):
-            word, merged = words[i], list[str]()
-            for token in word:
-                if token == right and merged and merged[-1] == left:
-                    merged[-1] = piece
-                else:
-                    merged.append(token)
+            word, merged = words[i], joined(words[i], left, right)
             for old in pairwise(word):
                 totals[old] -= counts[i]
             for made in pairwise(merged):

@@ -17,18 +17,18 @@ import torch
 from matplotlib.figure import Figure
 from measuring import DATA, TOKENIZER, measured, print_table
 
-from tokengraft.distill import passages
 from tokengraft.distill.course import Text
 from tokengraft.distill.distilling import prepare
 from tokengraft.distill.objectives import CausalObjective
 from tokengraft.distill.recipe import RECIPES
+from tokengraft.model import passages
+from tokengraft.model.evaluation import evaluate_models
 from tokengraft.model.lines import FULL, choose_lines, english_lines
 from tokengraft.model.scoring import bits
+from tokengraft.model.weights.initialize import initialized
 from tokengraft.report.models import Weights
+from tokengraft.results.destination import Destination
 from tokengraft.settings.corpus import ReadOptions
-from tokengraft.stages.model_evaluation import evaluate_models
-from tokengraft.stages.model_folder import Destination
-from tokengraft.weights.initialize import initialized
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 METHODS = {

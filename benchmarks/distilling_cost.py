@@ -20,9 +20,9 @@ from tokengraft.distill.student import RANK
 from tokengraft.distill.training import PASS_TOKENS
 from tokengraft.model.lines import english_lines
 from tokengraft.model.running import batches
+from tokengraft.model.weights.checkpoint import Checkpoint
+from tokengraft.model.weights.initialize import initialized
 from tokengraft.vocab.source import fetch_tokenizer
-from tokengraft.weights.checkpoint import Checkpoint
-from tokengraft.weights.initialize import initialized
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LLAMA_8B = {"vocab_size": 128_256, "hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32}
@@ -87,11 +87,11 @@ def predicted(config: dict, rows: int, size: int) -> dict[str, int]:
 
 def one_step(base: str, tokenizer: str, corpus: str) -> None:
     """Prints the most bytes that torch held during a step of one whole pass, and the bytes of the weights."""
-    from tokengraft.distill import course, replay
+    from tokengraft.distill import course
     from tokengraft.model import running
 
     course._SMALLEST_STEP, running._LOGITS = PASS_TOKENS, 2**25  # as on a GPU
-    replay.own_text = lambda *_: [" ".join(english_lines(90)[n : n + 3]) for n in range(0, 90, 3)]
+    course.own_text = lambda *_: [" ".join(english_lines(90)[n : n + 3]) for n in range(0, 90, 3)]
     checkpoint, files = Checkpoint(base), fetch_tokenizer(tokenizer)
     with initialized(checkpoint, files) as start, checkpoint.local() as paths:
         text = Text(Path(corpus).read_text(encoding="utf-8").splitlines())

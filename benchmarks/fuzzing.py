@@ -27,12 +27,12 @@ with atheris.instrument_imports(include=["tokengraft"]):
     from tokengraft.corpus.read.files import DataFile
     from tokengraft.corpus.read.readers import read_blocks
     from tokengraft.errors import TokengraftError
-    from tokengraft.export.bare import with_tokenizer_json
+    from tokengraft.model.weights import safetensors
     from tokengraft.settings.corpus import CountOptions
     from tokengraft.tokenizer import Tokenizer
+    from tokengraft.vocab.export.bare import with_tokenizer_json
     from tokengraft.vocab.formats import lone_name
     from tokengraft.vocab.load import load
-    from tokengraft.weights import safetensors
 
 ROOT = Path(__file__).parent.parent
 TEXT = "the cat, 123 مرحبا 中\n"

@@ -19,7 +19,7 @@ from pathlib import Path
 import httpx
 from measuring import DATA, TOKENIZER, measured, print_table
 
-from tokengraft.vocab.load import Tokens, load
+from tokengraft.vocab.load import LoadedTokenizer, load
 from tokengraft.vocab.source import fetch_tokenizer
 from tokengraft.vocab.tokenizer_json import piece_bytes
 
@@ -29,7 +29,7 @@ READ, WRITTEN = 300, 200  # characters of each passage
 
 
 @contextmanager
-def served(folder: str) -> Iterator[tuple[httpx.Client, Tokens]]:
+def served(folder: str) -> Iterator[tuple[httpx.Client, LoadedTokenizer]]:
     with tempfile.TemporaryDirectory() as scratch:
         measured([*TOKENIZER, "gguf", folder, "--output", f"{scratch}/m.gguf", "--model", "--outtype", "q8_0"])
         with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -59,11 +59,11 @@ def passages(language: str) -> Iterator[tuple[str, str]]:
         yield text[:cut], text[cut : text.index(" ", cut + WRITTEN)]
 
 
-def spans(tokens: Tokens, ids: list[int]) -> list[tuple[int, int]]:
+def spans(tokens: LoadedTokenizer, ids: list[int]) -> list[tuple[int, int]]:
     return list(pairwise(accumulate((len(piece_bytes(tokens.pieces[i])) for i in ids), initial=0)))
 
 
-def run(client: httpx.Client, tokens: Tokens, read: str, following: str, seed: int) -> Counter:
+def run(client: httpx.Client, tokens: LoadedTokenizer, read: str, following: str, seed: int) -> Counter:
     """The model reads one text, and then takes as many steps as it would need to write the next."""
     prompt, steps = tokens.encode([read])[0], len(tokens.encode([following])[0])
     sampling = {"seed": seed, "temperature": 0.8, "ignore_eos": True, "return_tokens": True, "cache_prompt": False}

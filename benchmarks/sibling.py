@@ -11,9 +11,9 @@ from pathlib import Path
 
 from measuring import DATA, print_table
 
+from tokengraft.distill.weights import write_model
+from tokengraft.model.evaluation import evaluate_models
 from tokengraft.settings.corpus import ReadOptions
-from tokengraft.stages.model_evaluation import evaluate_models
-from tokengraft.stages.model_folder import write_model
 
 BASE, SIBLING = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-135M"
 MEASURES = ("plain", "copy", "translation", "english")

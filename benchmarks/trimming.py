@@ -9,18 +9,17 @@ from pathlib import Path
 
 from measuring import DATA, print_table
 
-from tokengraft.trim.choosing import Chooser
-from tokengraft.trim.measuring import Yardstick
-from tokengraft.trim.original import Original
-from tokengraft.trim.usage import Usage, count_usage
+from tokengraft.model.weights.checkpoint import SINGLE, Checkpoint
+from tokengraft.trim.base import TrimBase
+from tokengraft.trim.choosing import Chooser, Usage, count_usage
+from tokengraft.trim.measuring import Evaluator
+from tokengraft.trim.weights import slice_file
 from tokengraft.vocab.source import fetch_tokenizer
-from tokengraft.weights.checkpoint import SINGLE, Checkpoint
-from tokengraft.weights.trim import slice_file
 
 BASE = "FacebookAI/xlm-roberta-base"
 
 
-def choices(original: Original) -> dict[str, list[int]]:
+def choices(original: TrimBase) -> dict[str, list[int]]:
     lines = gzip.decompress((DATA / "corpora/fi.train.txt.gz").read_bytes()).decode().split("\n")
     usage = count_usage(original, lines)
     ours = Chooser(original, [], usage)
@@ -64,8 +63,8 @@ def slicing(kept: dict[str, list[int]]) -> None:
 
 
 def main() -> None:
-    original = Original(fetch_tokenizer(BASE))
-    test = Yardstick(original, (DATA / "corpora/fi.test.txt").read_text("utf-8").splitlines())
+    original = TrimBase(fetch_tokenizer(BASE))
+    test = Evaluator(original, (DATA / "corpora/fi.test.txt").read_text("utf-8").splitlines())
     kept = choices(original)
     points = {"Everything": test.untrimmed()} | {name: test.measure(ids) for name, ids in kept.items()}
     rows = [

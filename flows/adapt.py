@@ -10,23 +10,14 @@ from typing import Any
 from prefect import flow
 from prefect.utilities.annotations import quote
 
+from tokengraft.adapt.result import Adaptation
 from tokengraft.flows.bases import Bases, Branch
 from tokengraft.flows.corpus import Texts, list_texts, read_texts
 from tokengraft.flows.naming import named_after_settings
 from tokengraft.flows.session import Future, finished, session, task_runner
 from tokengraft.settings import Settings
-from tokengraft.stages.publish import Adaptation
 from tokengraft.storage.store import Store
-from tokengraft.tasks.adapt import (
-    classify,
-    evaluate,
-    export,
-    fetch,
-    initialize,
-    inspect_checkpoint,
-    replace,
-    train,
-)
+from tokengraft.tasks.adapt import classify, evaluate, export, fetch, initialize, inspect_checkpoint, replace, train
 from tokengraft.tasks.corpus import measure_sources
 from tokengraft.tasks.distill import calibrate, distill_model, measure_model
 from tokengraft.tasks.publish import check_output, claim_output, compare, publish

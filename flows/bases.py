@@ -10,8 +10,8 @@ from prefect import Task, get_run_logger
 from tokengraft.errors import BasesFailedError, TokengraftError
 from tokengraft.flows.session import Future, last_result
 from tokengraft.report.models import Report
+from tokengraft.results.base import short_name
 from tokengraft.settings import Settings
-from tokengraft.stages.adapt import short_name
 from tokengraft.storage import hub
 from tokengraft.storage.locations import absolute
 from tokengraft.tasks.artifacts import post_comparison

@@ -4,6 +4,7 @@ from typing import Any
 
 from prefect import flow, get_run_logger
 
+from tokengraft.adapt.versions import digest_inputs
 from tokengraft.flows.adapt import adapt_base, fetch_base
 from tokengraft.flows.bases import Bases, Branch
 from tokengraft.flows.corpus import Texts, list_texts, read_texts
@@ -13,17 +14,9 @@ from tokengraft.output.history_log import Version
 from tokengraft.report.models import Report
 from tokengraft.report.verdict import verdict
 from tokengraft.settings import Settings
-from tokengraft.stages.versions import digest_inputs
 from tokengraft.tasks.adapt import classify, fetch, inspect_checkpoint
 from tokengraft.tasks.run import Run
-from tokengraft.tasks.versions import (
-    add_version,
-    evaluate_previous,
-    fetch_latest,
-    note_same_text,
-    open_history,
-    settle,
-)
+from tokengraft.tasks.versions import add_version, evaluate_previous, fetch_latest, note_same_text, open_history, settle
 
 
 @flow(name="retrain", flow_run_name=named_after_settings, persist_result=False, task_runner=task_runner())

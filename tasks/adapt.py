@@ -2,13 +2,16 @@
 
 from typing import Any
 
+from tokengraft.adapt import stages as adapt
+from tokengraft.corpus.stages import CorpusRef
+from tokengraft.model import stages as weights
+from tokengraft.results.base import Base
+from tokengraft.results.base import fetch as fetch_base
 from tokengraft.settings import Goal
-from tokengraft.stages import adapt, weights
-from tokengraft.stages.corpus import CorpusRef
 from tokengraft.tasks.caching import cached, uncached
 
 
-def _classify_key(base: adapt.Base, goal: Goal, **_: Any) -> dict[str, Any]:
+def _classify_key(base: Base, goal: Goal, **_: Any) -> dict[str, Any]:
     budget: dict[str, Any] = {"grow": min(1, goal.grow), "vocab_size": None, "target_languages": []}
     return {"base": base.files, "goal": goal.model_copy(update=budget)}
 
@@ -17,12 +20,12 @@ def _without_tokens(goal: Goal) -> Goal:
     return goal.model_copy(update={"add_special_tokens": []})
 
 
-def _train_key(base: adapt.Base, corpus: CorpusRef, goal: Goal, **_: Any) -> dict[str, Any]:
+def _train_key(base: Base, corpus: CorpusRef, goal: Goal, **_: Any) -> dict[str, Any]:
     unread = {"held_out": None, "sample": corpus.sample if goal.phrases else None}
     return {"base": base.tokenizer, "corpus": corpus.model_copy(update=unread), "goal": _without_tokens(goal)}
 
 
-def _evaluate_key(base: adapt.Base, corpus: CorpusRef | None, **_: Any) -> dict[str, Any]:
+def _evaluate_key(base: Base, corpus: CorpusRef | None, **_: Any) -> dict[str, Any]:
     return {"base": base.tokenizer, "corpus": corpus and corpus.held_out}
 
 
@@ -30,7 +33,7 @@ def _weights_key(checkpoint: weights.CheckpointRef, **_: Any) -> dict[str, Any]:
     return {"checkpoint": [checkpoint.location, checkpoint.fingerprint]}
 
 
-fetch = uncached(adapt.fetch, "fetch", "{name}")
+fetch = uncached(fetch_base, "fetch", "{name}")
 classify = cached(adapt.classify, "classify", "{base.name}", version=2, key=_classify_key)
 train = cached(adapt.train, "train", "{base.name}", version=4, key=_train_key)
 replace = cached(adapt.replace, "replace", "{base.name}", version=4, key=lambda base, **_: {"base": base.tokenizer})

@@ -20,7 +20,7 @@ from prefect.runtime import flow_run, task_run
 
 from tokengraft import progress
 from tokengraft.errors import BasesFailedError
-from tokengraft.measure.quality import Checked
+from tokengraft.metrics.quality import Checked
 from tokengraft.report import comparison, drawing, plots, quality, summary, tables, trim
 from tokengraft.report.markdown import bullets, literal, table
 from tokengraft.report.models import Report

@@ -1,7 +1,7 @@
 """The tasks of training from scratch."""
 
+from tokengraft.scratch import stages as build
 from tokengraft.scratch.recipe_file import recipe_for
-from tokengraft.stages import build
 from tokengraft.tasks.caching import cached, uncached
 
 read_recipe = uncached(recipe_for, "read recipe")

@@ -19,7 +19,7 @@ from pydantic_core import to_jsonable_python
 from tokengraft.errors import OUT_OF_MEMORY, NetworkError, TokengraftError
 from tokengraft.progress import working
 from tokengraft.settings.forms import in_users_terms
-from tokengraft.stages.libraries import library_versions
+from tokengraft.storage.store import library_versions
 from tokengraft.tasks.results import RESULT_TYPES, StageSerializer, StoreResults
 from tokengraft.tasks.run import current_run
 

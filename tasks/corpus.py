@@ -1,6 +1,7 @@
 """The corpus's tasks."""
 
-from tokengraft.stages import corpus, sources
+from tokengraft.adapt import sources
+from tokengraft.corpus import stages as corpus
 from tokengraft.tasks.caching import cached, uncached
 
 list_files = uncached(corpus.list_files, "list")

@@ -3,14 +3,13 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from tokengraft.distill import VERSION
-from tokengraft.measure.quality import Quality
+from tokengraft.corpus.stages import FileList
+from tokengraft.distill import VERSION, stages
+from tokengraft.metrics.quality import Quality
+from tokengraft.model import stages as quality
+from tokengraft.model.stages import CheckpointRef, HasFiles, ModelFiles
+from tokengraft.results.destination import Destination
 from tokengraft.settings.model import DistillSettings
-from tokengraft.stages import distill as stages
-from tokengraft.stages import quality
-from tokengraft.stages.corpus import FileList
-from tokengraft.stages.model_folder import Destination
-from tokengraft.stages.weights import CheckpointRef, HasFiles, ModelFiles
 from tokengraft.storage.store import Store
 from tokengraft.tasks.caching import cached, uncached
 from tokengraft.tasks.publish import announce

@@ -4,17 +4,18 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from tokengraft.adapt.result import Adaptation, publish_comparison
 from tokengraft.model.measuring import require_quality
 from tokengraft.output import ownership
 from tokengraft.output.publish import check_output_for_weights, publish_folder
 from tokengraft.report.models import Report
-from tokengraft.stages import publish as publishing
-from tokengraft.stages.build import Build
-from tokengraft.stages.trim import Trim
+from tokengraft.results import publish as publishing
+from tokengraft.scratch.stages import Build
 from tokengraft.storage.store import Store
 from tokengraft.tasks.artifacts import post_report
 from tokengraft.tasks.caching import uncached
 from tokengraft.tasks.run import current_run, require_not_cancelled
+from tokengraft.trim.stages import Trim
 
 
 def announce(written: dict[str, Any], started: datetime, *, cached: bool) -> None:
@@ -25,7 +26,7 @@ def announce(written: dict[str, Any], started: datetime, *, cached: bool) -> Non
 
 
 def _publish(
-    store: Store, name: str, output: str, result: publishing.Adaptation | Build | Trim, protected: Sequence[str] = ()
+    store: Store, name: str, output: str, result: Adaptation | Build | Trim, protected: Sequence[str] = ()
 ) -> dict[str, Any]:
     """Write the result with its report, unless the folder holds it already, and return the report."""
     started, report = datetime.now(UTC), result.report()
@@ -53,4 +54,4 @@ def _claim_output(output: str) -> None:
 check_output = uncached(_check_output, "check output")
 claim_output = uncached(_claim_output, "claim output")
 publish = uncached(_publish, "publish", "{name}")
-compare = uncached(publishing.publish_comparison, "compare")
+compare = uncached(publish_comparison, "compare")

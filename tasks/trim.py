@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from tokengraft.stages import trim as stages
-from tokengraft.stages.adapt import Base
-from tokengraft.stages.weights import CheckpointRef
+from tokengraft.model.stages import CheckpointRef
+from tokengraft.results.base import Base
 from tokengraft.tasks.caching import cached, uncached
+from tokengraft.trim import stages
 from tokengraft.vocab.names import ID_MAP
 
 
@@ -19,7 +19,7 @@ def _slice_key(checkpoint: CheckpointRef, trimmed: stages.Trimmed, **_: Any) -> 
 
 survey = cached(stages.survey, "survey", "{base.name}", key=_by_files)
 hold_out = cached(stages.hold_out_if_possible, "hold out")
-count_pieces = cached(stages.count_pieces, "count", "{base.name}", key=_by_files)
+count_pieces = cached(stages.count_pieces, "count", "{base.name}", version=2, key=_by_files)
 trim_vocabulary = cached(stages.trim, "trim", "{base.name}", version=2, key=_by_files)
 evaluate_trimmed = cached(stages.evaluate_trimmed, "evaluate", "{base.name}", version=3, key=_by_files)
 weigh = uncached(stages.weigh, "weigh")

@@ -3,12 +3,11 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from tokengraft.measure.models import Metrics
+from tokengraft.adapt import versions
+from tokengraft.adapt.result import Adaptation
+from tokengraft.metrics.models import Metrics
 from tokengraft.output.history import History
-from tokengraft.stages import versions
-from tokengraft.stages.adapt import Files
-from tokengraft.stages.publish import Adaptation
-from tokengraft.storage.store import Store
+from tokengraft.storage.store import Artifacts, Store
 from tokengraft.tasks.caching import cached, uncached
 from tokengraft.tasks.publish import announce
 from tokengraft.tasks.run import current_run, require_not_cancelled
@@ -18,7 +17,7 @@ def _add_version(
     store: Store,
     history: History,
     result: Adaptation,
-    previous_files: Files | None,
+    previous_files: Artifacts | None,
     previous: Metrics | None,
     fingerprint: str,
     content: str,

@@ -2,8 +2,8 @@
 
 import tempfile
 
+from tokengraft.corpus.stages import list_files, load_corpus, read_corpus
 from tokengraft.settings.corpus import CountOptions, ReadOptions
-from tokengraft.stages.corpus import list_files, load_corpus, read_corpus
 from tokengraft.storage.store import Store
 
 

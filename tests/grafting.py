@@ -14,8 +14,8 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from support import EXAMPLES
 
 from tokengraft import TokenizerManager
-from tokengraft.graft.replace import replace
-from tokengraft.learn.learning import learn
+from tokengraft.adapt.graft.replace import replace
+from tokengraft.adapt.learn.learning import learn
 from tokengraft.settings import Goal
 from tokengraft.settings.corpus import CountOptions
 from tokengraft.vocab.load import load_vocabulary

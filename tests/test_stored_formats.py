@@ -8,12 +8,12 @@ import pytest
 from support import ROOT
 
 from tokengraft import BigramCounts, Tokenizer, WordCounts
-from tokengraft.learn.learnt import read_learnt
+from tokengraft.adapt.learn.trained import read_learnt
 from tokengraft.output.history import History
 from tokengraft.report.models import Report
 from tokengraft.report.page import render
 from tokengraft.report.summary import details
-from tokengraft.trim.id_map import read_id_map
+from tokengraft.results.id_map import read_id_map
 from tokengraft.vocab.load import load_vocabulary
 from tokengraft.vocab.source import fetch_tokenizer
 

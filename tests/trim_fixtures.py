@@ -2,14 +2,14 @@
 
 import pytest
 
+from tokengraft.corpus.stages import download_text, list_files
+from tokengraft.model.stages import inspect_checkpoint
+from tokengraft.results.base import fetch
+from tokengraft.results.publish import publish
 from tokengraft.settings.corpus import ReadOptions
 from tokengraft.settings.trim import TrimSettings
-from tokengraft.stages import trim as stages
-from tokengraft.stages.adapt import fetch
-from tokengraft.stages.corpus import download_text, list_files
-from tokengraft.stages.publish import publish
-from tokengraft.stages.weights import inspect_checkpoint
 from tokengraft.storage.store import Store
+from tokengraft.trim import stages
 
 
 @pytest.fixture(scope="session")

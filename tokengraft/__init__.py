@@ -11,12 +11,12 @@ os.environ.setdefault("PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY", "false")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
-    from tokengraft.building import build_tokenizer
     from tokengraft.corpus.count.counters import BigramCounts, WordCounts
     from tokengraft.corpus.count.pretokenizer import PreTokenizer
     from tokengraft.corpus.read.chunks import chunk_boundaries
     from tokengraft.errors import TokengraftError
     from tokengraft.manager import TokenizerManager
+    from tokengraft.running import build_tokenizer
     from tokengraft.tokenizer import Tokenizer
 
 __version__ = "0.2.0"
@@ -39,7 +39,7 @@ _HOMES = {
     "Tokenizer": "tokenizer",
     "TokenizerManager": "manager",
     "WordCounts": "corpus.count.counters",
-    "build_tokenizer": "building",
+    "build_tokenizer": "running",
     "chunk_boundaries": "corpus.read.chunks",
 }
 

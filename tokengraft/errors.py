@@ -43,3 +43,15 @@ def describe_invalid(error: "ValidationError") -> str:
         where = ".".join(map(str, finding["loc"]))
         findings.append((f"{where}: " if where else "") + finding["msg"].removeprefix("Value error, "))
     return "; ".join(findings)
+
+
+Faults = dict[str, list[str]]  # what is wrong, with the pieces or lines that show it
+
+
+def raise_on_faults(faults: Faults) -> None:
+    if faults:
+        listed = "; ".join(f"{fault} ({len(found)}, such as {found[0][:40]!r})" for fault, found in faults.items())
+        raise BrokenPromiseError(
+            f"The result failed its checks, so nothing was written: {listed}. Try other languages or a smaller "
+            "--vocab-size, and please report this with the base's name."
+        )

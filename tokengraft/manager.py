@@ -10,27 +10,26 @@ from typing import Any, Literal, TypeVar
 from pydantic import ValidationError
 
 from tokengraft import notebook
+from tokengraft.adapt.commands import Trained, merge, train
 from tokengraft.corpus.read.readers import read_lines
 from tokengraft.corpus.read.sources import as_sources
-from tokengraft.distilling import run_distill
+from tokengraft.distill.weights import write_model
 from tokengraft.errors import TokengraftError, describe_invalid
 from tokengraft.flows.engine import run_flow, warm_up
-from tokengraft.measure.analysis import analyze
-from tokengraft.measure.metrics import measure
+from tokengraft.metrics.analysis import analyze
+from tokengraft.metrics.tokens import measure
+from tokengraft.model.evaluation import evaluate_models
 from tokengraft.output.ownership import read_report
+from tokengraft.results import given
+from tokengraft.running import run_distill, run_trim
 from tokengraft.settings import Settings
 from tokengraft.settings.gguf import GgufSettings
 from tokengraft.settings.model import DistillSettings
 from tokengraft.settings.trim import TrimSettings
-from tokengraft.stages import given
-from tokengraft.stages.commands import Trained, merge, train
-from tokengraft.stages.model_evaluation import evaluate_models
-from tokengraft.stages.model_folder import write_model
 from tokengraft.storage.hub import using_token
 from tokengraft.storage.locations import absolute, is_s3
 from tokengraft.storage.store import Store
 from tokengraft.tokenizer import Tokenizer, configured_backend, loadable_files
-from tokengraft.trimming import run_trim
 from tokengraft.verify.checks import verify
 from tokengraft.vocab.load import load_vocabulary
 from tokengraft.vocab.source import fetch_tokenizer
@@ -310,7 +309,7 @@ class TokenizerManager:
         outtype: str | None = None,
     ) -> dict[str, Any]:
         """Write the result's vocabulary for llama.cpp, or with `model` its whole model."""
-        from tokengraft.llama_cpp.converting import write_gguf
+        from tokengraft.model.llama_cpp.converting import write_gguf
 
         places = {"folder": self._result, "output": os.fspath(output_path), "llama_cpp": llama_cpp and str(llama_cpp)}
         with self._working():

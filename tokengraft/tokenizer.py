@@ -9,10 +9,10 @@ from typing import Self
 import tokenizers
 
 from tokengraft.errors import TokengraftError
-from tokengraft.export.bare import with_tokenizer_json
 from tokengraft.storage.locations import absolute, accessing, filesystem
 from tokengraft.storage.store import write_whole
 from tokengraft.vocab.configs import declared_tokens, named_tokens
+from tokengraft.vocab.export.bare import with_tokenizer_json
 from tokengraft.vocab.names import JSON, MODEL_CONFIGS, MODEL_NAMES, SETTINGS, TEKKEN, TOKENIZER_CONFIG, is_model_config
 from tokengraft.vocab.source import fetch_tokenizer
 from tokengraft.vocab.tokenizer_json import backend, read_json

@@ -9,10 +9,10 @@ from corpora import prepare_corpus
 from support import EXAMPLES
 
 from tokengraft import TokengraftError, WordCounts
+from tokengraft.corpus import stages
 from tokengraft.corpus.read.readers import read_lines
 from tokengraft.corpus.read.sources import fingerprint
 from tokengraft.settings.corpus import ReadOptions
-from tokengraft.stages import corpus as stages
 from tokengraft.storage.store import Store
 
 BASE = Path(__file__).parents[1] / "data" / "format1" / "byte-base"

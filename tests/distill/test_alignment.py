@@ -5,10 +5,10 @@ from small_models import SMOL, adapt
 
 from tokengraft.distill.alignment import align, example
 from tokengraft.model.text import Encoded, TextEncoder
+from tokengraft.model.weights.changes import compare
 from tokengraft.vocab.load import load
 from tokengraft.vocab.source import fetch_tokenizer
 from tokengraft.vocab.tokenizer_json import piece_bytes
-from tokengraft.weights.changes import compare
 
 # "unhappy cat": the teacher reads un|h|appy| cat, and the student unha|ppy| cat.
 TEACHER = Encoded([1, 2, 3, 4], [(0, 2), (2, 3), (3, 7), (7, 11)])

@@ -6,8 +6,12 @@ import pytest
 from support import module
 
 torch = module("torch")
-from tokengraft.distill.losses import next_token_loss, span_means, state_loss  # noqa: E402
-from tokengraft.distill.targets import Groups  # noqa: E402
+from tokengraft.distill.targets import (  # noqa: E402
+    Groups,
+    next_token_loss,
+    span_means,
+    state_loss,
+)
 
 A, B, C, AB, AC = range(5)
 X = AB

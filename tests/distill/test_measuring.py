@@ -8,7 +8,7 @@ import pytest
 from small_models import SMOL, tiny
 from support import EXAMPLES, module
 
-from tokengraft.measure.quality import Quality, Score
+from tokengraft.metrics.quality import Quality, Score
 from tokengraft.model.measuring import excess_loss, not_measured
 
 torch = module("torch")
@@ -102,7 +102,7 @@ def test_weights_says_what_it_measured_or_why_not(cli, base, adapted, tmp_path, 
 def test_text_starts_as_it_does_when_the_model_reads_it(hub_model, base, tmp_path):
     from tokengraft.model.measuring import whole
     from tokengraft.model.running import Model
-    from tokengraft.weights.checkpoint import Checkpoint
+    from tokengraft.model.weights.checkpoint import Checkpoint
 
     def start(folder):
         with whole(Checkpoint(str(folder))) as files:

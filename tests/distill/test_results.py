@@ -159,10 +159,10 @@ def test_a_loss_that_is_not_finite_and_a_lack_of_memory_are_clear_errors(distil,
 
 
 def test_no_line_that_is_measured_on_is_trained_on(arabic, shared, tmp_path):
+    from tokengraft.corpus.stages import list_files
     from tokengraft.model.lines import Lines
+    from tokengraft.model.stages import choose_text
     from tokengraft.settings.corpus import ReadOptions
-    from tokengraft.stages.corpus import list_files
-    from tokengraft.stages.quality import choose_text
     from tokengraft.storage.store import Store
 
     store = Store(str(tmp_path))

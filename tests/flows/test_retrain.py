@@ -111,7 +111,7 @@ def test_a_failed_base_is_tried_again_and_a_changed_base_or_test_text_counts(job
 
 
 def test_a_broken_promise_makes_no_version(job, cli, monkeypatch):
-    from tokengraft.graft import replace
+    from tokengraft.adapt.graft import replace
 
     def misplaced(*args, **kwargs):
         changes, offered = place(*args, **kwargs)

@@ -6,10 +6,10 @@ import pytest
 from support import EXAMPLES, ROOT, tokenizer
 from tokenizers import Tokenizer, models
 
-from tokengraft.measure.excerpts import cut_sentences, direction
+from tokengraft.metrics.excerpts import cut_sentences, direction
 from tokengraft.report import page as pages
 from tokengraft.report.models import Report
-from tokengraft.stages.publish import publish
+from tokengraft.results.publish import publish
 from tokengraft.storage.store import Store
 from tokengraft.vocab.bytelevel import ByteLevelVocabulary
 from tokengraft.vocab.load import encoder_in

@@ -6,9 +6,9 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelled
 from support import ROOT
 
+from tokengraft.adapt.result import Adaptation
 from tokengraft.errors import NetworkError, TokengraftError
 from tokengraft.flows.engine import run_flow
-from tokengraft.stages.publish import Adaptation
 from tokengraft.storage.store import Store
 from tokengraft.tasks import caching
 from tokengraft.tasks.run import caching_in

@@ -8,12 +8,12 @@ from small_models import adapt, editing
 from support import EXAMPLES, ROOT, module
 from tokenizers import Tokenizer
 
+from tokengraft.distill.weights import write_model
 from tokengraft.errors import TokengraftError
-from tokengraft.stages.model_folder import write_model
-from tokengraft.trim.id_map import read_id_map
+from tokengraft.results.id_map import read_id_map
 from tokengraft.verify.checks import verify
 from tokengraft.verify.completeness import sizes
-from tokengraft.verify.subject import Subject
+from tokengraft.verify.folder import CheckedFolder
 
 BYTE_BASE = ROOT / "tests/data/format1/byte-base/tokenizer.json"
 ARABIC = EXAMPLES / "arabic.txt"
@@ -174,4 +174,4 @@ def test_a_gap_that_the_base_had_is_no_fault_of_the_result(trim, tmp_path, monke
     for folder in results:
         assert faults(folder) == faults(folder, base) == []
     trained = shutil.copytree(results[1], tmp_path / "trained", ignore=shutil.ignore_patterns("re*"))
-    assert not list(sizes(Subject.at(str(trained)), Subject.at(str(base))))[:-1]
+    assert not list(sizes(CheckedFolder.at(str(trained)), CheckedFolder.at(str(base))))[:-1]

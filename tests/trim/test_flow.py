@@ -6,8 +6,8 @@ from support import EXAMPLES
 
 from tokengraft.deployments.definitions import FLOWS
 from tokengraft.deployments.schema import parameter_schema
+from tokengraft.running import run_trim
 from tokengraft.settings.trim import TrimSettings
-from tokengraft.trimming import run_trim
 
 pytestmark = pytest.mark.usefixtures("prefect_server")
 

@@ -14,12 +14,11 @@ from support import EXAMPLES, module
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 from tokengraft.errors import TokengraftError
-from tokengraft.trim.choosing import Chooser
+from tokengraft.trim.base import TrimBase
+from tokengraft.trim.choosing import Chooser, Usage, count_usage
 from tokengraft.trim.folder import trimmed_document, trimmed_files
-from tokengraft.trim.original import Original
 from tokengraft.trim.promises import Promises
 from tokengraft.trim.scripts import KeptScripts
-from tokengraft.trim.usage import Usage, count_usage
 from tokengraft.vocab.samples import sample_lines
 from tokengraft.vocab.source import fetch_base
 from tokengraft.vocab.tokenizer_json import backend
@@ -67,7 +66,7 @@ def base(request, bases):
 
 @pytest.fixture(scope="module")
 def original(base):
-    return Original(fetch_base(str(base)))
+    return TrimBase(fetch_base(str(base)))
 
 
 def old_ids(folder):
@@ -118,11 +117,11 @@ def test_unseen_text_of_the_keep_texts_script_stays_readable(original):
 
 def test_a_dropped_character_is_a_broken_promise(bases):
     for kind, lost in ("unigram", "ن"), ("wordpiece", "##ن"), ("suffixed", "ن</w>"):
-        original = Original(fetch_base(str(bases / kind)))
+        original = TrimBase(fetch_base(str(bases / kind)))
         kept = [
             i for i in Chooser(original, [], count_usage(original, ARABIC[:1])).kept(None) if original.pieces[i] != lost
         ]
-        faults = Promises(original, Original(trimmed_files(original, kept)[0]), kept, ["Arabic"], []).faults()
+        faults = Promises(original, TrimBase(trimmed_files(original, kept)[0]), kept, ["Arabic"], []).faults()
         assert "text in a kept script became unreadable" in faults
 
 
@@ -163,7 +162,7 @@ def test_a_size_is_refused_below_the_least_and_costed_below_a_whole_script(trim,
 
 
 def test_a_named_script_gets_room_though_the_keep_text_lacks_it(bases):
-    original = Original(fetch_base(str(bases / "unigram")))
+    original = TrimBase(fetch_base(str(bases / "unigram")))
     chooser = Chooser(original, ["Arabic", "Latin"], count_usage(original, LATIN[:5]))
     added = set(chooser.kept(len(chooser.least) + 100)) - chooser.least
     assert 10 < sum(not KeptScripts(["Latin"]).holds(original.texts[i]) for i in added) < 90
@@ -185,7 +184,7 @@ def test_a_chat_prompt_splits_as_before_whatever_is_kept(trim, bases, tmp_path):
 def small(model):
     tokenizer = Tokenizer(model)
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    return Original({"tokenizer.json": tokenizer.to_str().encode()})
+    return TrimBase({"tokenizer.json": tokenizer.to_str().encode()})
 
 
 def same_after_trimming(original, text):

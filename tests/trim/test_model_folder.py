@@ -11,10 +11,10 @@ from small_models import cut_down, editing, llama, tensors
 from support import module
 
 from tokengraft.errors import BrokenPromiseError, TokengraftError
+from tokengraft.results.id_map import read_id_map, write_id_map
 from tokengraft.trim import choosing
-from tokengraft.trim.id_map import read_id_map, write_id_map
+from tokengraft.trim import weights as slicing
 from tokengraft.verify.checks import verify
-from tokengraft.weights import trim as slicing
 
 TEXT = ["Hyvää huomenta, the government said.", "Toinen rivi"]
 

@@ -8,11 +8,10 @@ from support import module
 from tokenizers import Tokenizer, models, processors
 
 from tokengraft.errors import TokengraftError
-from tokengraft.trim.choosing import Chooser
+from tokengraft.trim.base import TrimBase
+from tokengraft.trim.choosing import Chooser, Usage
 from tokengraft.trim.folder import trimmed_files
 from tokengraft.trim.numbering import renumbered_configs
-from tokengraft.trim.original import Original
-from tokengraft.trim.usage import Usage
 from tokengraft.vocab.configs import vocab_size
 from tokengraft.vocab.numbering import Numbering, class_defaults, ids_in_use, with_roles
 
@@ -147,7 +146,7 @@ def trimmed(config, processor=None, **others):
     tokenizer = Tokenizer(models.WordPiece(vocab, unk_token="[UNK]"))
     tokenizer.post_processor = processor
     files = {f"{name}.json": json.dumps(value).encode() for name, value in ({"config": config} | others).items()}
-    original = Original(files | {"tokenizer.json": tokenizer.to_str().encode()})
+    original = TrimBase(files | {"tokenizer.json": tokenizer.to_str().encode()})
     kept = Chooser(original, ["Latin"], Usage()).kept(None)
     return kept, trimmed_files(original, kept)[0]
 

@@ -8,7 +8,7 @@ from small_models import adapt, editing, llama
 from support import EXAMPLES
 
 from tokengraft.verify.completeness import special_ids
-from tokengraft.verify.subject import Subject
+from tokengraft.verify.folder import CheckedFolder
 
 GPT2 = "openai-community/gpt2"
 
@@ -39,7 +39,7 @@ def test_a_trimmed_checkpoint_is_refused_for_the_untrimmed_tokenizer(cli, trimme
 
 def test_verify_finds_an_end_token_that_the_configs_miss(trimmed, adapted, tmp_path):
     def faults(folder, base=None):
-        found = special_ids(Subject.at(str(folder)), base and Subject.at(str(base)))
+        found = special_ids(CheckedFolder.at(str(folder)), base and CheckedFolder.at(str(base)))
         return [finding.cause for finding in found if finding.fatal]
 
     assert faults(adapted) == faults(adapted, trimmed) == faults(adapted, GPT2) == faults(trimmed, GPT2) == []

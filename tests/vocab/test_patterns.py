@@ -11,7 +11,7 @@ from tokenizers import Regex, Tokenizer, models
 from tokenizers.pre_tokenizers import ByteLevel, Digits, Sequence, Split
 
 from tokengraft import TokengraftError
-from tokengraft.graft.promises import broken_promises
+from tokengraft.adapt.graft.promises import broken_promises
 from tokengraft.vocab.bytelevel import ByteLevelVocabulary
 
 WORDS = {

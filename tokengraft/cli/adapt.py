@@ -3,9 +3,20 @@
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
-from tokengraft.cli import corpus_options, distill
-from tokengraft.cli.goal_options import add_goal
-from tokengraft.cli.parsing import BASE, DATA, MANY, STORE, add_command
+from tokengraft.cli import distill
+from tokengraft.cli.options import (
+    BASE,
+    DATA,
+    MANY,
+    STORE,
+    add_command,
+    add_counting,
+    add_goal,
+    add_reading,
+    count_options,
+    given_options,
+    read_options,
+)
 from tokengraft.errors import TokengraftError
 
 if TYPE_CHECKING:
@@ -55,15 +66,15 @@ def register(commands: Any) -> None:
     add_goal(merge)
 
     for parser in (pipeline, train, merge):
-        corpus_options.add_reading(parser)
+        add_reading(parser)
         if parser is not merge:
-            corpus_options.add_counting(parser)
+            add_counting(parser)
 
 
 def _goal(args: Namespace) -> "Goal":
     from tokengraft.settings import Goal
 
-    return Goal(**corpus_options.given(args, Goal.model_fields))
+    return Goal(**given_options(args, Goal.model_fields))
 
 
 def _show(report: dict[str, Any], as_json: bool) -> None:
@@ -90,16 +101,16 @@ def _pipeline(args: Namespace) -> None:
     warm_up()  # first, as the server takes longer to start than all else here
     from tokengraft.settings import Settings
 
-    options = {"reading": corpus_options.reading(args), "counting": corpus_options.counting(args)}
-    settings = Settings(**corpus_options.given(args, Settings.model_fields) | options)
+    options = {"reading": read_options(args), "counting": count_options(args)}
+    settings = Settings(**given_options(args, Settings.model_fields) | options)
     from tokengraft.flows.adapt import adapt
 
     run_and_show(adapt, settings, lambda outcome: _show(outcome, args.json))
 
 
 def _train(args: Namespace) -> None:
+    from tokengraft.adapt.commands import train
     from tokengraft.cli.terminal import print_json, visible
-    from tokengraft.stages.commands import train
 
     if args.original and args.model_type:
         raise TokengraftError("With --original, the base decides the model's type. Leave out --model-type.")
@@ -121,8 +132,8 @@ def _train(args: Namespace) -> None:
         args.original,
         _goal(args),
         args.output_prefix,
-        reading=corpus_options.reading(args),
-        counting=corpus_options.counting(args),
+        reading=read_options(args),
+        counting=count_options(args),
         keep_text=args.keep_text or (),
         add_pieces=args.add_pieces,
         add_tokens=args.add_tokens,
@@ -136,10 +147,10 @@ def _train(args: Namespace) -> None:
 
 
 def _merge(args: Namespace) -> None:
-    from tokengraft.stages.commands import merge
+    from tokengraft.adapt.commands import merge
     from tokengraft.vocab.source import fetch_tokenizer
 
-    goal, reading, new = _goal(args), corpus_options.reading(args), fetch_tokenizer(args.new)
+    goal, reading, new = _goal(args), read_options(args), fetch_tokenizer(args.new)
     report = merge(
         args.original,
         new,

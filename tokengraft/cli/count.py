@@ -3,7 +3,7 @@
 from argparse import Namespace
 from typing import Any
 
-from tokengraft.cli import corpus_options
+from tokengraft.cli.options import add_counting, add_reading, count_options, read_options
 
 
 def register(commands: Any) -> None:
@@ -22,8 +22,8 @@ def register(commands: Any) -> None:
     add("--pattern", metavar="REGEX", help="a word is a match of this within a line (default: between whitespace)")
     add("--workers", type=int, metavar="N", help="threads to count on (default: one for each core)")
     add("--json", action="store_true", help="print one JSON object")
-    corpus_options.add_reading(parser)
-    corpus_options.add_counting(parser)
+    add_reading(parser)
+    add_counting(parser)
     parser.set_defaults(run=_run)
 
 
@@ -32,12 +32,12 @@ def _run(args: Namespace) -> None:
     from tokengraft.corpus.count.pretokenizer import PreTokenizer
     from tokengraft.corpus.count.saving import count_to_file
 
-    counting = corpus_options.counting(args)
+    counting = count_options(args)
     asked = counting.model_dump(exclude_unset=True)
     summary = count_to_file(
         args.training_data,
         args.output,
-        corpus_options.reading(args),
+        read_options(args),
         PreTokenizer(args.special_tokens, args.end_of_text, args.pattern),
         filtering=counting if any(asked.values()) else None,
         bigram_output=args.bigram_output,

@@ -3,8 +3,15 @@
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from typing import Any
 
-from tokengraft.cli import corpus_options
-from tokengraft.cli.parsing import DATA, MANY, STORE, add_command
+from tokengraft.cli.options import (
+    DATA,
+    MANY,
+    STORE,
+    add_command,
+    add_reading,
+    given_options,
+    read_options,
+)
 
 ROWS_ONLY = "train the new rows alone, and leave every other weight as it is"
 TOKENS = "the student's tokens to train on (default: it follows the number of new rows)"
@@ -40,15 +47,15 @@ def register(commands: Any) -> None:
     add("--output", metavar="OUT", help="the folder to write, local or s3:// (default: DIR)")
     add("--store", metavar="URL", help=STORE)
     add_measuring(parser)
-    corpus_options.add_reading(parser)
+    add_reading(parser)
 
 
 def _distill(args: Namespace) -> None:
-    from tokengraft.distilling import run_distill
+    from tokengraft.running import run_distill
     from tokengraft.settings.model import DistillSettings
 
-    given = corpus_options.given(args, DistillSettings.model_fields)
-    report = run_distill(DistillSettings(**given, reading=corpus_options.reading(args)))
+    given = given_options(args, DistillSettings.model_fields)
+    report = run_distill(DistillSettings(**given, reading=read_options(args)))
 
     from tokengraft.cli.terminal import print_json
     from tokengraft.report.models import Report

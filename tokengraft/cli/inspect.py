@@ -3,14 +3,20 @@
 from argparse import Namespace
 from typing import TYPE_CHECKING, Any
 
-from tokengraft.cli import corpus_options
 from tokengraft.cli.distill import add_measuring
-from tokengraft.cli.parsing import BASE, MANY, add_command
+from tokengraft.cli.options import (
+    BASE,
+    MANY,
+    add_command,
+    add_reading,
+    given_options,
+    read_options,
+)
 from tokengraft.errors import TokengraftError
 
 if TYPE_CHECKING:
-    from tokengraft.measure.quality import Quality
-    from tokengraft.vocab.load import Tokens
+    from tokengraft.metrics.quality import Quality
+    from tokengraft.vocab.load import LoadedTokenizer
 
 
 def register(commands: Any) -> None:
@@ -22,12 +28,12 @@ def register(commands: Any) -> None:
     parser.add_argument("--models", action="store_true", help="also compare each folder's model with the first's")
     parser.add_argument("--lines", type=int, metavar="N", help="the lines that --models scores (default: 50)")
     add_measuring(parser, optional=False)
-    corpus_options.add_reading(parser)
+    add_reading(parser)
 
 
 def _analyze(args: Namespace) -> None:
     from tokengraft.cli.terminal import print_json, print_table, visible
-    from tokengraft.measure.analysis import analyze
+    from tokengraft.metrics.analysis import analyze
     from tokengraft.progress import working
     from tokengraft.settings.languages import PLACEHOLDERS
     from tokengraft.vocab.load import load_vocabulary
@@ -49,7 +55,7 @@ def _analyze(args: Namespace) -> None:
     print_table(["Language", "Pieces", "Slots freed", "Examples"], rows)
 
 
-def _loaded(location: str) -> "Tokens":
+def _loaded(location: str) -> "LoadedTokenizer":
     from tokengraft.vocab.load import load
     from tokengraft.vocab.names import JSON
     from tokengraft.vocab.source import fetch_tokenizer
@@ -67,7 +73,7 @@ def _loaded(location: str) -> "Tokens":
 def _check_model_options(args: Namespace) -> None:
     from tokengraft.settings.model import Measuring
 
-    Measuring(**corpus_options.given(args, Measuring.model_fields))
+    Measuring(**given_options(args, Measuring.model_fields))
     if not args.models and (args.translations or args.lines is not None or args.max_model_loss is not None):
         raise TokengraftError("--translations, --lines and --max-model-loss are for comparing models. Add --models.")
     if args.lines is not None and args.lines < 1:
@@ -79,9 +85,9 @@ def _check_model_options(args: Namespace) -> None:
 def _models(args: Namespace, text: str) -> "list[tuple[str, Quality]]":
     if not args.models:
         return []
-    from tokengraft.stages.model_evaluation import evaluate_models
+    from tokengraft.model.evaluation import evaluate_models
 
-    translations, reading = [args.translations] if args.translations else [], corpus_options.reading(args)
+    translations, reading = [args.translations] if args.translations else [], read_options(args)
     measured = evaluate_models(args.tokenizer, [text], translations, reading, args.lines)
     return list(zip(args.tokenizer[1:], measured, strict=True))
 
@@ -104,12 +110,12 @@ def _print_model(name: str, quality: "Quality") -> None:
 def _evaluate(args: Namespace) -> None:
     from tokengraft.cli.terminal import print_json, print_table, visible
     from tokengraft.corpus.read.readers import read_lines
-    from tokengraft.measure.metrics import ids_in_first, measure_all
-    from tokengraft.measure.models import Metrics
+    from tokengraft.metrics.models import Metrics
+    from tokengraft.metrics.tokens import ids_in_first, measure_all
     from tokengraft.report.tables import side_by_side
 
     _check_model_options(args)
-    reading, loaded = corpus_options.reading(args), list(map(_loaded, args.tokenizer))
+    reading, loaded = read_options(args), list(map(_loaded, args.tokenizer))
     encoders, first_ids = [one.encoder for one in loaded], [None, *(ids_in_first(loaded[0], one) for one in loaded[1:])]
     by_text = []
     for text in args.test_text:

@@ -3,9 +3,14 @@
 from argparse import Namespace
 from typing import Any
 
-from tokengraft.cli import corpus_options
 from tokengraft.cli.distill import add_measuring
-from tokengraft.cli.parsing import MANY, add_command
+from tokengraft.cli.options import (
+    MANY,
+    add_command,
+    add_reading,
+    given_options,
+    read_options,
+)
 from tokengraft.errors import TokengraftError
 
 
@@ -25,7 +30,7 @@ def register(commands: Any) -> None:
     add("--training-data", **MANY, metavar="DATA", help="the corpus to calibrate on")
     add("--test-text", **MANY, metavar="DATA", help="text to measure on (default: held-out or built-in lines)")
     add_measuring(parser)
-    corpus_options.add_reading(parser)
+    add_reading(parser)
 
     parser = command("verify", _verify, "check a model's folder, or restore its tokenizer", "a folder, hub id or URL")
     add = parser.add_argument
@@ -40,7 +45,7 @@ def register(commands: Any) -> None:
     add("--strict", action="store_true", help="fail on warnings too")
     add("--restore", action="store_true", help="first put back the tokenizer files that DIR lost")
     add("--from", dest="source", metavar="TOKENIZER", help="where to restore from (default: the base)")
-    corpus_options.add_reading(parser)
+    add_reading(parser)
 
     parser = command("gguf", _gguf, "write a vocabulary or a whole model for llama.cpp", "a BPE tokenizer or its model")
     add = parser.add_argument
@@ -52,12 +57,12 @@ def register(commands: Any) -> None:
 
 def _weights(args: Namespace) -> None:
     from tokengraft.cli.terminal import print_json
+    from tokengraft.distill.weights import write_model
     from tokengraft.report.models import Report
     from tokengraft.report.summary import model_summary_lines
     from tokengraft.settings.model import Measuring
-    from tokengraft.stages.model_folder import write_model
 
-    measuring = Measuring(**corpus_options.given(args, Measuring.model_fields))
+    measuring = Measuring(**given_options(args, Measuring.model_fields))
     if args.calibrate_steps < 0:
         raise TokengraftError("--calibrate-steps cannot be negative. Give 0 or more.")
     calibrate = args.calibrate or args.calibrate_steps > 0
@@ -88,7 +93,7 @@ def _lines(args: Namespace, sources: list[str] | None) -> Any:
     from tokengraft.corpus.read.readers import read_lines
     from tokengraft.corpus.read.sources import resolve
 
-    return read_lines([resolve(source) for source in sources], corpus_options.reading(args))
+    return read_lines([resolve(source) for source in sources], read_options(args))
 
 
 def _verify(args: Namespace) -> None:
@@ -129,10 +134,10 @@ def _verify(args: Namespace) -> None:
 
 def _gguf(args: Namespace) -> None:
     from tokengraft.cli.terminal import print_json, visible
-    from tokengraft.llama_cpp.converting import write_gguf
+    from tokengraft.model.llama_cpp.converting import write_gguf
     from tokengraft.settings.gguf import GgufSettings
 
-    written = write_gguf(GgufSettings(**corpus_options.given(args, GgufSettings.model_fields)))
+    written = write_gguf(GgufSettings(**given_options(args, GgufSettings.model_fields)))
     if args.json:
         print_json(written)
     else:

@@ -8,8 +8,16 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from typing import Any
 
-from tokengraft.cli import corpus_options
-from tokengraft.cli.parsing import BASE, DATA, MANY, STORE, add_command
+from tokengraft.cli.options import (
+    BASE,
+    DATA,
+    MANY,
+    STORE,
+    add_command,
+    add_reading,
+    given_options,
+    read_options,
+)
 from tokengraft.errors import TokengraftError
 from tokengraft.scratch import BUILT_IN
 
@@ -35,7 +43,7 @@ def register(commands: Any) -> None:
     add("--evaluate", action="store_true", help="measure the result, on --test-text or else on held-out lines")
     add("--test-text", **MANY, metavar="DATA", help="the text to evaluate on")
     add("--store", metavar="URL", help=STORE)
-    corpus_options.add_reading(build)
+    add_reading(build)
 
     recipe = add_command(commands, "recipe", _recipe, "print a built-in recipe to start from, or list them", json=False)
     recipe.add_argument("name", nargs="?", type=str.lower, choices=BUILT_IN)
@@ -52,12 +60,12 @@ def register(commands: Any) -> None:
 
 
 def _build(args: Namespace) -> None:
-    from tokengraft.building import run_build
     from tokengraft.cli.terminal import print_json
+    from tokengraft.running import run_build
     from tokengraft.scratch.settings import BuildSettings
 
-    options = corpus_options.given(args, BuildSettings.model_fields)
-    report = run_build(BuildSettings(**options, reading=corpus_options.reading(args)))
+    options = given_options(args, BuildSettings.model_fields)
+    report = run_build(BuildSettings(**options, reading=read_options(args)))
     if args.json:
         print_json(report)
     else:

@@ -4,7 +4,7 @@ import signal
 from argparse import Namespace
 from typing import Any
 
-from tokengraft.cli.parsing import STORE, add_command
+from tokengraft.cli.options import STORE, add_command
 from tokengraft.errors import TokengraftError
 
 _FILE = "a TOML file of [retrain.NAME], [adapt.NAME], [distill.NAME], [trim.NAME] and [build.NAME] tables"

@@ -3,10 +3,18 @@
 from argparse import Namespace
 from typing import Any
 
-from tokengraft.cli import corpus_options
 from tokengraft.cli.distill import add_measuring
-from tokengraft.cli.goal_options import add_config_values
-from tokengraft.cli.parsing import BASE, DATA, MANY, STORE, add_command
+from tokengraft.cli.options import (
+    BASE,
+    DATA,
+    MANY,
+    STORE,
+    add_command,
+    add_config_values,
+    add_reading,
+    given_options,
+    read_options,
+)
 
 
 def register(commands: Any) -> None:
@@ -22,15 +30,15 @@ def register(commands: Any) -> None:
     add("--test-text", **MANY, metavar="DATA", help="the text to measure on (default: held-out lines of the keep text)")
     add("--store", metavar="URL", help=STORE)
     add_measuring(parser)
-    corpus_options.add_reading(parser)
+    add_reading(parser)
 
 
 def _trim(args: Namespace) -> None:
+    from tokengraft.running import run_trim
     from tokengraft.settings.trim import TrimSettings
-    from tokengraft.trimming import run_trim
 
-    given = corpus_options.given(args, TrimSettings.model_fields)
-    report = run_trim(TrimSettings(**given, reading=corpus_options.reading(args)))
+    given = given_options(args, TrimSettings.model_fields)
+    report = run_trim(TrimSettings(**given, reading=read_options(args)))
 
     from tokengraft.cli.terminal import print_json
     from tokengraft.report.models import Report

@@ -8,7 +8,6 @@ from pathlib import Path
 import torch
 from accelerate import PartialState
 
-from tokengraft.distill.checks import distillable_kind
 from tokengraft.distill.course import Course, Text
 from tokengraft.distill.objectives import CausalObjective, EncoderObjective
 from tokengraft.distill.recipe import RECIPES, Recipe
@@ -17,17 +16,18 @@ from tokengraft.distill.student import Student
 from tokengraft.distill.targets import Groups
 from tokengraft.distill.training import Training, best_of
 from tokengraft.errors import TokengraftError
-from tokengraft.measure.quality import Distillation
+from tokengraft.metrics.quality import Distillation
 from tokengraft.model import memory
+from tokengraft.model.checks import distillable_kind
 from tokengraft.model.kinds import UnloadableError
 from tokengraft.model.loading import has_fast_bfloat16
 from tokengraft.model.measuring import overlaid
 from tokengraft.model.running import Model
 from tokengraft.model.text import TextEncoder
+from tokengraft.model.weights.changes import UNKNOWN, compare
+from tokengraft.model.weights.checkpoint import Checkpoint, list_tensors
+from tokengraft.model.weights.initialize import UNTRAINED, Weights
 from tokengraft.vocab.load import load
-from tokengraft.weights.changes import UNKNOWN, compare
-from tokengraft.weights.checkpoint import Checkpoint, list_tensors
-from tokengraft.weights.initialize import UNTRAINED, Weights
 
 
 def processes() -> PartialState:

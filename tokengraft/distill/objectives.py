@@ -8,10 +8,9 @@ from itertools import accumulate
 import torch
 
 from tokengraft.distill.alignment import Example
-from tokengraft.distill.losses import next_token_loss, span_means, state_loss
 from tokengraft.distill.recipe import Recipe
 from tokengraft.distill.student import Student
-from tokengraft.distill.targets import Groups
+from tokengraft.distill.targets import Groups, next_token_loss, span_means, state_loss
 from tokengraft.errors import TokengraftError
 from tokengraft.model.scoring import surprisals
 

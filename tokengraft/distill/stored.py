@@ -11,9 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from tokengraft.progress import working
-from tokengraft.storage.locations import accessing
-from tokengraft.weights.safetensors import (
+from tokengraft.model.weights.safetensors import (
     FLOAT_TYPES,
     Floats,
     Ids,
@@ -23,6 +21,8 @@ from tokengraft.weights.safetensors import (
     to_bytes,
     to_floats,
 )
+from tokengraft.progress import working
+from tokengraft.storage.locations import accessing
 
 
 class StoredTensors:

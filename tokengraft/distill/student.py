@@ -15,8 +15,8 @@ from transformers.pytorch_utils import Conv1D
 from tokengraft.distill.stored import StoredTensors
 from tokengraft.errors import TokengraftError
 from tokengraft.model.running import Model
-from tokengraft.weights.safetensors import Tensor, read_rows
-from tokengraft.weights.tables import Table
+from tokengraft.model.weights.safetensors import Tensor, read_rows
+from tokengraft.model.weights.tables import Table
 
 RANK = 16
 

@@ -1,22 +1,76 @@
 """The loop: Adam over the course's steps, shared among accelerate's processes, keeping the best checkpoint."""
 
+import json
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import accumulate
+from pathlib import Path
 
 import torch
 from accelerate import PartialState
 from accelerate.utils import reduce
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
 
 from tokengraft.distill.alignment import Example
 from tokengraft.distill.course import Course
 from tokengraft.distill.objectives import CausalObjective, EncoderObjective
 from tokengraft.distill.optimizer import Optimizer
-from tokengraft.distill.resuming import Progress, load_state, save_state
 from tokengraft.errors import TokengraftError
-from tokengraft.measure.quality import Checked
+from tokengraft.metrics.quality import Checked
 from tokengraft.progress import show_curve, working
+from tokengraft.storage.locations import accessing, filesystem, scratch_file
+from tokengraft.storage.store import Artifact, write_whole
+
+STATE_FORMAT = 1
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    curve: list[Checked] = field(default_factory=list)
+    losses: list[float] = field(default_factory=list)  # of the steps since the last point
+
+
+def _checksum(tensors: dict[str, torch.Tensor], progress: str) -> str:
+    digests = [Artifact.of(tensors[name].numpy().tobytes()).digest for name in sorted(tensors)]
+    return Artifact.of(json.dumps([progress, digests]).encode()).digest
+
+
+def save_state(location: str, tensors: dict[str, torch.Tensor], progress: Progress) -> None:
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    told = json.dumps(vars(progress) | {"curve": [point.model_dump() for point in progress.curve]})
+    metadata = {"tokengraft.format": str(STATE_FORMAT), "progress": told, "sha256": _checksum(tensors, told)}
+    with scratch_file() as path:
+        with accessing(str(path), "write"):
+            save_file(tensors, path, metadata)
+        write_whole(location, path)
+
+
+def load_state(location: str) -> tuple[dict[str, torch.Tensor], Progress] | None:
+    """None if there is none that is whole. The training then starts over, and ends the same."""
+    fs, remote = filesystem(location)
+    with scratch_file() as path:
+        with accessing(location):
+            if not fs.exists(remote):
+                return None
+            fs.get_file(remote, str(path))
+        return _read(path)
+
+
+def _read(path: Path) -> tuple[dict[str, torch.Tensor], Progress] | None:
+    with suppress(SafetensorError, LookupError, TypeError, ValueError), safe_open(path, "pt") as file:
+        metadata, names = file.metadata(), file.keys()
+        tensors = {name: file.get_tensor(name).clone() for name in names}
+        ours = metadata["tokengraft.format"] == str(STATE_FORMAT)
+        if ours and metadata["sha256"] == _checksum(tensors, metadata["progress"]):
+            told = json.loads(metadata["progress"])
+            return tensors, Progress(told["step"], [Checked(**point) for point in told["curve"]], told["losses"])
+    return None
+
 
 CHECKS = 8
 SAVE_SECONDS = 120

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from tokengraft.measure.quality import Generated, Quality, Score
+from tokengraft.metrics.quality import Generated, Quality, Score
 from tokengraft.model import generation
 from tokengraft.model.kinds import Folder, Kind, UnloadableError, tokens_in
 from tokengraft.model.lines import Lines, chats, english_lines

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Literal
 
 from tokengraft.errors import TokengraftError
-from tokengraft.vocab.load import Tokens, load
+from tokengraft.model.weights.tables import architecture, is_causal
+from tokengraft.vocab.load import LoadedTokenizer, load
 from tokengraft.vocab.names import MODULES
 from tokengraft.vocab.tokenizer_json import Document
-from tokengraft.weights.tables import architecture, is_causal
 
 Kind = Literal["causal", "sentence", "masked"]
 Folder = Mapping[str, bytes | Path]  # the tokenizer's files and configs as bytes, the rest as paths
@@ -20,7 +20,7 @@ class UnloadableError(TokengraftError):
     """The files may be sound, but the model cannot be run here. The message is a clause."""
 
 
-def tokens_in(files: Folder) -> Tokens:
+def tokens_in(files: Folder) -> LoadedTokenizer:
     return load({name: content for name, content in files.items() if isinstance(content, bytes)})
 
 

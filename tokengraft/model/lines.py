@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from tokengraft.errors import TokengraftError
-from tokengraft.vocab.load import Tokens
+from tokengraft.vocab.load import LoadedTokenizer
 from tokengraft.vocab.samples import prose_lines
 
 MOST_LINES = 100_000  # that are read to choose from
@@ -69,7 +69,7 @@ def choose_lines(name: str, text: Iterable[str], translations: Iterable[str] | N
     return Lines(name=name, target=target, english=english, pairs=pairs[:_MOST_PAIRS])
 
 
-def built_in_lines(base: Tokens, result: Tokens, size: Size) -> Lines:
+def built_in_lines(base: LoadedTokenizer, result: LoadedTokenizer, size: Size) -> Lines:
     """Where there is no text, that of the language whose tokens the result saves most, if it saves any."""
 
     def saving(lines: list[str]) -> float:

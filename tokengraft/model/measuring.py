@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tokengraft.errors import TokengraftError
-from tokengraft.measure.quality import Quality
+from tokengraft.metrics.quality import Quality
 from tokengraft.model import memory
 from tokengraft.model.kinds import KINDS, Folder, UnloadableError, kind_of, missing_library, tokens_in
 from tokengraft.model.lines import FULL, SHORT, Lines, built_in_lines
+from tokengraft.model.weights.checkpoint import Checkpoint, list_tensors
+from tokengraft.model.weights.tables import architecture
 from tokengraft.vocab.names import is_setting
-from tokengraft.weights.checkpoint import Checkpoint, list_tensors
-from tokengraft.weights.tables import architecture
 
 _MOST_ON_A_CPU = 1_500_000_000  # parameters, unless the user asks
 TURNED_OFF = "it was turned off"

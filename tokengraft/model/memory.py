@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from tokengraft.errors import TokengraftError
-from tokengraft.weights.safetensors import Tensor
+from tokengraft.model.weights.safetensors import Tensor
 
 LIBRARIES = 1_500_000_000  # torch, transformers and a batch's states
 ROOM = 500_000_000  # for states and logits, once the libraries are loaded

@@ -15,8 +15,8 @@ from tokengraft.model.kinds import Folder, Kind, UnloadableError, tokens_in
 from tokengraft.model.loading import load_network, quiet
 from tokengraft.model.memory import is_lack_of_memory
 from tokengraft.model.text import TextEncoder
+from tokengraft.vocab.configs import chat_templates
 from tokengraft.vocab.names import JSON, SPECIAL_TOKENS, TOKENIZER_CONFIG
-from tokengraft.vocab.templates import chat_templates
 from tokengraft.vocab.tokenizer_json import read_json
 
 _PADDING = 48  # tokens in a batch, which cost about as much as another call to the model

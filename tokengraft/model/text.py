@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tokenizers import Tokenizer
 
-from tokengraft.vocab.load import Tokens
+from tokengraft.vocab.load import LoadedTokenizer
 from tokengraft.vocab.tokenizer_json import unknown_id
 
 
@@ -30,7 +30,7 @@ def shared_borders(first: Encoded, second: Encoded) -> list[tuple[int, int]]:
 
 
 class TextEncoder:
-    def __init__(self, tokens: Tokens) -> None:
+    def __init__(self, tokens: LoadedTokenizer) -> None:
         self.tokens, self.unknown = tokens, unknown_id(tokens.document)
 
     @cached_property

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from tokengraft.measure.metrics import UNREADABLE
+from tokengraft.metrics.tokens import UNREADABLE
 from tokengraft.report import drawing, tables
 from tokengraft.report.models import Report
 from tokengraft.report.tables import Table, change, evaluation_of, leading, percent, targets_of, text_name

@@ -4,8 +4,7 @@ import re
 from collections.abc import Sequence
 
 from tokengraft.report.summary import COMMAND
-from tokengraft.report.tables import Table
-from tokengraft.report.wording import legible
+from tokengraft.report.tables import Table, legible
 
 _MARKUP = re.compile(r"[\\`*\[\]&|~@#]|<(?!\d)|^>|\b_|_\b|://|(?i:www)\.")
 

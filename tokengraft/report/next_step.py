@@ -3,7 +3,7 @@
 import shlex
 from typing import NamedTuple
 
-from tokengraft.measure.quality import Quality
+from tokengraft.metrics.quality import Quality
 from tokengraft.report.models import Report
 from tokengraft.settings.corpus import ReadOptions
 from tokengraft.vocab.names import ID_MAP

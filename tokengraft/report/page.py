@@ -13,16 +13,14 @@ import regex
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from tokengraft.measure.models import Segment
+from tokengraft.metrics.models import Segment
 from tokengraft.report import comparison, drawing, plots, quality, summary, tables, trim
 from tokengraft.report.models import Report
 from tokengraft.report.next_step import own_text_command
-from tokengraft.report.tables import Table, evaluation_of
+from tokengraft.report.tables import Table, evaluation_of, legible
 from tokengraft.report.verdict import verdict
-from tokengraft.report.wording import legible
 from tokengraft.vocab.bytelevel import ByteLevelVocabulary
-from tokengraft.vocab.kinds import KINDS
-from tokengraft.vocab.load import load
+from tokengraft.vocab.load import KINDS, load
 from tokengraft.vocab.names import JSON, TABLE
 
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from tokengraft.measure.costs import EVICTED
-from tokengraft.measure.models import Metrics
+from tokengraft.metrics.models import EVICTED, Metrics
 from tokengraft.report import quality, trim
 from tokengraft.report.drawing import AFTER, BEFORE, LOSS, Bar, Plot, bars, curve
 from tokengraft.report.models import Report

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tokengraft.measure.quality import BITS, Checked, Distillation, Quality, Score
+from tokengraft.metrics.quality import BITS, Checked, Distillation, Quality, Score
 from tokengraft.report.drawing import Plot, line
 from tokengraft.report.tables import Table
 

@@ -4,14 +4,19 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
 
-from tokengraft.measure.costs import EVICTED, SAMPLE
-from tokengraft.measure.models import Cost, Part
+from tokengraft.metrics.models import EVICTED, SAMPLE, Cost, Part
 from tokengraft.report import quality, tables, trim
 from tokengraft.report.models import Report, Weights
 from tokengraft.report.next_step import own_text_command
-from tokengraft.report.tables import evaluation_of, fertility_change, leads_with_unknown, unknown_change
+from tokengraft.report.tables import (
+    counted,
+    evaluation_of,
+    fertility_change,
+    leads_with_unknown,
+    legible,
+    unknown_change,
+)
 from tokengraft.report.verdict import verdict
-from tokengraft.report.wording import counted, legible
 from tokengraft.settings.languages import PLACEHOLDERS
 
 PAGE = "report.html"

@@ -4,12 +4,22 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from tokengraft.measure.costs import EVICTED, SAMPLE, share_interval
-from tokengraft.measure.metrics import UNREADABLE, fertility_misleads
-from tokengraft.measure.models import Cost, Evaluation, Metrics, Part
+import regex
+
+from tokengraft.metrics.models import EVICTED, SAMPLE, Cost, Evaluation, Metrics, Part, share_interval
+from tokengraft.metrics.tokens import UNREADABLE, fertility_misleads
 from tokengraft.output.local_paths import short_names
 from tokengraft.report.models import Report
-from tokengraft.report.wording import counted
+
+
+def legible(text: str) -> str:
+    """Users' text with the characters spelled out that could steer a terminal or turn a line around."""
+    return regex.sub(r"[\p{Cc}\p{Cs}\p{Bidi_Control}]", lambda found: ascii(found[0])[1:-1], text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
 
 T = TypeVar("T")
 METRICS = ["Fertility", "Characters per token", "Unknown", "Byte fallback", "Tokens"]

@@ -1,9 +1,8 @@
 """What a trimming's report says: its sentences, its plot and its tables."""
 
 from tokengraft.report.drawing import AFTER, BEFORE, Bar, Plot, bars, shortened
-from tokengraft.report.models import Report
+from tokengraft.report.models import Bytes, Report, SizePoint, TrimCost, Trimming
 from tokengraft.report.tables import Table, change, percent
-from tokengraft.report.trim_models import Bytes, SizePoint, TrimCost, Trimming
 
 _MEASURES = ["Lines as before", "Fertility", "Tokens", "Unknown"]
 

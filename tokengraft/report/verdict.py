@@ -3,17 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tokengraft.learn.budget import RARE_BELOW
-from tokengraft.measure.costs import EVICTED, SAMPLE
-from tokengraft.measure.metrics import compare
-from tokengraft.measure.models import Cost, Part
-from tokengraft.measure.quality import Quality
+from tokengraft.metrics.models import EVICTED, RARE_BELOW, SAMPLE, Cost, Part
+from tokengraft.metrics.quality import Quality
+from tokengraft.metrics.tokens import compare
 from tokengraft.report import trim
-from tokengraft.report.models import Report
+from tokengraft.report.models import Report, Trimming
 from tokengraft.report.next_step import is_rejected, next_step
-from tokengraft.report.tables import evaluation_of, leads_with_unknown, percent, targets_of, text_name
-from tokengraft.report.trim_models import Trimming
-from tokengraft.report.wording import counted, legible
+from tokengraft.report.tables import counted, evaluation_of, leads_with_unknown, legible, percent, targets_of, text_name
 
 _MOST_TEXTS = 3
 _FEW_WORDS = 100

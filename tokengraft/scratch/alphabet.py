@@ -49,7 +49,7 @@ def _around(text: str, position: int, gap: str) -> str:
 def _scan(feed: Feed) -> tuple[list[str], dict[str, int]]:
     """A few words that show each character between each kind of neighbour that it has, and the characters' counts."""
     counts, classes, seen = np.zeros(_CODES, np.int64), np.zeros(_CODES, np.uint8), np.zeros(_CODES << 6, bool)
-    witnesses: set[str] = set()
+    examples: set[str] = set()
     for lines, weight in feed.batches("Finding the alphabet"):
         text = "\n".join(["", *lines, ""])
         codes = np.frombuffer(text.encode("utf-32-le"), np.int32)
@@ -62,8 +62,8 @@ def _scan(feed: Feed) -> tuple[list[str], dict[str, int]]:
         if len(fresh := np.flatnonzero(~seen.take(contexts))):
             new, first = np.unique(contexts[fresh], return_index=True)
             seen[new] = True
-            witnesses.update(_around(text, position + 1, feed.gap) for position in fresh[first].tolist())
-    return list(witnesses), {chr(code): int(counts[code]) for code in np.flatnonzero(counts) if chr(code) != "\n"}
+            examples.update(_around(text, position + 1, feed.gap) for position in fresh[first].tolist())
+    return list(examples), {chr(code): int(counts[code]) for code in np.flatnonzero(counts) if chr(code) != "\n"}
 
 
 @dataclass
@@ -74,12 +74,12 @@ class Alphabet:
 
 
 def find_alphabet(recipe: Recipe, feed: Feed) -> Alphabet:
-    witnesses, counts = _scan(feed)
+    examples, counts = _scan(feed)
     normalizer, splitter = feed.tokenizer.normalizer, feed.tokenizer.pre_tokenizer
     tokenizer = Tokenizer(models.BPE())
     tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, splitter
     options = recipe.affixes | {"initial_alphabet": initial_alphabet(recipe)}
-    tokenizer.train_from_iterator(witnesses, trainers.BpeTrainer(vocab_size=0, show_progress=False, **options))
+    tokenizer.train_from_iterator(examples, trainers.BpeTrainer(vocab_size=0, show_progress=False, **options))
     symbols = sorted(tokenizer.get_vocab())
     characters = Counter({symbol: 0 for symbol in symbols if len(symbol) == 1})
     for char, count in counts.items():

@@ -8,12 +8,12 @@ from pathlib import Path
 from tokenizers import Tokenizer
 
 from tokengraft.errors import BrokenPromiseError
-from tokengraft.export.classes import GENERIC_CLASS
-from tokengraft.export.portable import dumps_tokenizer
 from tokengraft.scratch.recipe import Recipe
 from tokengraft.scratch.text import TrainingText
 from tokengraft.scratch.with_sentencepiece import UNLEARNABLE, convert_model, train_model
 from tokengraft.scratch.with_tokenizers import train_tokenizers
+from tokengraft.vocab.export.classes import GENERIC_CLASS
+from tokengraft.vocab.export.configs import dumps_tokenizer
 from tokengraft.vocab.names import JSON, MODEL, TOKENIZER_CONFIG
 from tokengraft.vocab.scripts import UNSPACED, count_by_script
 from tokengraft.vocab.tokenizer_json import backend

@@ -7,7 +7,6 @@ from itertools import chain
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
 from tokengraft.errors import TokengraftError
-from tokengraft.learn.trainer import train_sentencepiece
 from tokengraft.scratch.alphabet import too_small
 from tokengraft.scratch.catalog import Options
 from tokengraft.scratch.recipe import Recipe
@@ -15,6 +14,7 @@ from tokengraft.scratch.text import MAX_LINE, TrainingText
 from tokengraft.vocab.formats.sentencepiece import tokenizer_json
 from tokengraft.vocab.sentencepiece import PieceType
 from tokengraft.vocab.tokenizer_json import Document
+from tokengraft.vocab.trainer import train_sentencepiece
 
 # The trainer skips a line that holds its own mark for an unknown character, and never learns a tab or a null.
 UNLEARNABLE = ("▅", "\t", "\0")

@@ -5,13 +5,7 @@ from typing import Annotated, ClassVar, Self
 from pydantic import BaseModel, Field, model_validator
 
 from tokengraft.settings.forms import Form
-from tokengraft.settings.places import (
-    Locations,
-    OnePath,
-    OptionalPath,
-    OptionalSource,
-    TrainingData,
-)
+from tokengraft.settings.places import Locations, OnePath, OptionalPath, OptionalSource, TrainingData
 
 MEASURING = ["measure_model", "max_model_loss", "translations"]
 MeasureModel = Annotated[bool, Field(description="Compare the written model with its base. Needs torch.")]

@@ -7,6 +7,8 @@ import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Self
 
@@ -129,3 +131,11 @@ def write_whole(location: str, content: bytes | Path) -> None:
         finally:
             if draft != path:
                 Path(draft).unlink(missing_ok=True)
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    return {name: version(name) for name in ("tokengraft", "sentencepiece", "tokenizers", "regex")}
+
+
+Artifacts = dict[str, Artifact]

@@ -6,18 +6,17 @@ from collections.abc import Collection, Sequence
 
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
-from tokengraft.export.configs import carried
-from tokengraft.export.copies import rewritten
-from tokengraft.export.portable import dumps_tokenizer
-from tokengraft.trim.id_map import write_id_map
+from tokengraft.results.id_map import write_id_map
+from tokengraft.trim.base import TrimBase
 from tokengraft.trim.numbering import renumbered, renumbered_configs, tokenizer_places
-from tokengraft.trim.original import Original
+from tokengraft.vocab.export.configs import carried, dumps_tokenizer
+from tokengraft.vocab.export.copies import rewritten
 from tokengraft.vocab.names import ADDED_TOKENS, ID_MAP, JSON, MODEL
 from tokengraft.vocab.numbering import Numbering
 from tokengraft.vocab.tokenizer_json import Document, merge_pairs, read_json
 
 
-def trimmed_document(original: Original, kept: Sequence[int]) -> Document:
+def trimmed_document(original: TrimBase, kept: Sequence[int]) -> Document:
     new_ids, model = {old: new for new, old in enumerate(kept)}, dict(original.document["model"])
     if original.algorithm == "Unigram":
         model["vocab"] = [entry for i, entry in enumerate(model["vocab"]) if i in new_ids]
@@ -50,7 +49,7 @@ def _trimmed_model(old: ModelProto, dropped: Collection[str]) -> bytes:
     return proto.SerializeToString(deterministic=True)
 
 
-def trimmed_files(original: Original, kept: Sequence[int]) -> tuple[dict[str, bytes], list[str]]:
+def trimmed_files(original: TrimBase, kept: Sequence[int]) -> tuple[dict[str, bytes], list[str]]:
     """The files, and notes on those of the base's that are left out."""
     base, tokens, document = original.files, original.tokens, trimmed_document(original, kept)
     dropped = {original.pieces[i] for i in original.pieces.keys() - set(kept)}

@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 
 from tokengraft.errors import TokengraftError
-from tokengraft.report.trim_models import SizePoint, TrimCost
+from tokengraft.report.models import SizePoint, TrimCost
+from tokengraft.trim.base import TrimBase
 from tokengraft.trim.folder import trimmed_document
-from tokengraft.trim.original import Original
 from tokengraft.vocab.encoders import TokenizersEncoder
 from tokengraft.vocab.tokenizer_json import backend, unknown_id
 
 _OTHER_SIZES = 4
 
 
-class Yardstick:
+class Evaluator:
     """A text, and how the base splits it."""
 
-    def __init__(self, original: Original, lines: Sequence[str]) -> None:
+    def __init__(self, original: TrimBase, lines: Sequence[str]) -> None:
         self.original, self.lines = original, list(lines)
         self._encoded = original.tokens.encode(self.lines)
         self.words = sum(len(line.split()) for line in lines)
@@ -39,11 +39,11 @@ class Yardstick:
         return measure_each([self], kept)[0]
 
 
-def measure_each(yardsticks: Sequence[Yardstick], kept: Sequence[int]) -> list[SizePoint]:
+def measure_each(evaluators: Sequence[Evaluator], kept: Sequence[int]) -> list[SizePoint]:
     """Texts of one base, with only these of its ids."""
-    document = trimmed_document(yardsticks[0].original, kept)
+    document = trimmed_document(evaluators[0].original, kept)
     encode = TokenizersEncoder(backend(document), document).encode
-    return [one.point(len(kept), [[kept[i] for i in ids] for ids in encode(one.lines)]) for one in yardsticks]
+    return [one.point(len(kept), [[kept[i] for i in ids] for ids in encode(one.lines)]) for one in evaluators]
 
 
 def other_sizes(least: int, chosen: int, most: int) -> list[int]:

@@ -5,21 +5,21 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
+from tokengraft.errors import Faults
+from tokengraft.trim.base import TrimBase
 from tokengraft.trim.numbering import last_fixed_id
-from tokengraft.trim.original import Original
 from tokengraft.trim.scripts import KeptScripts
 from tokengraft.vocab.configs import vocab_size
 from tokengraft.vocab.names import CONFIG
 from tokengraft.vocab.numbering import ids_in, value_at
 from tokengraft.vocab.samples import sample_lines
 from tokengraft.vocab.tokenizer_json import Document, unknown_id
-from tokengraft.vocab.vocabulary import Faults
 
 
 @dataclass
 class Promises:
-    base: Original
-    result: Original
+    base: TrimBase
+    result: TrimBase
     kept: Sequence[int]
     scripts: Sequence[str]  # in which nothing may become unreadable
     whole_scripts: Sequence[str]  # in which any text must split as before

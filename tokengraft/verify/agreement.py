@@ -4,12 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from tokengraft.export.parity import disagreements
+from tokengraft.adapt.export.checks import disagreements
+from tokengraft.verify.folder import CheckedFolder, Finding
 from tokengraft.verify.pieces import unreachable_in_json
-from tokengraft.verify.subject import Finding, Subject
 from tokengraft.vocab.configs import is_spare
 from tokengraft.vocab.formats import SENTENCEPIECE, formats_in
-from tokengraft.vocab.load import Tokens
+from tokengraft.vocab.load import LoadedTokenizer
 from tokengraft.vocab.names import JSON, MODEL, MODEL_NAMES
 from tokengraft.vocab.probing import split_patterns
 from tokengraft.vocab.sentencepiece import PieceType, SentencePieceVocabulary
@@ -19,7 +19,7 @@ _PLAIN = ("The quick brown fox jumps over the lazy dog.", "In 1984, it cost $12.
 _REPLACE = "Remove the stale one of the two, and run `tokenizer verify DIR --restore --from TOKENIZER`"
 
 
-def model_rows(model: SentencePieceVocabulary, tokens: Tokens) -> list[int]:
+def model_rows(model: SentencePieceVocabulary, tokens: LoadedTokenizer) -> list[int]:
     """The id in tokenizer.json that each id of the .model should have.
 
     XLM-R's are one higher, and appended pieces come after its <mask>, T5's sentinels or NLLB's language codes.
@@ -42,7 +42,7 @@ def model_rows(model: SentencePieceVocabulary, tokens: Tokens) -> list[int]:
     return rows
 
 
-def json_and_model(subject: Subject, lines: Sequence[str] = ()) -> Iterator[Finding]:
+def json_and_model(subject: CheckedFolder, lines: Sequence[str] = ()) -> Iterator[Finding]:
     model, tokens = subject.tokens.model, subject.tokens
     if not model or not subject.document:
         return
@@ -95,7 +95,7 @@ def _late(merges: Iterable[Pair], scores: dict[str, float]) -> list[str]:
     return late
 
 
-def added_tokens(subject: Subject) -> Iterator[Finding]:
+def added_tokens(subject: CheckedFolder) -> Iterator[Finding]:
     """llama.cpp's converter writes each token that a config declares over the piece at its id."""
     tokens, remedy = subject.tokens, "Give each token one id in every file, or restore the files"
     listed = subject.document.get("added_tokens", [])
@@ -108,7 +108,7 @@ def added_tokens(subject: Subject) -> Iterator[Finding]:
     yield Finding(f"{JSON} loads added tokens at other ids than it states", remedy, moved)
 
 
-def other_copies(subject: Subject) -> Iterator[Finding]:
+def other_copies(subject: CheckedFolder) -> Iterator[Finding]:
     """Slow tokenizers and some converters prefer these."""
     tokens, formats = subject.tokens, formats_in(subject.files)
     main = JSON if JSON in subject.files else tokens.source[0]

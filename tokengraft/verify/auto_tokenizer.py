@@ -8,10 +8,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from tokengraft.export import classes
+from tokengraft.verify.folder import CheckedFolder, Finding
 from tokengraft.verify.splitting import joined_texts
-from tokengraft.verify.subject import Finding, Subject
 from tokengraft.vocab.configs import settings_of
+from tokengraft.vocab.export import classes
 from tokengraft.vocab.names import CONFIG, JSON, TOKENIZER_CONFIG, Files
 from tokengraft.vocab.probing import probes
 from tokengraft.vocab.samples import sample_lines
@@ -63,13 +63,13 @@ def _load(files: Files, *, saved: bool = False, **options: Any) -> Loaded:
     return loaded
 
 
-def _loaded(subject: Subject) -> Loaded:
+def _loaded(subject: CheckedFolder) -> Loaded:
     if subject.auto_tokenizer is None:
         subject.auto_tokenizer = _load(subject.files)
     return subject.auto_tokenizer
 
 
-def against_file(subject: Subject, lines: Sequence[str]) -> Iterator[Finding]:
+def against_file(subject: CheckedFolder, lines: Sequence[str]) -> Iterator[Finding]:
     loaded, tokens = _loaded(subject), subject.tokens
     if isinstance(loaded, str):
         yield Finding(f"AutoTokenizer cannot load it ({loaded})", "Its ids there are unchecked", fatal=False)
@@ -91,7 +91,7 @@ def against_file(subject: Subject, lines: Sequence[str]) -> Iterator[Finding]:
     yield Finding(f"{cause} on some text", "Published models differ too, on spaces and digits", mild, fatal=False)
 
 
-def lost_module(subject: Subject) -> Iterator[Finding]:
+def lost_module(subject: CheckedFolder) -> Iterator[Finding]:
     """`save_pretrained` keeps the auto_map entry, and drops its module unless the tokenizer was loaded with trust."""
     if (module := classes.own_module(subject.files)) and module not in subject.names:
         cause = f"{module} is missing, so loading with trust_remote_code=True fails"
@@ -144,7 +144,7 @@ def _differences(
     return found
 
 
-def _changed_settings(before: Loaded, after: Loaded, subject: Subject) -> Iterator[Finding]:
+def _changed_settings(before: Loaded, after: Loaded, subject: CheckedFolder) -> Iterator[Finding]:
     """Fine-tuning may state another pad token or padding side. One that changed with no word of it was lost."""
     stated = {} if subject.as_written(TOKENIZER_CONFIG) else settings_of(subject.files)
     for key in (*_SETTINGS, *_ROLES):
@@ -165,7 +165,7 @@ def _texts(before: Loaded) -> list[str]:
     return texts
 
 
-def against_base(subject: Subject, original: Subject, *, renumbered: bool) -> Iterator[Finding]:
+def against_base(subject: CheckedFolder, original: CheckedFolder, *, renumbered: bool) -> Iterator[Finding]:
     """On text that meets no changed piece, the result must do all that the base's AutoTokenizer does."""
     before, after = _loaded(original), _loaded(subject)
     if isinstance(before, str):

@@ -9,16 +9,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tokengraft.errors import TokengraftError
-from tokengraft.report.lineage import table_names, vocabulary_digest
 from tokengraft.report.models import Step
+from tokengraft.results.id_map import read_id_map
+from tokengraft.results.lineage import table_names, vocabulary_digest
 from tokengraft.settings import Goal
 from tokengraft.settings.languages import PLACEHOLDERS
+from tokengraft.trim.base import TrimBase
 from tokengraft.trim.folder import trimmed_files
-from tokengraft.trim.id_map import read_id_map
-from tokengraft.trim.original import Original
 from tokengraft.trim.promises import Promises
+from tokengraft.verify.folder import CheckedFolder, Finding
 from tokengraft.verify.promises import promises
-from tokengraft.verify.subject import Finding, Subject
 from tokengraft.vocab.configs import is_spare
 from tokengraft.vocab.names import ROLES
 from tokengraft.vocab.numbering import Numbering
@@ -26,7 +26,7 @@ from tokengraft.vocab.numbering import Numbering
 _AGAIN = "Check that this is the right base"
 
 
-def steps_since(subject: Subject, base: Subject) -> list[Step]:
+def steps_since(subject: CheckedFolder, base: CheckedFolder) -> list[Step]:
     """The steps that changed the vocabulary, from the one that started at `base`, or else from the first."""
     steps = [step for step in subject.lineage if step.kind in ("adapt", "trim")]
     digest = vocabulary_digest(base.tokens) if len(steps) > 1 else None
@@ -34,15 +34,15 @@ def steps_since(subject: Subject, base: Subject) -> list[Step]:
     return steps[max(starts, default=0) :]
 
 
-def _named_ids(subject: Subject) -> dict[str, list[int]]:
+def _named_ids(subject: CheckedFolder) -> dict[str, list[int]]:
     values = Numbering(subject.files, subject.tokens.size).with_role("id", "offset")
     return {f"{v.key} in {v.file}": list(v.numbers) for v in values if v.key != "added_tokens_decoder"}
 
 
 @dataclass
 class Chain:
-    subject: Subject
-    base: Subject
+    subject: CheckedFolder
+    base: CheckedFolder
     steps: list[Step]
 
     def _all(self, field: str) -> list[str]:
@@ -53,8 +53,8 @@ class Chain:
         return [step for step in self.steps if step.kind == "trim"]
 
     @cached_property
-    def _original(self) -> Original:
-        return Original(self.base.files | {n: content for n, content in self.subject.files.items() if n == ROLES})
+    def _original(self) -> TrimBase:
+        return TrimBase(self.base.files | {n: content for n, content in self.subject.files.items() if n == ROLES})
 
     @cached_property
     def kept(self) -> list[int]:
@@ -69,10 +69,10 @@ class Chain:
         return [i for new, i in enumerate(ids) if i < self.base.tokens.size or new not in self.subject.tokens.pieces]
 
     @cached_property
-    def trimmed_base(self) -> Subject:
+    def trimmed_base(self) -> CheckedFolder:
         if not self.trims:
             return self.base
-        return Subject(self.base.folder, trimmed_files(self._original, self.kept)[0], self.base.names, {})
+        return CheckedFolder(self.base.folder, trimmed_files(self._original, self.kept)[0], self.base.names, {})
 
     @cached_property
     def changed(self) -> set[int]:
@@ -85,7 +85,7 @@ class Chain:
     def trimming_promises(self, lines: Sequence[str]) -> Iterator[Finding]:
         base, kept = self._original, set(self.kept)
         scripts = self._kept_by_every_trim("scripts"), self._kept_by_every_trim("whole_scripts")
-        checks = Promises(base, Original(self.trimmed_base.files), self.kept, *scripts)
+        checks = Promises(base, TrimBase(self.trimmed_base.files), self.kept, *scripts)
         for fault, examples in checks.text_faults(probes=lines).items():
             yield Finding(f"A promise is broken: {fault}", _AGAIN, examples)
         dropped = [base.pieces[i] for i in sorted(base.special - kept)]

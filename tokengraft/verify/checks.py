@@ -8,19 +8,19 @@ from importlib.util import find_spec
 from typing import Any
 
 from tokengraft.errors import NetworkError, TokengraftError
-from tokengraft.export.classes import family, own_module
+from tokengraft.model.weights.checkpoint import shard_names
 from tokengraft.progress import working
 from tokengraft.settings import Goal
 from tokengraft.verify import agreement, auto_tokenizer, completeness, pieces, splitting
 from tokengraft.verify.chain import Chain, steps_since
+from tokengraft.verify.folder import CheckedFolder, Finding
 from tokengraft.verify.promises import promises, same_ids, stale_rows
-from tokengraft.verify.subject import Finding, Subject
 from tokengraft.verify.trim import is_trimmed, kept_ids, sliced_rows, trimming_promises
+from tokengraft.vocab.export.classes import family, own_module
 from tokengraft.vocab.names import JSON, TABLE
 from tokengraft.vocab.tokenizer_json import model_type
-from tokengraft.weights.checkpoint import shard_names
 
-Checks = dict[str, Callable[[Subject], Iterable[Finding]]]
+Checks = dict[str, Callable[[CheckedFolder], Iterable[Finding]]]
 _TRIMMING = "trimming's promises"
 
 
@@ -38,7 +38,7 @@ class Verdict:
         return {"ok": not faults, "faults": faults, "warnings": warnings, "checks": self.checks}
 
 
-def _run(name: str, check: Callable[[Subject], Iterable[Finding]], subject: Subject) -> list[Finding]:
+def _run(name: str, check: Callable[[CheckedFolder], Iterable[Finding]], subject: CheckedFolder) -> list[Finding]:
     findings = []
     try:
         for finding in check(subject):
@@ -52,13 +52,13 @@ def _run(name: str, check: Callable[[Subject], Iterable[Finding]], subject: Subj
     return findings
 
 
-def _loads(subject: Subject) -> list[Finding]:
+def _loads(subject: CheckedFolder) -> list[Finding]:
     tokens = subject.tokens
     _ = tokens.pieces, tokens.model, subject.document and tokens.tokenizer, subject.config
     return []
 
 
-def _new_pieces(subject: Subject, base: Subject | None) -> set[str]:
+def _new_pieces(subject: CheckedFolder, base: CheckedFolder | None) -> set[str]:
     if base:
         return set(subject.tokens.pieces.values()) - set(base.tokens.pieces.values())
     if TABLE not in subject.names:
@@ -75,10 +75,10 @@ def _excused(finding: Finding, inherited: list[Finding]) -> Finding:
     return finding
 
 
-def _own_checks(subject: Subject, base: Subject | None, lines: Sequence[str]) -> Checks:
+def _own_checks(subject: CheckedFolder, base: CheckedFolder | None, lines: Sequence[str]) -> Checks:
     """Those that the base can be put to as well."""
 
-    def dead_pieces(one: Subject) -> list[Finding]:
+    def dead_pieces(one: CheckedFolder) -> list[Finding]:
         new = _new_pieces(one, base)
         return [*pieces.dead_pieces(one, new), *splitting.cut_pieces(one, new)]
 
@@ -94,7 +94,7 @@ def _own_checks(subject: Subject, base: Subject | None, lines: Sequence[str]) ->
     return checks
 
 
-def _of_one_step(subject: Subject, base: Subject, goal: Goal, lines: Sequence[str]) -> Checks:
+def _of_one_step(subject: CheckedFolder, base: CheckedFolder, goal: Goal, lines: Sequence[str]) -> Checks:
     if is_trimmed(subject, base):
         return {
             _TRIMMING: lambda one: trimming_promises(one, base, lines),
@@ -123,7 +123,7 @@ def _of_a_chain(chain: Chain, goal: Goal, lines: Sequence[str]) -> Checks:
     return checks
 
 
-def _against_base(subject: Subject, base: Subject, goal: Goal, lines: Sequence[str], loads: bool) -> Checks:
+def _against_base(subject: CheckedFolder, base: CheckedFolder, goal: Goal, lines: Sequence[str], loads: bool) -> Checks:
     """`loads` says whether AutoTokenizer can be tried."""
     if len(steps := steps_since(subject, base)) > 1:
         checks = _of_a_chain(Chain(subject, base, steps), goal, lines)
@@ -137,7 +137,7 @@ def _against_base(subject: Subject, base: Subject, goal: Goal, lines: Sequence[s
 
 
 def verify(location: str, original: str | None = None, goal: Goal | None = None, lines: Sequence[str] = ()) -> Verdict:
-    subject, base = Subject.at(location), Subject.at(original) if original else None
+    subject, base = CheckedFolder.at(location), CheckedFolder.at(original) if original else None
     # Nothing else can be judged in a tokenizer that does not load. A duplicate is one reason why it may not.
     twice = [finding for finding in _run("duplicates", pieces.duplicates, subject) if finding.examples]
     if findings := twice or _run("loading", _loads, subject):

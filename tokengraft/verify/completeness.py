@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
-from tokengraft.verify.subject import Finding, Subject
-from tokengraft.vocab.configs import extra_rows, text_config, vocab_size
+from tokengraft.model.weights.checkpoint import shard_names
+from tokengraft.verify.folder import CheckedFolder, Finding
+from tokengraft.vocab.configs import chat_templates, extra_rows, text_config, turn_end, vocab_size
 from tokengraft.vocab.formats import is_vocabulary_name
 from tokengraft.vocab.names import CONFIG, JSON, MODEL, MODEL_NAMES, TEMPLATE
 from tokengraft.vocab.numbering import Numbering
-from tokengraft.vocab.templates import chat_templates, turn_end
 from tokengraft.vocab.tokenizer_json import is_byte_level, steps
-from tokengraft.weights.checkpoint import shard_names
 
 _ENDS = ("bos_token_id", "eos_token_id", "decoder_start_token_id")
 _RESTORE = "Run `tokenizer verify DIR --restore --from TOKENIZER`"
@@ -22,7 +21,7 @@ def _is_padding(rows: int, tokens: int) -> bool:
     return (rows % 64 == 0 and spare <= rows / 20) or any(rows % unit == 0 and spare < unit for unit in (8, 32, 100))
 
 
-def _sizes(subject: Subject) -> dict[str, int]:
+def _sizes(subject: CheckedFolder) -> dict[str, int]:
     """What should be equal: the config's size and each matrix's, less any rows that the model's class adds to it."""
     stated, extra = vocab_size(subject.config), extra_rows(subject.config)
     found = {CONFIG: stated} if stated else {}
@@ -34,13 +33,13 @@ def _sizes(subject: Subject) -> dict[str, int]:
     return found
 
 
-def _is_for_offsets(subject: Subject, rows: int) -> bool:
+def _is_for_offsets(subject: CheckedFolder, rows: int) -> bool:
     """Ids that a model computes for images or sounds need no token."""
     offsets = Numbering(subject.files, subject.tokens.size).with_role("offset")
     return any(min(value.numbers) <= subject.tokens.size and max(value.numbers) < rows for value in offsets)
 
 
-def _is_like_the_base(subject: Subject, base: Subject) -> bool:
+def _is_like_the_base(subject: CheckedFolder, base: CheckedFolder) -> bool:
     """Whether the sizes differ among themselves as the base's do, and are no further from the tokenizer's."""
     found, theirs = _sizes(subject), _sizes(base)
     if not found.keys() <= theirs.keys() or len({rows - theirs[name] for name, rows in found.items()}) > 1:
@@ -49,7 +48,7 @@ def _is_like_the_base(subject: Subject, base: Subject) -> bool:
     return all(min(was, 0) <= gap <= max(was, 0) for gap, was in gaps)
 
 
-def sizes(subject: Subject, base: Subject | None = None) -> Iterator[Finding]:
+def sizes(subject: CheckedFolder, base: CheckedFolder | None = None) -> Iterator[Finding]:
     tokens, found, matrices = subject.tokens.size, _sizes(subject), subject.tables
     ours = (subject.report.get("weights") or {}).get("rows") if subject.as_written(JSON) else None
     extra, is_ours = extra_rows(subject.config), subject.as_written(JSON) and subject.as_written(CONFIG)
@@ -70,7 +69,7 @@ def sizes(subject: Subject, base: Subject | None = None) -> Iterator[Finding]:
     yield Finding("Some ids have no token", "Some converters refuse such gaps", absent, fatal=False)
 
 
-def special_ids(subject: Subject, base: Subject | None = None) -> Iterator[Finding]:
+def special_ids(subject: CheckedFolder, base: CheckedFolder | None = None) -> Iterator[Finding]:
     """The ids by which a model starts and ends text. A config that came from another model has them wrong."""
     tokens, rows = subject.tokens, vocab_size(subject.config) or 0
     theirs = _special_ids(base) if base else {}
@@ -87,13 +86,13 @@ def special_ids(subject: Subject, base: Subject | None = None) -> Iterator[Findi
                 yield Finding(f"{where} is {i}, which is {found}", remedy, fatal=bool(base) or i < rows)
 
 
-def _special_ids(subject: Subject) -> dict[str, list[int]]:
+def _special_ids(subject: CheckedFolder) -> dict[str, list[int]]:
     values = Numbering(subject.files, subject.tokens.size).with_role("id")
     ends = (value for value in values if value.key.endswith(_ENDS))
     return {f"{value.key} in {value.file}": [i for i in value.numbers if i >= 0] for value in ends}
 
 
-def lost_files(subject: Subject, base: Subject | None) -> Iterator[Finding]:
+def lost_files(subject: CheckedFolder, base: CheckedFolder | None) -> Iterator[Finding]:
     """`save_pretrained` drops the .model file, without which llama.cpp's converter fails or loses every score."""
     if subject.report.get("incomplete"):
         yield Finding("The run that wrote this folder did not finish", "Run it again")
@@ -119,12 +118,12 @@ def lost_files(subject: Subject, base: Subject | None) -> Iterator[Finding]:
         yield Finding(f"{weights[0]} is missing", "Write it again with `tokenizer weights`")
 
 
-def _was_sentencepiece(subject: Subject) -> bool:
+def _was_sentencepiece(subject: CheckedFolder) -> bool:
     compiled = any(step["type"] == "Precompiled" for step in steps(subject.document.get("normalizer")))
     return compiled or (bool(subject.document["model"].get("byte_fallback")) and "▁" in subject.tokens.pieces.values())
 
 
-def chat_template(subject: Subject, base: Subject | None) -> Iterator[Finding]:
+def chat_template(subject: CheckedFolder, base: CheckedFolder | None) -> Iterator[Finding]:
     templates, theirs = chat_templates(subject.files), chat_templates(base.files) if base else {}
     if lost := sorted(theirs.keys() - templates.keys()):
         yield Finding(f"The base's chat template is lost ({', '.join(lost)})", _RESTORE)

@@ -10,7 +10,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
-from tokengraft.verify.subject import Finding, Subject
+from tokengraft.verify.folder import CheckedFolder, Finding
 from tokengraft.vocab.configs import is_spare
 from tokengraft.vocab.merging import splits
 from tokengraft.vocab.names import JSON
@@ -27,7 +27,7 @@ def _repeated(values: Iterable[Any]) -> list[Any]:
     return [value for value, count in Counter(values).items() if count > 1]
 
 
-def duplicates(subject: Subject) -> Iterator[Finding]:
+def duplicates(subject: CheckedFolder) -> Iterator[Finding]:
     """Read from the raw files: SentencePiece would refuse to load, and a JSON parser would keep the last."""
     if name := subject.tokens.model_file:
         with suppress(DecodeError):  # loading it tells why
@@ -43,12 +43,12 @@ def duplicates(subject: Subject) -> Iterator[Finding]:
         yield Finding(f"{JSON} has pieces that share an id", _ADAPT, [piece for piece, i in entries if i in shared])
 
 
-def unreachable_in_json(subject: Subject, pieces: Iterable[str]) -> list[str]:
+def unreachable_in_json(subject: CheckedFolder, pieces: Iterable[str]) -> list[str]:
     tokenize = subject.tokens.tokenizer.model.tokenize
     return [piece for piece in pieces if [token.value for token in tokenize(piece)] != [piece]]
 
 
-def dead_pieces(subject: Subject, new: Collection[str]) -> Iterator[Finding]:
+def dead_pieces(subject: CheckedFolder, new: Collection[str]) -> Iterator[Finding]:
     """`new` are the pieces known not to be the base's, of which none may be dead."""
     added = {subject.tokens.pieces[i] for i in subject.tokens.added}
     pieces: Collection[str]
@@ -79,7 +79,7 @@ def dead_pieces(subject: Subject, new: Collection[str]) -> Iterator[Finding]:
     yield Finding("Dead pieces, whose own text encodes to others", remedy, dead, fatal=many)
 
 
-def tied_scores(subject: Subject) -> Iterator[Finding]:
+def tied_scores(subject: CheckedFolder) -> Iterator[Finding]:
     """BPE's scores order its merges, and runtimes break a tie differently.
 
     That matters only between pieces that can overlap. A character is no merge, and runs of spaces tie by design.

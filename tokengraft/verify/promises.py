@@ -4,20 +4,20 @@ import random
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 
-from tokengraft.graft.promises import Fault, broken_promises, changed_ids
-from tokengraft.graft.tokens import spare_ids
+from tokengraft.adapt.graft.promises import Fault, broken_promises, changed_ids
+from tokengraft.adapt.graft.tokens import spare_ids
+from tokengraft.model.weights.checkpoint import fetch_rows
 from tokengraft.settings import Goal
 from tokengraft.settings.languages import AUTO, PLACEHOLDERS, language_name
+from tokengraft.verify.folder import CheckedFolder, Finding
 from tokengraft.verify.splitting import changed_steps
-from tokengraft.verify.subject import Finding, Subject
 from tokengraft.vocab.configs import Added
-from tokengraft.vocab.load import Tokens
+from tokengraft.vocab.load import LoadedTokenizer
 from tokengraft.vocab.probing import whole_words
 from tokengraft.vocab.samples import sample_lines
 from tokengraft.vocab.scripts import JAPANESE, SHARED, count_by_script
 from tokengraft.vocab.slots import evictable
 from tokengraft.vocab.vocabulary import Vocabulary
-from tokengraft.weights.checkpoint import fetch_rows
 
 _ADAPT = "Adapt the base again with `tokenizer pipeline`"
 
@@ -47,7 +47,7 @@ def _made_tokens(base: Vocabulary, adapted: Vocabulary, changed: set[int], in_mo
     return [Added(i, base.pieces[i], False) for i in kept]
 
 
-def _with_new_tokens(old: Tokens, new: Tokens) -> tuple[Vocabulary, list[Added]]:
+def _with_new_tokens(old: LoadedTokenizer, new: LoadedTokenizer) -> tuple[Vocabulary, list[Added]]:
     """The base with the tokens that were added before its pieces were, and those tokens."""
     base, adapted = old.vocabulary, new.vocabulary
     spelled = {text: adapted.ids.get(text, adapted.ids.get(adapted.spell(text))) for text in adapted.added}
@@ -55,12 +55,14 @@ def _with_new_tokens(old: Tokens, new: Tokens) -> tuple[Vocabulary, list[Added]]
     taken = {i: text for text, i in spelled.items() if i is not None and i in changed and not adapted.ordinary[i]}
     # Those that follow the appended pieces are fine-tuning's.
     first_piece = next((i for i in range(len(base.pieces), len(adapted.pieces)) if i not in taken), len(adapted.pieces))
-    tokens = _made_tokens(base, adapted, changed, new.goes_by_model)
+    tokens = _made_tokens(base, adapted, changed, new.uses_sentencepiece)
     tokens += [Added(i, text, False) for i, text in sorted(taken.items()) if i < first_piece]
     return base.with_tokens(tokens) if tokens else base, tokens
 
 
-def _judged_as(subject: Subject, original: Subject, goal: Goal, base: Vocabulary, overwritten: list[int]) -> Goal:
+def _judged_as(
+    subject: CheckedFolder, original: CheckedFolder, goal: Goal, base: Vocabulary, overwritten: list[int]
+) -> Goal:
     """What `goal` leaves open comes from the report, or else from the pieces that came and went."""
     old, new, report = original.tokens, subject.tokens, subject.report
     whole, fresh = old.vocabulary, changed_ids(base, new.vocabulary)
@@ -73,7 +75,7 @@ def _judged_as(subject: Subject, original: Subject, goal: Goal, base: Vocabulary
             replaced.append(PLACEHOLDERS)
     targets = goal.target_languages or report.get("target_languages")
     settings = report.get("settings") or {}
-    joined = not new.goes_by_model and whole_words(new.document) > whole_words(old.document)
+    joined = not new.uses_sentencepiece and whole_words(new.document) > whole_words(old.document)
     return Goal.model_construct(
         replacement_languages=replaced,
         target_languages=targets or _main_scripts([new.vocabulary.texts[i] for i in fresh], 0.05),
@@ -83,14 +85,14 @@ def _judged_as(subject: Subject, original: Subject, goal: Goal, base: Vocabulary
 
 
 def _piece_promises(
-    subject: Subject, old: Tokens, base: Vocabulary, goal: Goal, lines: Sequence[str]
+    subject: CheckedFolder, old: LoadedTokenizer, base: Vocabulary, goal: Goal, lines: Sequence[str]
 ) -> Iterator[Finding]:
     new, replaced, targets = subject.tokens, goal.replacement_languages, goal.target_languages
     probes = [*_probes(base), *lines]
     faults = broken_promises(
         base, new.vocabulary, replaced, targets, probes=probes, phrases=goal.phrases, join_marks=goal.join_marks
     )
-    if Fault.RECONFIGURED in faults and not (new.goes_by_model or old.goes_by_model):
+    if Fault.RECONFIGURED in faults and not (new.uses_sentencepiece or old.uses_sentencepiece):
         del faults[Fault.RECONFIGURED]
         expected = base.with_marks_joined(targets) if goal.join_marks else base
         yield changed_steps(subject, expected.written_into(old.document, base, {}), probes)
@@ -101,7 +103,7 @@ def _piece_promises(
         yield Finding(f"A promise is broken: {fault}", remedy, [piece for piece in examples if piece not in appended])
 
 
-def promises(subject: Subject, original: Subject, goal: Goal, lines: Sequence[str]) -> Iterator[Finding]:
+def promises(subject: CheckedFolder, original: CheckedFolder, goal: Goal, lines: Sequence[str]) -> Iterator[Finding]:
     old, new = original.tokens, subject.tokens
     whole, (base, tokens) = old.vocabulary, _with_new_tokens(old, new)
     overwritten = [
@@ -124,12 +126,14 @@ def promises(subject: Subject, original: Subject, goal: Goal, lines: Sequence[st
     yield Finding("A promise is broken: added tokens lost their ids", _ADAPT, moved)
 
 
-def same_ids(subject: Subject, original: Subject) -> Iterator[Finding]:
+def same_ids(subject: CheckedFolder, original: CheckedFolder) -> Iterator[Finding]:
     lost = [piece for i, piece in original.tokens.pieces.items() if subject.tokens.pieces.get(i) != piece]
     yield Finding("Pieces of the base lost their ids", "Check that this is the right base", lost)
 
 
-def stale_rows(subject: Subject, original: Subject, changed: Collection[int], kept: Sequence[int]) -> Iterator[Finding]:
+def stale_rows(
+    subject: CheckedFolder, original: CheckedFolder, changed: Collection[int], kept: Sequence[int]
+) -> Iterator[Finding]:
     """A replaced id whose row is still the base's means what the evicted piece meant. A few are sampled.
 
     `kept` has the base's id for each of the result's.

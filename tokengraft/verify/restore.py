@@ -4,18 +4,17 @@ import math
 from dataclasses import replace
 
 from tokengraft.errors import TokengraftError
-from tokengraft.export.classes import MODULE_SOURCE, own_module
 from tokengraft.output.local_paths import locate
 from tokengraft.output.ownership import read_report
 from tokengraft.storage.store import write_whole
 from tokengraft.verify.agreement import json_and_model, model_rows
 from tokengraft.verify.completeness import sizes
-from tokengraft.verify.subject import Subject
-from tokengraft.vocab.configs import is_spare
+from tokengraft.verify.folder import CheckedFolder
+from tokengraft.vocab.configs import chat_templates, is_spare, template_file
+from tokengraft.vocab.export.classes import MODULE_SOURCE, own_module
 from tokengraft.vocab.formats import SENTENCEPIECE, formats_in, is_vocabulary_name, main_file
 from tokengraft.vocab.names import CONFIG, JSON, MODEL, TOKENIZER_CONFIG, Files
 from tokengraft.vocab.source import ModelFolder
-from tokengraft.vocab.templates import chat_templates, template_file
 from tokengraft.vocab.tokenizer_json import merge_pairs
 from tokengraft.vocab.vocabulary import Scored
 
@@ -49,11 +48,13 @@ def _lacking(folder: ModelFolder, source: str | None, base: str | None, *, only_
         if only_module and has_vocabulary:
             return {}
         raise TokengraftError(f"There is nothing to restore {location} from. {_GIVE}.")
-    donor = Subject.at(origin)
+    donor = CheckedFolder.at(origin)
     if has_vocabulary:
-        subject = Subject.at(location)
+        subject = CheckedFolder.at(location)
     else:
-        subject = Subject(folder, {n: folder.read(n) for n in donor.files if n in folder.names}, folder.names, report)
+        subject = CheckedFolder(
+            folder, {n: folder.read(n) for n in donor.files if n in folder.names}, folder.names, report
+        )
 
     files = _from_donor(subject, donor, bool(has_vocabulary))
     whole = replace(subject, files=subject.files | files)
@@ -66,7 +67,7 @@ def _lacking(folder: ModelFolder, source: str | None, base: str | None, *, only_
     return files
 
 
-def _from_donor(subject: Subject, donor: Subject, has_vocabulary: bool) -> dict[str, bytes]:
+def _from_donor(subject: CheckedFolder, donor: CheckedFolder, has_vocabulary: bool) -> dict[str, bytes]:
     """The donor's files that the subject lacks, with the subject's pieces if it has any."""
     folder, files = subject.folder, {}
     if donor.tokens.model_file and not subject.tokens.model_file:
@@ -85,18 +86,18 @@ def _from_donor(subject: Subject, donor: Subject, has_vocabulary: bool) -> dict[
     return {name: content for name, content in sorted(files.items()) if name not in folder.sizes}
 
 
-def _copy(name: str, donor: Subject, subject: Subject) -> dict[str, bytes]:
+def _copy(name: str, donor: CheckedFolder, subject: CheckedFolder) -> dict[str, bytes]:
     """The donor's copy of the vocabulary in another format, with the subject's pieces, if the format can hold them."""
     format, old = formats_in(donor.files)[name], donor.files[name]
     if subject is donor:
         return {name: old}
-    if not subject.document or donor.tokens.disagreement(name, old, format) or subject.tokens.goes_by_model:
+    if not subject.document or donor.tokens.disagreement(name, old, format) or subject.tokens.uses_sentencepiece:
         return {}
     content = format.write(old, subject.document)
     return {} if subject.tokens.disagreement(name, content, format) else {name: content}
 
 
-def _rebuilt(subject: Subject, donor: Subject) -> bytes:
+def _rebuilt(subject: CheckedFolder, donor: CheckedFolder) -> bytes:
     """The donor's .model, with the pieces that the folder's tokenizer.json has in place of its own, or after them."""
     model, tokens = donor.tokens.model, subject.tokens
     assert model and donor.tokens.model_file

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import regex
 
-from tokengraft.verify.subject import Finding, Subject
+from tokengraft.verify.folder import CheckedFolder, Finding
 from tokengraft.vocab.names import JSON
 from tokengraft.vocab.probing import cuts, marked_words, probes, splitter, whole_words
 from tokengraft.vocab.tokenizer_json import Document, is_byte_level, model_type, piece_bytes, steps
@@ -25,7 +25,7 @@ def _step_changes(expected: Document, found: Document) -> Iterator[str]:
             yield from (f"has another {name} step {a['type']}" for a, b in zip(old, new, strict=True) if a != b)
 
 
-def changed_steps(subject: Subject, expected: Document, lines: Sequence[str]) -> Finding:
+def changed_steps(subject: CheckedFolder, expected: Document, lines: Sequence[str]) -> Finding:
     """The texts that get other ids than the same pieces give under the expected normalizer and pre-tokenizer."""
     tokenize, theirs, ours = subject.tokens.tokenizer.model.tokenize, splitter(expected), splitter(subject.document)
 
@@ -38,7 +38,7 @@ def changed_steps(subject: Subject, expected: Document, lines: Sequence[str]) ->
     return Finding(f"{JSON} {changes}, so some text gets other ids", _SAVED, differing)
 
 
-def cut_pieces(subject: Subject, new: Collection[str]) -> Iterator[Finding]:
+def cut_pieces(subject: CheckedFolder, new: Collection[str]) -> Iterator[Finding]:
     """New pieces are dead where text is cut inside them, as it is at marks once the old split pattern is back."""
     if subject.document and model_type(subject.document) == "WordPiece":
         tokenizer, prefix = splitter(subject.document), subject.document["model"].get("continuing_subword_prefix", "##")
@@ -55,7 +55,7 @@ def cut_pieces(subject: Subject, new: Collection[str]) -> Iterator[Finding]:
         yield Finding("Dead new pieces, which the split pattern always cuts at a mark", _SAVED, cut)
 
 
-def joined_texts(subject: Subject) -> list[str]:
+def joined_texts(subject: CheckedFolder) -> list[str]:
     """The texts of pieces that only a split pattern with marks joined can give."""
     if not is_byte_level(subject.document) or not whole_words(subject.document):
         return []

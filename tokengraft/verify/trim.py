@@ -4,20 +4,20 @@ from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
 
-from tokengraft.trim.id_map import read_id_map
-from tokengraft.trim.original import Original
+from tokengraft.model.weights.checkpoint import fetch_rows
+from tokengraft.model.weights.safetensors import FLOAT_TYPES, Tensor, to_floats
+from tokengraft.results.id_map import read_id_map
+from tokengraft.trim.base import TrimBase
 from tokengraft.trim.promises import Promises
-from tokengraft.verify.subject import Finding, Subject
+from tokengraft.trim.weights import rows_of
+from tokengraft.verify.folder import CheckedFolder, Finding
 from tokengraft.vocab.names import ID_MAP, ROLES
-from tokengraft.weights.checkpoint import fetch_rows
-from tokengraft.weights.safetensors import FLOAT_TYPES, Tensor, to_floats
-from tokengraft.weights.trim import rows_of
 
 _AGAIN = "Check that this is the right base, or run `tokenizer trim` again"
 _SAMPLED = 12
 
 
-def is_trimmed(subject: Subject, base: Subject) -> bool:
+def is_trimmed(subject: CheckedFolder, base: CheckedFolder) -> bool:
     """Fine-tuning drops the report and the id map, but leaves far fewer tokens, all the base's and in its order."""
     if subject.report:
         return subject.report.get("kind") == "trim"
@@ -25,33 +25,33 @@ def is_trimmed(subject: Subject, base: Subject) -> bool:
     return ID_MAP in subject.names or (-1 not in kept and kept == sorted(kept) and len(kept) < 0.99 * base.tokens.size)
 
 
-def _found_ids(subject: Subject, base: Subject) -> list[int]:
+def _found_ids(subject: CheckedFolder, base: CheckedFolder) -> list[int]:
     ids = {piece: i for i, piece in base.tokens.pieces.items()}
     return [ids.get(subject.tokens.pieces.get(i, ""), -1) for i in range(subject.tokens.size)]
 
 
-def kept_ids(subject: Subject, base: Subject) -> list[int]:
+def kept_ids(subject: CheckedFolder, base: CheckedFolder) -> list[int]:
     return read_id_map(subject.folder.read(ID_MAP)) if ID_MAP in subject.names else _found_ids(subject, base)
 
 
-def trimming_promises(subject: Subject, base: Subject, lines: Sequence[str]) -> Iterator[Finding]:
+def trimming_promises(subject: CheckedFolder, base: CheckedFolder, lines: Sequence[str]) -> Iterator[Finding]:
     if ID_MAP not in subject.names:
         remedy = "The ids were matched by their tokens instead"
         yield Finding(f"{ID_MAP} is missing", remedy, fatal=ID_MAP in subject.report.get("files", {}))
     promised = subject.report.get("trim") or {}
     roles = {name: content for name, content in subject.files.items() if name == ROLES}
-    sides, scripts = (Original(base.files | roles), Original(subject.files)), promised.get("scripts", [])
+    sides, scripts = (TrimBase(base.files | roles), TrimBase(subject.files)), promised.get("scripts", [])
     promises = Promises(*sides, kept_ids(subject, base), scripts, promised.get("whole_scripts", []))
     for fault, examples in promises.faults(probes=lines).items():
         yield Finding(f"A promise is broken: {fault}", _AGAIN, examples)
 
 
-def _rows(subject: Subject, tensor: Tensor, ids: Sequence[int]) -> np.ndarray:
+def _rows(subject: CheckedFolder, tensor: Tensor, ids: Sequence[int]) -> np.ndarray:
     return to_floats(b"".join(fetch_rows(subject.folder, tensor, ids)), tensor.dtype).reshape(len(ids), -1)
 
 
 def sliced_rows(
-    subject: Subject, base: Subject, kept: Sequence[int], changed: Container[int] = ()
+    subject: CheckedFolder, base: CheckedFolder, kept: Sequence[int], changed: Container[int] = ()
 ) -> Iterator[Finding]:
     """Of a few sampled rows, most must be nearer to their token's old row than to the others', even after training."""
     theirs = {tensor.name: tensor for tensor, _ in base.tables}

@@ -10,12 +10,11 @@ import numpy as np
 import regex
 from tokenizers import Tokenizer
 
-from tokengraft.errors import TokengraftError
+from tokengraft.errors import Faults, TokengraftError
 from tokengraft.vocab.json_vocabulary import JsonVocabulary
 from tokengraft.vocab.merging import Merger, splits
-from tokengraft.vocab.partial import possible_characters
 from tokengraft.vocab.patterns import joining_marks, marks_of, patterns_of, plain_pattern
-from tokengraft.vocab.pre_token_shape import PreTokenShape
+from tokengraft.vocab.pre_token_shape import PreTokenShape, possible_characters
 from tokengraft.vocab.scripts import characters_in, matcher, scripts_in
 from tokengraft.vocab.tokenizer_json import (
     Document,
@@ -27,7 +26,7 @@ from tokengraft.vocab.tokenizer_json import (
     spell_bytes,
     steps,
 )
-from tokengraft.vocab.vocabulary import Faults, Habits, Ids, Scored, Shape
+from tokengraft.vocab.vocabulary import Habits, Ids, Scored, Shape
 
 _BATCH, _ROW = 20_000, 250
 
@@ -161,7 +160,7 @@ class ByteLevelVocabulary(JsonVocabulary):
     def piece_faults(self, adapted: Self, new: Sequence[int], targets: Sequence[str], phrases: bool) -> Faults:
         pieces, shape, split = [adapted.pieces[i] for i in new], adapted.shape(targets, phrases), adapted.merger().split
         return {
-            "cross the pre-tokenizer's cuts": list(filter(shape.objection, pieces)),
+            "cross the pre-tokenizer's cuts": list(filter(shape.violation, pieces)),
             # With `ignore_merges` a whole pre-token is looked up, but not every runtime does that.
             "are not built by merges": [piece for piece in pieces if len(split(piece)) > 1],
         }

@@ -14,15 +14,7 @@ from tokengraft.vocab.configs import TOKEN_LISTS, Declared, declared_tokens, num
 from tokengraft.vocab.encoders import Encoder, TokenizersEncoder
 from tokengraft.vocab.formats import SENTENCEPIECE, Format, formats_in, main_file
 from tokengraft.vocab.json_vocabulary import JsonVocabulary
-from tokengraft.vocab.names import (
-    JSON,
-    SPECIAL_TOKENS,
-    TOKENIZER_CONFIG,
-    VOCAB,
-    Files,
-    is_setting,
-    model_name,
-)
+from tokengraft.vocab.names import JSON, SPECIAL_TOKENS, TOKENIZER_CONFIG, VOCAB, Files, is_setting, model_name
 from tokengraft.vocab.numbering import ids_in_use
 from tokengraft.vocab.sentencepiece import SentencePieceVocabulary, parse_model
 from tokengraft.vocab.tokenizer_json import (
@@ -37,6 +29,14 @@ from tokengraft.vocab.tokenizer_json import (
 )
 from tokengraft.vocab.vocabulary import Vocabulary
 from tokengraft.vocab.wordpiece import WordPieceVocabulary
+
+KINDS: dict[str, type[Vocabulary]] = {
+    "bpe": SentencePieceVocabulary,
+    "unigram": SentencePieceVocabulary,
+    "byte-level": ByteLevelVocabulary,
+    "wordpiece": WordPieceVocabulary,
+}
+
 
 _NUMBERED = "numbered_ids_config.json"
 _OTHER_BASE = "Give a SentencePiece, byte-level BPE or BERT base, or train a new tokenizer with `tokenizer build`."
@@ -59,7 +59,7 @@ def _document(content: bytes) -> Document:
     return document
 
 
-class Tokens:
+class LoadedTokenizer:
     """A tokenizer as its model sees it. Each part is parsed on first use, so a damaged one fails only its user."""
 
     def __init__(self, files: Files) -> None:
@@ -161,7 +161,7 @@ class Tokens:
     def size(self) -> int:
         return max(self.pieces, default=-1) + 1
 
-    def changed_from(self, old: "Tokens") -> set[int]:
+    def changed_from(self, old: "LoadedTokenizer") -> set[int]:
         """The ids that stand for something else than they did."""
         return {i for i, piece in self.pieces.items() if piece != old.pieces.get(i) and piece != old.renamed.get(i)}
 
@@ -170,13 +170,13 @@ class Tokens:
         return TokenizersEncoder(self.tokenizer, self.document).encode(lines)
 
     @property
-    def goes_by_model(self) -> bool:
+    def uses_sentencepiece(self) -> bool:
         """Whether adapting edits the .model. One that lies beside a byte-level tokenizer.json is a stray."""
         return bool(self.model_file) and not (JSON in self.files and is_byte_level(self.document))
 
     @cached_property
     def encoder(self) -> Encoder:
-        if self.goes_by_model and self.model:
+        if self.uses_sentencepiece and self.model:
             return self.model.encoder
         return TokenizersEncoder(self.tokenizer, self.document)
 
@@ -184,7 +184,7 @@ class Tokens:
     def vocabulary(self) -> Vocabulary:
         """A kind that cannot be adapted is refused."""
         vocabulary: Vocabulary
-        if self.goes_by_model:
+        if self.uses_sentencepiece:
             vocabulary = SentencePieceVocabulary.loads(self.files[self.model_file or ""])
             listed = (self.document.get("added_tokens") if JSON in self.files else []) or []
             vocabulary.added = frozenset([token["content"] for token in listed] + [t.content for t in self.declared])
@@ -224,11 +224,11 @@ def _in_json(document: Document, tokenizer: Tokenizer) -> JsonVocabulary:
 
 
 @lru_cache(KEPT)
-def _load(files: tuple[tuple[str, bytes], ...]) -> Tokens:
-    return Tokens(dict(files))
+def _load(files: tuple[tuple[str, bytes], ...]) -> LoadedTokenizer:
+    return LoadedTokenizer(dict(files))
 
 
-def load(files: Files) -> Tokens:
+def load(files: Files) -> LoadedTokenizer:
     """The tokenizer in files from `fetch_tokenizer`."""
     return _load(tuple(sorted(learning_files(files).items())))
 

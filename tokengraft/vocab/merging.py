@@ -52,12 +52,12 @@ class Merger:
         return tree
 
 
-def with_ingredients(pieces: Iterable[str], ingredients: Mapping[str, tuple[str, ...]]) -> Iterator[str]:
+def with_merge_tree(pieces: Iterable[str], merge_tree: Mapping[str, tuple[str, ...]]) -> Iterator[str]:
     """Each piece once, after all that it is built from. Any prefix of the result therefore stands by itself."""
     ordered: dict[str, None] = {}
 
     def add(piece: str) -> None:
-        for part in ingredients.get(piece, ()):
+        for part in merge_tree.get(piece, ()):
             if part not in ordered:
                 add(part)
         ordered[piece] = None

@@ -7,8 +7,7 @@ import numpy as np
 import regex
 
 from tokengraft.vocab.scripts import JAPANESE, matcher
-from tokengraft.vocab.splitting import count_parts
-from tokengraft.vocab.vocabulary import Habits, Shape
+from tokengraft.vocab.vocabulary import Habits, Shape, count_parts
 
 PHRASE_LENGTH = 32
 _LONGEST_RUN = 1024
@@ -45,7 +44,7 @@ class ScriptShape(Shape):
         digits = written(self._digit) if self._split_digits else f"▁?{written(self._digit)}+"
         return "|".join([*(f"▁?{written(chars)}{{1,{_LONGEST_RUN}}}" for chars in self._classes), digits])
 
-    def objection(self, piece: str) -> str | None:
+    def violation(self, piece: str) -> str | None:
         if len(piece) > self._longest:
             return f"it is longer than {self._longest} characters"
         if piece.endswith("▁") or "▁▁" in piece or not self._whole.fullmatch(piece):

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from sentencepiece import SentencePieceProcessor, set_min_log_level
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
-from tokengraft.errors import TokengraftError
+from tokengraft.errors import Faults, TokengraftError
 from tokengraft.vocab.configs import Added
 from tokengraft.vocab.encoders import Encoder, SentencePieceEncoder
 from tokengraft.vocab.merging import Merger, splits
@@ -21,7 +21,7 @@ from tokengraft.vocab.names import MODEL
 from tokengraft.vocab.script_shape import ScriptShape
 from tokengraft.vocab.scripts import JAPANESE, scripts_in
 from tokengraft.vocab.tokenizer_json import Document, edit_bpe, edit_unigram, refuse_lfs_pointer
-from tokengraft.vocab.vocabulary import Faults, Habits, Ids, Scored, Shape, Vocabulary
+from tokengraft.vocab.vocabulary import Habits, Ids, Scored, Shape, Vocabulary
 
 PieceType = ModelProto.SentencePiece
 _NOTE = "tokengraft:"
@@ -172,9 +172,9 @@ class SentencePieceVocabulary(Vocabulary):
         scores = self.ordinary_scores
         return Merger(lambda left, right: scores.get(left + right), self.lowest_score)
 
-    def ingredients(self, pieces: Iterable[str]) -> dict[str, tuple[str, ...]]:
+    def merge_tree(self, pieces: Iterable[str]) -> dict[str, tuple[str, ...]]:
         if self.kind == "bpe":
-            return super().ingredients(pieces)
+            return super().merge_tree(pieces)
         found = {piece: tuple(piece) if len(piece) > 1 else () for piece in pieces}
         return found | {char: () for piece in found for char in piece}
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from tokengraft.errors import TokengraftError
 from tokengraft.settings.languages import PLACEHOLDERS, language_name
-from tokengraft.vocab.merging import with_ingredients
+from tokengraft.vocab.merging import with_merge_tree
 from tokengraft.vocab.scripts import count_by_script, first_script, matcher
 from tokengraft.vocab.vocabulary import Vocabulary
 
@@ -19,7 +19,7 @@ def evictable(base: Vocabulary, replaced: Sequence[str]) -> list[int]:
     """The ids whose pieces occur only in text of a replaced script. Whatever is built from one is among them too."""
     ids = {i for i in base.confined_ids(matcher(own=replaced)) if can_evict(base, i)}
     pinned = [base.pieces[i] for i in ids & base.pinned]
-    ids -= {base.ids.get(piece) for piece in with_ingredients(pinned, base.ingredients(pinned))} if pinned else set()
+    ids -= {base.ids.get(piece) for piece in with_merge_tree(pinned, base.merge_tree(pinned))} if pinned else set()
     return sorted(ids.union(base.placeholders if PLACEHOLDERS in replaced else ()))
 
 
@@ -41,7 +41,7 @@ def no_slots_error(base: Vocabulary, replaced: Sequence[str], *, can_grow: bool 
 @lru_cache(2)  # training and placing both ask
 def _with_parts(base: Vocabulary, replaced: tuple[str, ...]) -> tuple[list[int], dict[str, tuple[str, ...]]]:
     ids = evictable(base, replaced)
-    return ids, base.ingredients(base.pieces[i] for i in ids if base.ordinary[i])
+    return ids, base.merge_tree(base.pieces[i] for i in ids if base.ordinary[i])
 
 
 class Slots:
@@ -67,7 +67,7 @@ class Slots:
 
     def free(self, needed: Iterable[str]) -> list[int]:
         """The ids in order of eviction, without the needed pieces and what those are built from."""
-        kept = set(with_ingredients(needed, self._ingredients))
+        kept = set(with_merge_tree(needed, self._ingredients))
         return [i for i in self._order if self._base.pieces[i] not in kept]
 
     def with_dependents(self, ids: set[int]) -> set[int]:

@@ -16,14 +16,30 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
+from tokengraft.errors import Faults
+from tokengraft.progress import working
 from tokengraft.vocab.configs import Added
 from tokengraft.vocab.encoders import Encoder, Span
 from tokengraft.vocab.merging import Merger
 from tokengraft.vocab.scripts import matcher, scripts_in
 from tokengraft.vocab.tokenizer_json import Document
 
+_BATCH = 20_000
+
+
+def count_parts(texts: Sequence[str], counts: Sequence[int], split: Callable[[str], list[str]]) -> dict[str, int]:
+    parts: dict[str, int] = {}
+    with working("Splitting words", len(texts)) as advance:
+        for start in range(0, len(texts), _BATCH):
+            batch = texts[start : start + _BATCH]
+            for found, count in zip(map(split, batch), counts[start : start + _BATCH], strict=True):
+                for part in found:
+                    parts[part] = parts.get(part, 0) + count
+            advance(len(batch))
+    return parts
+
+
 Ids = NDArray[np.int64]
-Faults = dict[str, list[str]]  # what is wrong, with the pieces or lines that show it
 _PLACEHOLDER = re.compile(
     r"[<\[]\|?(unused|tokens_unused|unused_token|control|special|reserved|reserved_special_token|placeholder)"
     r"_?\d+\|?[>\]]",
@@ -52,7 +68,7 @@ class Shape(ABC):
     """What the base's habits let a new piece of some target scripts hold."""
 
     @abstractmethod
-    def objection(self, piece: str) -> str | None:
+    def violation(self, piece: str) -> str | None:
         """Why this cannot be a piece, or None if it can."""
 
     @abstractmethod
@@ -192,7 +208,7 @@ class Vocabulary(ABC):
         """The scripts that a piece is confined to, by `confined_to`."""
         return scripts_in(self.texts[i])
 
-    def ingredients(self, pieces: Iterable[str]) -> dict[str, tuple[str, ...]]:
+    def merge_tree(self, pieces: Iterable[str]) -> dict[str, tuple[str, ...]]:
         """What each of these is directly built from, and so on down."""
         return self.merger().trees(pieces)
 

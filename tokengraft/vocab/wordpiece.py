@@ -9,11 +9,11 @@ from typing import Self
 import numpy as np
 import regex
 
+from tokengraft.errors import Faults
 from tokengraft.vocab.json_vocabulary import JsonVocabulary
 from tokengraft.vocab.scripts import matcher
-from tokengraft.vocab.splitting import count_parts
 from tokengraft.vocab.tokenizer_json import Document, token_ids, without_added
-from tokengraft.vocab.vocabulary import Faults, Habits, Ids, Scored, Shape
+from tokengraft.vocab.vocabulary import Habits, Ids, Scored, Shape, count_parts
 
 
 class WordPieceVocabulary(JsonVocabulary):
@@ -75,7 +75,7 @@ class WordPieceVocabulary(JsonVocabulary):
         first = 1 + text.startswith(" ")
         return [self.spell(text[:first]), *map(self.spell, text[first:])]
 
-    def ingredients(self, pieces: Iterable[str]) -> dict[str, tuple[str, ...]]:
+    def merge_tree(self, pieces: Iterable[str]) -> dict[str, tuple[str, ...]]:
         found = {piece: tuple(letter for letter in self.letters(piece) if letter != piece) for piece in pieces}
         return dict.fromkeys(chain.from_iterable(found.values()), ()) | found
 
@@ -158,7 +158,7 @@ class WordShape(Shape):
         self._base = base
         self._foreign = [char for char in base.fragile if not matcher(extended=targets).match(char)]
 
-    def objection(self, piece: str) -> str | None:
+    def violation(self, piece: str) -> str | None:
         if not self._base.can_occur(piece):
             return "the base's pre-tokenizer cuts it apart"
         if words := self._base.stranded_by(piece, self._foreign):

@@ -20,8 +20,8 @@ from tokengraft import PreTokenizer, TokengraftError
 from tokengraft.corpus.read import streams
 from tokengraft.corpus.read.json_records import json_records
 from tokengraft.corpus.read.readers import read_lines
+from tokengraft.corpus.stages import download_text, list_terms
 from tokengraft.settings.corpus import ReadOptions
-from tokengraft.stages.corpus import download_text, list_terms
 from tokengraft.storage.store import Store
 
 

@@ -7,9 +7,9 @@ import pytest
 from corpora import prepare_corpus
 
 from tokengraft import PreTokenizer, TokengraftError
+from tokengraft.corpus import stages
 from tokengraft.corpus.read import files, shards
 from tokengraft.settings.corpus import CountOptions, ReadOptions
-from tokengraft.stages import corpus as stages
 from tokengraft.storage.store import Store
 
 

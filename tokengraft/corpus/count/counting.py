@@ -10,8 +10,7 @@ import pyarrow.compute as pc
 from tokengraft.corpus.batch import Batch, as_mask
 from tokengraft.corpus.count.excerpt import Excerpt
 from tokengraft.corpus.count.pretokenizer import PreTokenizer
-from tokengraft.corpus.count.tally import Tally
-from tokengraft.corpus.count.weighting import weighted
+from tokengraft.corpus.count.tally import Tally, weighted
 from tokengraft.corpus.countfile import FOLLOWS_CUT, SPACING, is_saved_counts, marked, read_counts
 from tokengraft.corpus.read.files import DataFile, read_each
 from tokengraft.corpus.read.readers import gathered, read_blocks

@@ -8,8 +8,9 @@ import threading
 import weakref
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import zip_longest
 
+import numpy as np
 import pyarrow as pa
 
 from tokengraft.corpus.batch import Batch, arrow, as_numpy, fold
@@ -99,12 +100,6 @@ class Tally:
             smallest, self._runs = self._runs[:_MERGED_AT_ONCE], self._runs[_MERGED_AT_ONCE:]
         self._keep(_merged(smallest, workers=1))
 
-    def unsorted(self) -> Iterator[Batch]:
-        """Quicker than iterating, but a word may come more than once."""
-        if not self._settled and len(self._held) > 1:
-            self._held = [fold(self._held, workers=None)]
-        return chain(*self._runs, self._held)
-
     def __iter__(self) -> Iterator[Batch]:
         if not self._settled:
             self._held = list(fold(self._held, workers=None).sorted().slices())
@@ -112,3 +107,20 @@ class Tally:
                 self._runs, self._held, self._weight = [_merged([*self._runs, self._held])], [], 0
             self._settled = True
         return iter(self._runs[0] if self._runs else self._held)
+
+
+def scaled(batches: Iterable[Batch], numerator: int, denominator: int) -> Iterator[Batch]:
+    """Counts times a fraction. What is rounded off is carried to the next word, so rare words are thinned evenly."""
+    whole, part = divmod(numerator, denominator)
+    carried = 0
+    for batch in filter(None, batches):
+        passed = carried + np.cumsum(batch.counts * part)
+        counts = batch.counts * whole + np.diff(passed // denominator, prepend=0)
+        carried = int(passed[-1]) % denominator
+        yield Batch(batch.words, counts)[counts != 0]
+
+
+def weighted(counts: Sequence[Iterable[Batch]], weight: float) -> Iterator[list[Batch]]:
+    """Sorted words and their spacing, side by side. Being sorted makes the rounding independent of sharding."""
+    each = (scaled(batches, round(weight * 1000), 1000) for batches in counts)
+    return map(list, zip_longest(*each, fillvalue=Batch.of({})))

@@ -1,0 +1,1 @@
+"""Adapting: learning pieces from a corpus, and putting them in a base's ids."""

@@ -1,0 +1,1 @@
+"""Writing the adapted tokenizer's folder."""

@@ -1,0 +1,176 @@
+"""One base's stages: fetch ─► classify, then train (or adopt) ─► replace ─► export ─► evaluate."""
+
+import ctypes
+import sys
+
+import pyarrow as pa
+from pydantic import BaseModel, TypeAdapter
+
+from tokengraft.adapt.evaluation import evaluate_graft
+from tokengraft.adapt.export import folder
+from tokengraft.adapt.graft import replace as grafting
+from tokengraft.adapt.graft.promises import changed_ids
+from tokengraft.adapt.graft.tokens import replace_with_tokens, wanted_tokens
+from tokengraft.adapt.learn.languages import replaced_scripts, used_scripts
+from tokengraft.adapt.learn.learning import learn
+from tokengraft.adapt.learn.terms import read_notes
+from tokengraft.adapt.learn.trained import Metadata, TrainedPieces
+from tokengraft.corpus.stages import CorpusRef, load_corpus, stored_lines
+from tokengraft.errors import NothingToLearnError, TokengraftError
+from tokengraft.metrics.analysis import analyze
+from tokengraft.metrics.models import Evaluation
+from tokengraft.report.models import Analysis, Model
+from tokengraft.results.base import Base
+from tokengraft.settings import Goal
+from tokengraft.settings.languages import AUTO
+from tokengraft.storage.store import Artifact, Artifacts, Store
+from tokengraft.vocab.configs import Added
+from tokengraft.vocab.load import load, load_vocabulary
+from tokengraft.vocab.names import JSON
+from tokengraft.vocab.scripts import count_by_script
+from tokengraft.vocab.slots import evictable, no_slots_error
+from tokengraft.vocab.vocabulary import Vocabulary
+
+
+def release_memory() -> None:
+    """Arrow and glibc keep what a thread frees for that thread, and the next stage may run on another."""
+    pa.default_memory_pool().release_unused()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
+_TRAINED = TypeAdapter(TrainedPieces)
+
+
+class Classified(BaseModel):
+    model: Model
+    scripts: dict[str, int]
+
+
+class Replaced(BaseModel):
+    files: Artifacts  # the adapted vocabulary, in the base's own format
+    replacement: grafting.Replacement
+    added: list[Added] = []
+
+
+class Exported(BaseModel):
+    files: Artifacts
+    vocabulary_size: int
+    scripts: dict[str, int]
+    learnt: Analysis
+    checks: list[str]
+    notes: list[str]
+    new_ids: list[int]
+    changed_ids: list[int] | None
+    added_tokens: dict[str, int] = {}
+
+
+def vocabulary_in(store: Store, files: Artifacts) -> Vocabulary:
+    return load_vocabulary(store.read_all(files))
+
+
+def load_learnt(store: Store, learnt: Artifact) -> TrainedPieces:
+    return _TRAINED.validate_json(store.read(learnt))
+
+
+def _can_grow(files: dict[str, bytes], vocabulary: Vocabulary) -> bool:
+    try:
+        folder.check_exportable(files, vocabulary, phrases=False, grow=1)
+    except TokengraftError:
+        return False
+    return True
+
+
+def classify(store: Store, base: Base, goal: Goal, gguf: bool = False) -> Classified:
+    """Sort the base's pieces by script. A goal that it cannot meet is refused here, before any corpus is read."""
+    vocabulary, named = vocabulary_in(store, base.tokenizer), goal.replacement_languages
+    files = store.read_all(base.files)
+    folder.check_exportable(
+        files, vocabulary, phrases=goal.phrases, grow=goal.grow, join_marks=goal.join_marks, gguf=gguf
+    )
+    if named and AUTO not in named and not goal.grow and not evictable(vocabulary, named):
+        raise no_slots_error(vocabulary, named, can_grow=_can_grow(files, vocabulary))
+    model = Model(type=vocabulary.kind, habits=vars(vocabulary.habits))
+    return Classified(model=model, scripts=count_by_script(vocabulary.texts))
+
+
+def train(
+    store: Store, base: Base, corpus: CorpusRef, goal: Goal, keep: Artifact | None, terms: Artifact | None
+) -> Artifact:
+    """Learn new pieces on top of the base's."""
+    if not (goal.replacement_languages or goal.grow or goal.vocab_size):  # only tokens are added, in placeholders
+        return store.put(_TRAINED.dump_json(TrainedPieces([], Metadata(replaced=[], targets=[]))))
+    release_memory()
+    vocabulary, counted = vocabulary_in(store, base.tokenizer), load_corpus(store, corpus)
+    lines = list(stored_lines(store, keep))
+    try:
+        learnt = learn(vocabulary, counted, goal, lines, list(stored_lines(store, terms)))
+    except NothingToLearnError as error:  # whoever knows that there is no token to add either raises it
+        used = used_scripts(counted.characters, [], lines)
+        replaced = replaced_scripts(vocabulary, goal.replacement_languages, used)
+        learnt = TrainedPieces([], Metadata(replaced=replaced, targets=[], used=used, notes=[str(error)]))
+    return store.put(_TRAINED.dump_json(learnt))
+
+
+def adopt(store: Store, base: Base, trained: Vocabulary, goal: Goal, keep: Artifact | None) -> Artifact:
+    """In place of `train`, take the pieces of a model that was trained earlier, by us or by anyone."""
+    learnt = grafting.learnt_for(vocabulary_in(store, base.tokenizer), trained, goal, list(stored_lines(store, keep)))
+    return store.put(_TRAINED.dump_json(learnt))
+
+
+def replace(
+    store: Store,
+    base: Base,
+    learnt: Artifact,
+    goal: Goal,
+    keep: Artifact | None,
+    previous: Artifacts | None,
+    tokens: Artifact | None = None,
+) -> Replaced:
+    """Put the added tokens and the learnt pieces in their ids, and check the promises. Survivors keep their ids."""
+    release_memory()
+    loaded = load(store.read_all(base.tokenizer))
+    name = loaded.vocabulary.file_name
+    earlier = vocabulary_in(store, {name: previous[name]}) if previous and name in previous else None
+    lines, terms = list(stored_lines(store, keep)), list(stored_lines(store, tokens))
+    wanted = wanted_tokens(loaded, terms, goal.add_special_tokens)
+    adapted, replacement, added = replace_with_tokens(loaded, load_learnt(store, learnt), goal, wanted, lines, earlier)
+    replacement.notes += read_notes("--add-tokens", terms)
+    return Replaced(files=store.put_all({name: adapted.dumps()}), replacement=replacement, added=added)
+
+
+def export(store: Store, base: Base, replaced: Replaced, gguf: bool, previous: Artifacts | None) -> Exported:
+    """Write the adapted vocabulary for each runtime, and check that they agree."""
+    release_memory()
+    before, after = vocabulary_in(store, base.tokenizer), vocabulary_in(store, replaced.files)
+    written = folder.export(
+        store.read_all(base.files), before, after, gguf=gguf, added=replaced.added, counts=replaced.replacement.counts
+    )
+    result, pieces = load(written.files), [i for i in changed_ids(before, after) if after.ordinary[i]]
+    return Exported(
+        files=store.put_all(written.files),
+        vocabulary_size=result.size,
+        scripts=count_by_script(after.texts),
+        learnt=Analysis.model_validate(analyze(after, pieces)),
+        added_tokens={token.text: result.rows[token.text] for token in replaced.added},
+        checks=written.checks,
+        notes=written.notes,
+        new_ids=sorted(result.changed_from(load(store.read_all(base.tokenizer)))),
+        changed_ids=folder.changed_rows(store.read(previous[JSON]), written.files[JSON]) if previous else None,
+    )
+
+
+def evaluate(
+    store: Store,
+    base: Base,
+    learnt: Artifact,
+    exported: Exported,
+    corpus: CorpusRef | None,
+    tests: list[Artifact | None],
+    keep: Artifact | None,
+) -> Evaluation:
+    """Measure each test text, or else the corpus's held-out lines, and what other languages pay."""
+    before = vocabulary_in(store, base.tokenizer)
+    after = vocabulary_in(store, {before.file_name: exported.files[before.file_name]})
+    texts = [stored_lines(store, text) for text in tests or [corpus.held_out if corpus else None]]
+    return evaluate_graft(before, after, load_learnt(store, learnt), tests=texts, keep=stored_lines(store, keep))

@@ -1,0 +1,202 @@
+"""The corpus stages: list ─► download ─► count (for each shard) ─► filter.
+
+What they take and return is small. Anything that grows with the corpus is an artifact in the store.
+"""
+
+import json
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
+
+from pydantic import BaseModel
+
+from tokengraft.corpus.batch import Batch
+from tokengraft.corpus.count.counting import WORDS, Counting, add_each, spacing_tallies
+from tokengraft.corpus.count.excerpt import Excerpt
+from tokengraft.corpus.count.filtering import filter_words
+from tokengraft.corpus.count.prepare import CorpusRef
+from tokengraft.corpus.count.prepare import load_corpus as load_corpus
+from tokengraft.corpus.count.tally import Tally, weighted
+from tokengraft.corpus.countfile import is_saved_counts, read_counts, store_counts
+from tokengraft.corpus.read import streams
+from tokengraft.corpus.read.files import load_files, read_each, save_files
+from tokengraft.corpus.read.readers import NoTextError, filled_blocks, no_text
+from tokengraft.corpus.read.shards import Shard, make_shards
+from tokengraft.corpus.read.sources import Listing, listing, term_listing
+from tokengraft.corpus.read.tables import needs_running_text
+from tokengraft.progress import working
+from tokengraft.settings.corpus import CountOptions, ReadOptions
+from tokengraft.storage.locations import scratch_file
+from tokengraft.storage.store import Artifact, Store
+
+
+class FileList(BaseModel):
+    sources: list[str]
+    notes: list[str]
+    fingerprint: str  # changes when any file does, or a dataset's revision
+    files: Artifact
+
+
+class ShardCounts(BaseModel):
+    words: Artifact
+    total: int
+    excerpt: Artifact | None  # None for saved counts, which have no lines
+
+
+def _stored(store: Store, sources: Sequence[str], found: Listing) -> FileList:
+    files = save_files(store, found.files)
+    return FileList(sources=list(sources), notes=found.notes, fingerprint=found.fingerprint, files=files)
+
+
+def list_files(store: Store, sources: Sequence[str], reading: ReadOptions, outputs: Sequence[str] = ()) -> FileList:
+    """Find the files that the sources name. No text is read."""
+    return _stored(store, sources, listing(sources, reading, outputs))
+
+
+def list_terms(store: Store, source: str, reading: ReadOptions) -> FileList:
+    """Find the list of terms. `reading` is the corpus's."""
+    return _stored(store, [source], term_listing(source, reading))
+
+
+def download(store: Store, files: FileList) -> list[Shard]:
+    """Divide the files into shards, named by content. Nothing is copied: `count` streams text from where it lies."""
+    return make_shards(store, load_files(store, files.files))
+
+
+def download_text(store: Store, files: FileList) -> Artifact:
+    """Copy the lines that are not blank into the store, in UTF-8, joined by line feeds."""
+    found = load_files(store, files.files)
+    with scratch_file() as path, working("Reading text", sum(file.size for file in found)) as advance:
+        with path.open("wb") as text:
+            text.writelines(filled_blocks(found, files.sources, advance))
+            text.truncate(text.tell() - 1)
+        return store.put(path)
+
+
+def split_text(store: Store, files: FileList) -> list[Artifact | None]:
+    """`download_text` for each source by itself. None stands for one that has no text of its own."""
+    found = load_files(store, files.files)
+    texts: list[Artifact | None] = [None] * len(files.sources)
+    for source in sorted({file.source for file in found}):
+        with suppress(NoTextError):
+            own = save_files(store, [file for file in found if file.source == source])
+            texts[source] = download_text(store, files.model_copy(update={"files": own}))
+    return texts
+
+
+def count(store: Store, shard: Shard, sample: bool) -> ShardCounts:
+    """Count the words of one shard."""
+    # The lines that may be held out are always kept, so that turning evaluation on counts nothing again.
+    counting = Counting(excerpt := Excerpt(sample=sample))
+    counting.count(load_files(store, shard.files))
+    lines = None if counting.has_saved_counts else store.put(json.dumps(excerpt.counted(), ensure_ascii=False).encode())
+    words = store_counts(store, counting.words, counting.spacing)
+    return ShardCounts(words=words, total=sum(int(batch.counts.sum()) for batch in counting.words), excerpt=lines)
+
+
+def _negated(lines: dict[str, int]) -> Iterator[list[Batch]]:
+    by_count = defaultdict(list)
+    for line, times in lines.items():
+        by_count[times].append(line)
+    for times, group in by_count.items():
+        counted = WORDS._count("\n".join(group).encode(), spacing=True)
+        yield [Batch(batch.words, batch.counts * -times) for batch in counted]
+
+
+def stored_counts(store: Store, counts: Iterable[ShardCounts]) -> Iterator[list[Batch]]:
+    for one in counts:
+        with store.local(one.words) as path, path.open("rb") as file:
+            yield from read_counts(file, str(path))
+
+
+def _lines(store: Store, files: FileList, counts: ShardCounts) -> dict[str, int]:
+    if not counts.excerpt:
+        found = load_files(store, files.files)
+        saved = read_each(found, lambda file, stream: [file] if is_saved_counts(stream) else [])
+        raise needs_running_text(next(saved).location)
+    return json.loads(store.read(counts.excerpt))
+
+
+def _taken_back(store: Store, files: FileList, group: list[ShardCounts], held_out: dict[str, int]) -> list[list[Batch]]:
+    """Negative counts for the held-out lines of these shards."""
+    own: Counter[str] = Counter()
+    for one in group if held_out else ():
+        own.update({line: n for line, n in _lines(store, files, one).items() if line in held_out})
+    return list(_negated(own))
+
+
+def filter_counts(
+    store: Store,
+    files: FileList,
+    counts: list[ShardCounts],
+    options: CountOptions,
+    hold_out: bool,
+    sample: bool,
+    weights: Sequence[float] = (),
+) -> CorpusRef:
+    """Merge the shards' counts by their weights, hold lines out, and drop the characters that are not to be learnt."""
+    if not any(one.total for one in counts):
+        raise no_text(files.sources)
+    groups, excerpt = defaultdict(list), Excerpt(sample=sample)
+    for one, weight in zip(counts, weights or [1] * len(counts), strict=True):
+        groups[weight].append(one)
+        if hold_out or sample:
+            excerpt.add_counted((line, n * math.ceil(weight)) for line, n in _lines(store, files, one).items())
+    held_out, sampled = excerpt.divide(hold_out=hold_out, sample=sample)
+
+    plain, spacing, weighed = groups.get(1, []), spacing_tallies(), {}
+    negative = list(_negated(held_out)) if groups.keys() == {1} else _taken_back(store, files, plain, held_out)
+    for weight in groups.keys() - {1}:
+        group = groups[weight]
+        weighed[weight] = [Tally(share=1 / len(groups)), *spacing_tallies()]
+        for batches in chain(stored_counts(store, group), _taken_back(store, files, group, held_out)):
+            add_each(weighed[weight], batches)
+
+    def stored() -> Iterator[list[Batch]]:
+        yield from chain(stored_counts(store, plain), negative)
+        for weight, tallies in weighed.items():
+            yield from weighted(tallies, weight)
+
+    def noting_spacing() -> Iterator[Batch]:
+        for batch, *more in stored():
+            add_each(spacing, more)
+            yield batch
+
+    words, characters, summary = filter_words(noting_spacing(), (batch for batch, *_ in stored()), options)
+    return CorpusRef(
+        words=store_counts(store, [words], spacing),
+        characters=store.put(json.dumps(characters).encode()),
+        held_out=store.put("\n".join(held_out).encode()) if held_out else None,
+        sample=store.put("\n".join(sampled).encode()) if sampled else None,
+        summary=summary,
+    )
+
+
+def count_shards(store: Store, files: FileList, sample: bool) -> tuple[list[Shard], list[ShardCounts]]:
+    shards = download(store, files)
+    return shards, [count(store, shard, sample) for shard in shards]
+
+
+def read_corpus(
+    store: Store, files: FileList, options: CountOptions, *, hold_out: bool = False, sample: bool = False
+) -> CorpusRef:
+    """Download, count and filter, one after another, with no flow."""
+    shards, counts = count_shards(store, files, sample)
+    return filter_counts(store, files, counts, options, hold_out, sample, [shard.weight for shard in shards])
+
+
+def hold_out_lines(store: Store, text: Artifact) -> Artifact:
+    """The lines of a downloaded text that `filter_counts` would hold out."""
+    excerpt = Excerpt(sample=False)
+    with store.local(text) as path, path.open("rb") as file:
+        while block := file.read(streams.CHUNK) + file.readline():
+            excerpt.add_text(block)
+    return store.put("\n".join(excerpt.divide(hold_out=True, sample=False)[0]).encode())
+
+
+def stored_lines(store: Store, text: Artifact | None) -> Iterator[str]:
+    if text:
+        with store.local(text) as path, path.open(encoding="utf-8", newline="\n") as file:
+            yield from (line.removesuffix("\n") for line in file)

@@ -1,1 +1,0 @@
-"""Writing an adapted vocabulary as files that each runtime loads as they are."""

@@ -1,0 +1,134 @@
+"""Fertility and its companions, over text of any length."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from operator import ne
+from typing import NamedTuple, Self
+
+from tokengraft.errors import TokengraftError
+from tokengraft.metrics.models import Metrics
+from tokengraft.progress import working
+from tokengraft.vocab.encoders import Encoder
+from tokengraft.vocab.load import LoadedTokenizer, encoder_in
+
+_BATCH_CHARACTERS = 500_000
+_STRAY = 0.0001  # a share of unknown text that a few stray characters explain
+UNREADABLE = 0.01
+
+
+def unknown_characters(encoder: Encoder, line: str) -> int:
+    places = {place for i, start, end in encoder.spans(line) if i == encoder.unknown_id for place in range(start, end)}
+    return sum(not line[place].isspace() for place in places)
+
+
+class Tally:
+    """One tokenizer's running totals."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder, self._uses, self._counts = encoder, Counter[int](), Counter[str]()
+
+    def add(self, lines: Sequence[str]) -> list[list[int]]:
+        """Count these lines, and return their ids."""
+        encoded = self._encoder.encode(lines)
+        self._uses.update(chain.from_iterable(encoded))
+        words, unknown = " ".join(lines).split(), self._encoder.unknown_id
+        unread = (line for line, ids in zip(lines, encoded, strict=True) if unknown is not None and unknown in ids)
+        self._counts.update(
+            lines=len(lines),
+            words=len(words),
+            characters=sum(map(len, lines)),
+            visible=sum(map(len, words)),
+            unknown=sum(unknown_characters(self._encoder, line) for line in unread),
+        )
+        return encoded
+
+    def absorb(self, others: Iterable[Self]) -> Self:
+        for other in others:
+            self._uses += other._uses
+            self._counts += other._counts
+        return self
+
+    def metrics(self) -> Metrics:
+        tokens, counts = self._uses.total(), self._counts
+        if not tokens or not counts["words"]:
+            raise TokengraftError("The test text gives no tokens, so there is nothing to measure. Give other text.")
+        return Metrics(
+            fertility=tokens / counts["words"],
+            characters_per_token=counts["characters"] / tokens,
+            unknown_rate=sum(uses for i, uses in self._uses.items() if i == self._encoder.unknown_id) / tokens,
+            byte_fallback_rate=sum(uses for i, uses in self._uses.items() if self._encoder.is_byte(i)) / tokens,
+            tokens=tokens,
+            words=counts["words"],
+            characters=counts["characters"],
+            lines=counts["lines"],
+            unknown_character_rate=counts["unknown"] / counts["visible"],
+        )
+
+
+class Verdict(NamedTuple):
+    worse: bool
+    by_unknown: bool
+    reason: str
+
+
+def compare(new: Metrics, old: Metrics) -> Verdict:
+    """Judge two tokenizers on one text. Unknown text comes first, since losing a word for one token looks cheap."""
+    was, now = old.unknown_share, new.unknown_share
+    if abs(now - was) > _STRAY:
+        return Verdict(now > was, True, f"unknown text {was:.2%} -> {now:.2%}")
+    return Verdict(new.fertility > old.fertility, False, f"fertility {old.fertility:.4f} -> {new.fertility:.4f}")
+
+
+def fertility_misleads(new: Metrics, old: Metrics) -> bool:
+    """Whether so much of the text is unknown that this must be said before any count of tokens."""
+    overruled = compare(new, old).worse != (new.fertility > old.fertility)
+    return overruled or max(new.unknown_share, old.unknown_share) >= UNREADABLE
+
+
+def batches(lines: Iterable[str]) -> Iterator[list[str]]:
+    """The lines that are not blank, in lists of bounded size, with progress shown."""
+    with working("Evaluating") as advance:
+        batch, size = [], 0
+        for line in filter(str.strip, lines):
+            batch.append(line)
+            size += len(line)
+            if size >= _BATCH_CHARACTERS:
+                yield batch
+                advance(size)
+                batch, size = [], 0
+        if batch:
+            yield batch
+
+
+def measure_all(
+    encoders: Sequence[Encoder], lines: Iterable[str], first_ids: Sequence[Mapping[int, int] | None] = ()
+) -> list[Metrics]:
+    """Each tokenizer on the same text, which is read once.
+
+    `first_ids` gives, for a tokenizer that numbers the same pieces otherwise, the first one's id for each of its own.
+    """
+    tallies, changed, renumbered = [Tally(encoder) for encoder in encoders], Counter[int](), dict(enumerate(first_ids))
+    for batch in batches(lines):
+        first = tallies[0].add(batch)
+        for n, tally in enumerate(tallies[1:], 1):
+            encoded = tally.add(batch)
+            if ids := renumbered.get(n):
+                encoded = [[ids.get(i, -1) for i in line] for line in encoded]
+            changed[n] += sum(map(ne, first, encoded))
+    found = [tally.metrics() for tally in tallies]
+    return [one.model_copy(update={"lines_changed": changed[n]}) if n else one for n, one in enumerate(found)]
+
+
+def ids_in_first(first: LoadedTokenizer, other: LoadedTokenizer) -> dict[int, int] | None:
+    """The first's id for each of the other's, if one of the two is a trimming of the other."""
+    ids, others = (
+        one.model.ids if one.uses_sentencepiece and one.model else one.tokenizer.get_vocab() for one in (first, other)
+    )
+    if ids.keys() > others.keys() or ids.keys() < others.keys():
+        return {i: ids[piece] for piece, i in others.items() if piece in ids}
+    return None
+
+
+def measure(files: Mapping[str, bytes], lines: Iterable[str]) -> Metrics:
+    return measure_all([encoder_in(files)], lines)[0]

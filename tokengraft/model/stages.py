@@ -1,0 +1,137 @@
+"""The stages that give a model its new rows and compare it with its base: inspect ─► weights ─► measure."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from itertools import islice
+from typing import Protocol
+
+from pydantic import BaseModel
+
+from tokengraft.corpus.read.files import load_files
+from tokengraft.corpus.read.readers import filled_blocks
+from tokengraft.corpus.stages import FileList
+from tokengraft.errors import TokengraftError
+from tokengraft.metrics.quality import Quality
+from tokengraft.model import passages
+from tokengraft.model.checks import check_checkpoint
+from tokengraft.model.lines import FULL, MOST_LINES, SHORT, Lines, Size, choose_lines
+from tokengraft.model.measuring import measure_models, not_measured, obstacle, overlaid, require_measurable
+from tokengraft.model.weights.checkpoint import Checkpoint
+from tokengraft.model.weights.initialize import initialized
+from tokengraft.report import models
+from tokengraft.storage.store import Artifact, Artifacts, Store
+
+ROWS_NOTE = (
+    "The model's rows for the {:,} changed ids need new values before it can use this tokenizer. "
+    "--weights or `tokenizer weights` writes them."
+)
+
+
+class HasFiles(Protocol):
+    files: Artifacts
+
+
+class CheckpointRef(BaseModel):
+    location: str
+    name: str  # of its base
+    fingerprint: str  # changes with the weights, and is known without downloading them
+    libraries: list[str]  # the versions that training and measuring depend on
+    obstacle: str | None = None  # why it cannot be measured here
+
+
+class ModelFiles(BaseModel):
+    files: Artifacts  # these go over the tokenizer's, config.json among them
+    summary: models.Weights
+
+
+def inspect_checkpoint(
+    location: str, name: str, calibrate: bool, distill: bool = False, gate: bool = False
+) -> CheckpointRef:
+    """Refuse a checkpoint that could not be given new rows, trained, or measured for a gate, before any long work."""
+    checkpoint, libraries = Checkpoint(location), []
+    check_checkpoint(checkpoint, calibrate=calibrate, distill=distill)
+    if gate:
+        require_measurable(checkpoint, "--max-model-loss")
+    for library in ("torch", "transformers", "peft", "sentence-transformers"):
+        with suppress(PackageNotFoundError):
+            libraries.append(f"{library} {version(library)}")
+    found = {"fingerprint": checkpoint.fingerprint(), "libraries": libraries, "obstacle": obstacle(checkpoint)}
+    return CheckpointRef(location=location, name=name, **found)
+
+
+def initialize(store: Store, checkpoint: CheckpointRef, exported: HasFiles) -> ModelFiles:
+    """Give each replaced or appended id a new row, from the rows of its parts."""
+    with initialized(Checkpoint(checkpoint.location), store.read_all(exported.files)) as weights:
+        return ModelFiles(files=store.put_all(weights.files), summary=models.Weights(**weights.summary))
+
+
+_CANDIDATES = 200  # passages, from which the held-out lines are taken
+
+
+class ModelText(BaseModel):
+    lines: Artifact  # to measure on
+    count: int  # how many were wanted
+    passages: Artifact | None = None  # to train on, as a JSON list. None holds a line that is measured on
+    keep: Artifact | None = None
+
+
+def _lines(store: Store, files: FileList, source: int | None = None) -> Iterator[str]:
+    found = [file for file in load_files(store, files.files) if source in (None, file.source)]
+    for block in filled_blocks(found, files.sources, lambda _: None):
+        yield from block.decode().split("\n")[:-1]
+
+
+def held_out_lines(sampled: Iterable[str], size: Size) -> Lines:
+    """At most a tenth of a small corpus's lines, and the longer ones, which say more."""
+    lines = list(dict.fromkeys(line for text in islice(sampled, _CANDIDATES) for line in text.split("\n")))
+    middle = sorted(map(len, lines))[len(lines) // 2]
+    few = size._replace(lines=min(size.lines, max(1, len(lines) // 10)))
+    return choose_lines("held-out lines", [line for line in lines if len(line) >= min(middle, 40)], None, few)
+
+
+def choose_text(
+    store: Store,
+    corpus: FileList | None,
+    test: FileList | None,
+    translations: FileList | None,
+    keep: FileList | None,
+    train: bool,
+    thorough: bool,
+) -> ModelText:
+    """Choose the lines to measure on, from the first test text or else the corpus, and the passages to train on."""
+    size, lines, sampled = FULL if thorough else SHORT, Lines(), []
+    if corpus and train:
+        sampled = passages.sample(_lines(store, corpus))
+    elif corpus and not test:
+        with suppress(TokengraftError):  # saved counts have no lines, and built-in ones stand in
+            sampled = passages.sample(islice(_lines(store, corpus), MOST_LINES), _CANDIDATES * passages.PASSAGE)
+    if test:
+        name = "the first test text" if len(test.sources) > 1 else "the test text"
+        lines = choose_lines(name, _lines(store, test, 0), _lines(store, translations) if translations else None, size)
+    elif sampled:
+        lines = held_out_lines(sampled, size)
+        if not train:  # the vocabulary was made with them
+            lines.name = "lines of the given text"
+    text = ModelText(lines=store.put(lines.model_dump_json().encode()), count=size.lines)
+    if train:
+        kept = passages.sample(_lines(store, keep), passages.MOST_CHARACTERS // 8) if keep else []
+        text.passages, text.keep = (
+            store.put(json.dumps(passages.without(found, lines.every_line()), ensure_ascii=False).encode())
+            for found in (sampled, kept)
+        )
+    return text
+
+
+def measure_model(
+    store: Store, checkpoint: CheckpointRef, tokenizer: HasFiles, weights: HasFiles | Artifacts, text: ModelText
+) -> Quality:
+    """Run the base and the result on the same lines."""
+    if checkpoint.obstacle:
+        return not_measured(checkpoint.obstacle)
+    files = weights if isinstance(weights, dict) else weights.files
+    lines = Lines.model_validate_json(store.read(text.lines))
+    with store.local_all(files) as paths:
+        result = overlaid(store.read_all(tokenizer.files), paths)
+        return measure_models(Checkpoint(checkpoint.location), [result], lines, text.count)[0]

@@ -1,0 +1,1 @@
+"""Writing a vocabulary so that transformers and llama.cpp read it alike."""
