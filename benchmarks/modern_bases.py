@@ -127,7 +127,7 @@ def speed_row(name: str, cached: bool = False) -> list[str]:
         min, zip(*((measured(yardstick), pipeline(name, cached)) for _ in range(args.repeats)), strict=True)
     )
     time = f"{ours.seconds:.1f} s = {ours.seconds / plain.seconds:.1f} × {plain.seconds:.1f} s"
-    return [name + ", every stage cached" * cached, time, f"{ours.peak_mb:,.0f} MB"]
+    return [f"{name}, every stage cached" if cached else name, time, f"{ours.peak_mb:,.0f} MB"]
 
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
