@@ -82,6 +82,6 @@ def test_a_pipeline_reports_each_source(prefect_server, cli, write, tmp_path):
     assert "gains nothing" in done.out
     report = json.loads((tmp_path / "out" / "report.json").read_text())
     gains = {one["name"]: one["after"] / one["before"] for one in report["corpus"]["sources"]}
-    assert gains[arabic] < 0.9
-    assert gains[greek] == 1
-    assert [part["name"] for part in report["evaluation"]["sources"]] == [arabic, greek]
+    assert gains["arabic.txt"] < 0.9
+    assert gains["greek.txt"] == 1
+    assert [part["name"] for part in report["evaluation"]["sources"]] == ["arabic.txt", "greek.txt"]

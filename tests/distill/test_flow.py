@@ -26,7 +26,7 @@ def test_distill_is_cached_in_place_and_shows_its_curve(cli, prefect_server, ada
     assert "After 0 tokens: held-out bits per token" in first.err and first.err.count("training loss") == 3
     assert "Model, on held-out lines:" in first.out and "95% interval" in first.out
     artifacts = httpx.post(f"{prefect_server}/artifacts/latest/filter", json={}).json()
-    assert any(one["key"].startswith("loss-distill") and "image/svg" in one["data"] for one in artifacts)
+    assert any(one["key"].startswith("summary") and "![Held-out bits" in one["data"] for one in artifacts)
 
     before = contents(folder)
     assert computed(cli(*given, "--json").json) == set() and contents(folder) == before

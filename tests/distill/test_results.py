@@ -89,7 +89,7 @@ def test_every_kind_of_vocabulary(cli, distil, vocabularies, shared, tmp_path, k
     corpus.write_bytes(b"".join((shared / "corpora" / text).read_bytes().splitlines(keepends=True)[:200]))
     tokenizer = adapt(model, corpus, tmp_path / "adapted", "--grow", 100, *options)
     report = distil(tokenizer, training_data=[str(corpus)], tokens=2000)
-    assert gain(report) > 0
+    assert gain(report) > 0, report["weights"]["distillation"]["curve"]
     assert (verdict := cli("verify", tmp_path / "out", "--original", model)).status == 0, verdict.out
 
 

@@ -59,9 +59,11 @@ def test_only_what_depends_on_a_change_runs_again(pipeline, base, tmp_path):
 
 
 def test_a_run_ends_with_a_few_lines_and_evaluates_on_held_out_text(pipeline, base, tmp_path):
-    lines = pipeline("--evaluate").out.splitlines()
+    verdict, _, details = pipeline("--evaluate").out.partition("\n\n")
+    assert verdict.startswith("Gain: Held-out text of corpus.txt needs ") and "    tokenizer distill " in verdict
+    lines = details.splitlines()
     assert lines[0] == "Learnt 300 Arabic pieces for small, in the ids of Han pieces. The vocabulary has 8,000 ids."
-    assert lines[1].startswith("Fertility on the held-out text: ")
+    assert lines[1].startswith("Fertility on held-out text of corpus.txt: ")
     assert "Chinese +" in lines[2]
     assert "need new values" in lines[-2]
     assert len(lines) < 9

@@ -53,9 +53,10 @@ def test_the_command_trims_measures_and_caches(cli, base, tmp_path):
     assert (cost["text"], cost["after"]["same_lines"]) == ("test text", len(words))
 
 
-def test_the_forms_defaults_give_figures(base, tmp_path):
-    fields = parameter_schema(FLOWS["trim"], blank=True)["definitions"]["TrimSettings"]["properties"]
+def test_the_forms_defaults_and_a_script_give_figures(base, tmp_path):
+    fields = parameter_schema(FLOWS["trim"], {}, blank=True)["definitions"]["TrimSettings"]["properties"]
     defaults = {name: field["default"] for name, field in fields.items() if "default" in field}
+    defaults["keep_languages"] = ["Latin"]
     trim = run_trim(TrimSettings(original=str(base), output=str(tmp_path / "out"), **defaults))["trim"]
     assert trim["whole_scripts"] == ["Latin"]
     assert trim["cost"]["after"]["same_lines"] == trim["cost"]["lines"] > 0

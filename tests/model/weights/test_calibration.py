@@ -15,10 +15,12 @@ UNMEASURED = ["--no-measure-model"]
 
 
 @pytest.fixture(autouse=True)
-def little_text(monkeypatch):
+def little_text(monkeypatch, request):
     module("torch").set_num_threads(1)
     monkeypatch.setattr(calibrate, "CALIBRATION_TOKENS", 700)
     monkeypatch.setattr(calibrate, "TEST_BYTES", 1000)
+    if "hub_model" not in request.fixturenames:  # a random model has little to fit
+        monkeypatch.setattr(fitting, "FIT_STEPS", 15)
 
 
 def chance_of_invalid_utf8(model, tokenizer, lines):

@@ -290,7 +290,7 @@ def test_real_models(cli, hub_model, arabic, tmp_path, repo, goal, auto, tables,
     assert changed_rows(before, after) == dict.fromkeys(tables, ids)
 
     # T5 has no Arabic, so its rows are those of no parts.
-    for i in ids[::20] * (repo != T5):
+    for i in [] if repo == T5 else ids[::20]:
         parts = [token.id for token in old.model.tokenize(new.id_to_token(i))]
         for name in tables:
             torch.testing.assert_close(after[name][i], before[name][parts].double().mean(0).to(after[name].dtype))

@@ -1,6 +1,6 @@
 """New pieces for a WordPiece vocabulary, which needs neither steps nor scores: the longest match wins.
 
-BPE proposes pieces, both from the base's tokens and from single characters. Those whose loss costs least
+BPE proposes too many pieces, both from the base's tokens and from single characters. Those whose loss costs least
 under longest-first matching are then dropped, a few at a time, since each drop changes the others' use.
 """
 
@@ -20,6 +20,7 @@ from tokengraft.vocab.vocabulary import Ids, Scored
 from tokengraft.vocab.wordpiece import WordPieceVocabulary
 
 DISPLACES = True  # a new piece can take over from pieces of the base
+_SURPLUS = 1.6
 _EXCESS_KEPT = 0.6
 
 
@@ -102,7 +103,8 @@ def learn(
             and _can_spell(base, piece, constraints)
         )
 
-    merges = greedy_merges(alphabet.texts, Encoded.of(alphabet, pre_tokens), slots, lambda left, right: True)
+    wanted = round(slots * _SURPLUS)
+    merges = greedy_merges(alphabet.texts, Encoded.of(alphabet, pre_tokens), wanted, lambda left, right: True)
     codes = codes_of("\n".join(words) + "\n")
     present, numbers = np.unique(codes, return_inverse=True)
     numbers[codes == ord("\n")] = -1
@@ -112,7 +114,7 @@ def learn(
         text for text, ordinary in zip(alphabet.texts, alphabet.ordinary, strict=True) if ordinary and spellable(text)
     ]
     merges += greedy_merges(
-        list(map(chr, present.tolist())), characters, slots + min(len(old), 2 * slots), lambda left, right: True
+        list(map(chr, present.tolist())), characters, wanted + min(len(old), 2 * wanted), lambda left, right: True
     )
     new = list(filter(is_new, dict.fromkeys(merge.piece for merge in merges if merge.piece.strip())))
 
