@@ -10,9 +10,10 @@ import re
 import subprocess
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 from measuring import DATA, TOKENIZER, measured, print_table
@@ -23,7 +24,7 @@ from tokengraft.vocab.tokenizer_json import piece_bytes
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LANGUAGES = {"ar": "Arabic", "fi": "Finnish", "en": "English"}
-READ, WRITTEN = 300, 200  # characters of each passage
+READ, WRITTEN = 600, 200  # characters of each passage
 
 
 def converted(folder: str) -> tuple[Path, LoadedTokenizer]:
@@ -70,16 +71,25 @@ def run(gguf: Path, tokens: LoadedTokenizer, read: str, following: str, seed: in
     if seed < 2:
         print(f"{read[-30:]}|{text!r}")
     return Counter(
-        tokens=len(prompt) + steps,
+        prompt=len(prompt),
         read=len(read),
         following=len(following),
         generated=len(text),
-        reading=float(reading) / int(count) * len(prompt) / 1000,
-        writing=float(writing) / int(runs) * steps / 1000,
+        reading=float(reading) / int(count) / 1000,  # seconds a token, as is the next
+        writing=float(writing) / int(runs) / 1000,
         own=own_split(tokens, ids, text),
         steps=steps,
         broken=bool(re.search("[\udc80-\udcff][^\udc80-\udcff]", text)),
     )
+
+
+def total(runs: Sequence[Counter]) -> Counter:
+    """The seconds go by the median run, since a shared machine stalls now and then."""
+    found = sum(runs, Counter())
+    found["tokens"] = found["prompt"] + found["steps"]
+    for seconds, tokens in ("reading", "prompt"), ("writing", "steps"):
+        found[seconds] = median(one[seconds] for one in runs) * found[tokens]
+    return found
 
 
 def row(name: str, base: Counter, result: Counter) -> list[str]:
@@ -93,8 +103,8 @@ def row(name: str, base: Counter, result: Counter) -> list[str]:
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("models", nargs="+", metavar="LANGUAGE=FOLDER")
-parser.add_argument("--passages", type=int, default=16)
-parser.add_argument("--threads", type=int, default=2)
+parser.add_argument("--passages", type=int, default=10)
+parser.add_argument("--threads", type=int, default=1)
 args = parser.parse_args()
 rows = []
 with tempfile.TemporaryDirectory() as temporary:
@@ -103,10 +113,8 @@ with tempfile.TemporaryDirectory() as temporary:
     for target, _, distilled in (given.partition("=") for given in args.models):
         adapted = converted(str(Path(distilled).absolute()))
         for code in target, "en":
-            totals = Counter(), Counter()
-            for number, texts in enumerate(passages(code)):
-                for total, model in zip(totals, (original, adapted), strict=True):
-                    total.update(run(*model, *texts, number))
+            runs = [[run(*one, *texts, n) for one in (original, adapted)] for n, texts in enumerate(passages(code))]
+            totals = map(total, zip(*runs, strict=True))
             rows.append(row(LANGUAGES[code] if code == target else f"English, {LANGUAGES[target]} model", *totals))
 print_table(
     ["Text", "Fewer tokens", "Reading", "Writing that text", "Writing freely", "Own split", "Stray bytes"], rows
