@@ -11,6 +11,7 @@ from tokengraft.distill.targets import (  # noqa: E402
     next_token_loss,
     span_means,
     state_loss,
+    stray_byte_loss,
 )
 
 A, B, C, AB, AC = range(5)
@@ -48,6 +49,15 @@ def test_the_loss_is_the_groups_cross_entropy_plus_the_true_tokens_within_its_gr
     assert loss_of(groups, B, 0.0)[0] == pytest.approx(to_teacher)
     assert loss_of(groups, AB, 1.0)[0] == pytest.approx(-log(0.3))
     assert loss_of(groups, B, 0.5)[0] == pytest.approx((to_teacher - log(0.2)) / 2)
+
+
+@pytest.mark.parametrize(("true", "impossible"), [(B, AB), (A, AC)])
+def test_a_new_token_that_would_break_a_character_costs_its_probability(true, impossible):
+    continues = torch.tensor([False, True, False, False, True])  # as if `b` and `ac` began with a continuation byte
+    logits = torch.tensor([STUDENT]).log().requires_grad_()
+    loss, gradient = stray_byte_loss(logits, torch.tensor([true]), torch.tensor([AB, AC]), continues)
+    logits.softmax(1)[0, impossible].backward()
+    assert loss == pytest.approx(STUDENT[impossible]) and torch.allclose(gradient, logits.grad)
 
 
 def test_a_student_that_agrees_with_its_teacher_has_no_gradient(groups):

@@ -72,7 +72,7 @@ def vocabularies(hub_model, qwen_ranks, base, shared, tmp_path_factory):
             "bpe",
             "LlamaForCausalLM",
             "parallel/ar.txt",
-            ["--phrases", "--replacement-languages", "CJK_merged", "--vocab-size", 150],
+            ["--phrases", "--replacement-languages", "CJK_merged", "--vocab-size", 60],
         ),
         ("byte-level", "GPT2LMHeadModel", "small/ta.test.txt", ["--join-marks", "--add-special-tokens", "<|call|>"]),
         ("unigram", "LlamaForCausalLM", "parallel/ar.txt", []),  # T5 has no Arabic letters
@@ -89,7 +89,8 @@ def test_every_kind_of_vocabulary(cli, distil, vocabularies, shared, tmp_path, k
     corpus.write_bytes(b"".join((shared / "corpora" / text).read_bytes().splitlines(keepends=True)[:200]))
     tokenizer = adapt(model, corpus, tmp_path / "adapted", "--grow", 100, *options)
     report = distil(tokenizer, training_data=[str(corpus)], tokens=2000)
-    assert gain(report) > 0, report["weights"]["distillation"]["curve"]
+
+    assert gain(report) > 0
     assert (verdict := cli("verify", tmp_path / "out", "--original", model)).status == 0, verdict.out
 
 

@@ -75,7 +75,7 @@ def prepare(
         evicted = {i: spelling[0] for i, spelling in spelled.items() if i in parts and spelling[0] != UNKNOWN}
         groups = Groups(parts, evicted, student.size, model.device)
         groups.count_borders([window.ids for window in course.pool])
-        objective = CausalObjective(student, groups, recipe)
+        objective = CausalObjective(student, groups, recipe, new.continuing)
     else:
         objective = EncoderObjective(student, recipe)
     return Training(objective, course, processes(), state)

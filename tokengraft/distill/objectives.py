@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import accumulate
 
 import torch
@@ -10,13 +10,14 @@ import torch
 from tokengraft.distill.alignment import Example
 from tokengraft.distill.recipe import Recipe
 from tokengraft.distill.student import Student
-from tokengraft.distill.targets import Groups, next_token_loss, span_means, state_loss
+from tokengraft.distill.targets import Groups, next_token_loss, span_means, state_loss, stray_byte_loss
 from tokengraft.errors import TokengraftError
 from tokengraft.model.scoring import surprisals
 
 _REPEAT_START = 3  # tokens. Were the true ones learnt there, the model would learn to repeat its lines
 _MASKED = 0.15
 _VECTOR_WEIGHT = 4.0
+_STRAY_WEIGHT = 20.0
 
 
 def _depths(student: Student, shares: Sequence[float]) -> list[int]:
@@ -30,8 +31,11 @@ def _starts(rows: Sequence[list[int]]) -> list[int]:
 class CausalObjective:
     measure = "bits per token"
 
-    def __init__(self, student: Student, groups: Groups, recipe: Recipe) -> None:
+    def __init__(self, student: Student, groups: Groups, recipe: Recipe, continuing: Collection[int]) -> None:
+        """`continuing` are the student's ids that start inside a character."""
         self.student, self.groups, self.recipe = student, groups, recipe
+        self.continues = torch.zeros(student.size, dtype=torch.bool, device=student.model.device)
+        self.continues[list(continuing)] = True
         self.layers = _depths(student, (0.25, 0.5, 0.75)) if recipe.states else []
 
     def _hard(self, example: Example, read: int) -> float:
@@ -72,6 +76,10 @@ class CausalObjective:
             states = last[chunk].detach().requires_grad_()
             logits = model.logits(states)
             loss, gradient = next_token_loss(logits, target, true[chunk], logits.new_tensor(hard[chunk]), self.groups)
+            if self.continues.any():
+                stray, slope = stray_byte_loss(logits, true[chunk], self.student.ids, self.continues)
+                loss += _STRAY_WEIGHT * stray
+                gradient.add_(slope, alpha=_STRAY_WEIGHT)
             logits.backward(gradient.mul_(logits.new_tensor(weights[chunk])[:, None]))
             gradients.append(states.grad)
             total += float(loss)

@@ -112,6 +112,21 @@ def next_token_loss(
     return loss, gradient
 
 
+@torch.no_grad()
+def stray_byte_loss(
+    logits: torch.Tensor, true: torch.Tensor, new: torch.Tensor, continues: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The probability of the `new` tokens that would break a character, and its gradient by the logits.
+
+    `continues` says of each id whether it starts inside a character. A new letter's row starts as the mean of its
+    bytes' rows, so the model offers the whole letter where only its last byte may follow.
+    """
+    chances = logits.softmax(1)
+    stray = chances[:, new] * (continues[new] != continues[true, None])
+    total = stray.sum(1, keepdim=True)
+    return total.sum(), chances.mul_(-total).index_add_(1, new, stray)
+
+
 def state_loss(student: torch.Tensor, teacher: torch.Tensor) -> torch.Tensor:
     """The squared distance between states, relative to the teacher's norm."""
     student, teacher = student.float(), teacher.float()

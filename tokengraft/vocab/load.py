@@ -4,6 +4,7 @@ Every stage of a run loads the same files, so what is parsed is kept by content 
 """
 
 import json
+import re
 from functools import cached_property, lru_cache
 
 from tokenizers import Tokenizer
@@ -23,6 +24,7 @@ from tokengraft.vocab.tokenizer_json import (
     backend,
     is_byte_level,
     model_type,
+    piece_bytes,
     read_json,
     shared_backend,
     token_ids,
@@ -160,6 +162,14 @@ class LoadedTokenizer:
     @cached_property
     def size(self) -> int:
         return max(self.pieces, default=-1) + 1
+
+    @cached_property
+    def continuing(self) -> list[int]:
+        """The ids that start inside a character, with one of UTF-8's continuation bytes."""
+        if self.uses_sentencepiece or not is_byte_level(self.document):
+            return [i for i, piece in self.pieces.items() if re.fullmatch("<0x[89AB][0-9A-F]>", piece)]
+        ordinary = ((i, piece) for i, piece in self.pieces.items() if i not in self.added)
+        return [i for i, piece in ordinary if b"\x80" <= piece_bytes(piece[:1]) < b"\xc0"]
 
     def changed_from(self, old: "LoadedTokenizer") -> set[int]:
         """The ids that stand for something else than they did."""
