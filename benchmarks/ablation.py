@@ -12,7 +12,7 @@ from unittest.mock import patch
 from inputs import corpus, location
 from measuring import print_table
 
-from tokengraft.adapt.learn import learning, refining, unigram, wordpiece
+from tokengraft.adapt.learn import learning, refining, unigram
 from tokengraft.adapt.learn.trained import base_for
 from tokengraft.corpus.stages import list_files, load_corpus, read_corpus
 from tokengraft.settings import Goal
@@ -33,13 +33,11 @@ ROWS = [
     ("SmolLM2", "Finnish", 1000),
     ("SmolLM2", "Tamil", 1000),
     ("LLM-jp", "Finnish", 2000),
-    ("mBERT", "Finnish", 6777),
-    ("BERT", "Arabic", 994),
 ]
 # What switches each one off: a module, a name in it, and its new value.
 WITHOUT = {
     "Reordering": [(refining, "_reorder", lambda trials: None)],
-    "Surplus": [(unigram, "_SURPLUS", (1,)), (wordpiece, "_SURPLUS", 1)],
+    "Surplus": [(unigram, "_SURPLUS", (1,))],
     "Damping": [(learning, "_DAMPING", 1)],
 }
 

@@ -16,7 +16,6 @@ PACKAGED = {
 }
 ELSEWHERE = {
     "SmolLM2": "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "BERT": "google-bert/bert-base-uncased",
     "mBERT": "google-bert/bert-base-multilingual-cased",
     "XLM-R": "FacebookAI/xlm-roberta-base",
     "InternLM": str(DATA / "bases/internlm.model"),

@@ -72,7 +72,7 @@ def vocabularies(hub_model, qwen_ranks, base, shared, tmp_path_factory):
             "bpe",
             "LlamaForCausalLM",
             "parallel/ar.txt",
-            ["--phrases", "--replacement-languages", "CJK_merged", "--vocab-size", 60],
+            ["--phrases", "--replacement-languages", "CJK_merged", "--vocab-size", 150],
         ),
         ("byte-level", "GPT2LMHeadModel", "small/ta.test.txt", ["--join-marks", "--add-special-tokens", "<|call|>"]),
         ("unigram", "LlamaForCausalLM", "parallel/ar.txt", []),  # T5 has no Arabic letters
@@ -85,6 +85,9 @@ def test_every_kind_of_vocabulary(cli, distil, vocabularies, shared, tmp_path, k
     if architecture == "RobertaForMaskedLM":
         with editing(model / "tokenizer_config.json") as config:
             config["mask_token"] = "<extra_id_0>"
+    if architecture == "LlamaForCausalLM":  # with no bias and no shared direction, it could not learn what is common
+        rows = tensors(model)["model.embed_tokens.weight"]
+        add_tensor(model, "model.embed_tokens.weight", rows + 0.4)
     corpus = tmp_path / "corpus.txt"
     corpus.write_bytes(b"".join((shared / "corpora" / text).read_bytes().splitlines(keepends=True)[:200]))
     tokenizer = adapt(model, corpus, tmp_path / "adapted", "--grow", 100, *options)

@@ -1,9 +1,5 @@
 """One base's stages: fetch ─► classify, then train (or adopt) ─► replace ─► export ─► evaluate."""
 
-import ctypes
-import sys
-
-import pyarrow as pa
 from pydantic import BaseModel, TypeAdapter
 
 from tokengraft.adapt.evaluation import evaluate_graft
@@ -16,6 +12,7 @@ from tokengraft.adapt.learn.learning import learn
 from tokengraft.adapt.learn.terms import read_notes
 from tokengraft.adapt.learn.trained import Metadata, TrainedPieces
 from tokengraft.corpus.stages import CorpusRef, load_corpus, stored_lines
+from tokengraft.corpus.threads import release_memory
 from tokengraft.errors import NothingToLearnError, TokengraftError
 from tokengraft.metrics.analysis import analyze
 from tokengraft.metrics.models import Evaluation
@@ -30,14 +27,6 @@ from tokengraft.vocab.names import JSON
 from tokengraft.vocab.scripts import count_by_script
 from tokengraft.vocab.slots import evictable, no_slots_error
 from tokengraft.vocab.vocabulary import Vocabulary
-
-
-def release_memory() -> None:
-    """Arrow and glibc keep what a thread frees for that thread, and the next stage may run on another."""
-    pa.default_memory_pool().release_unused()
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
-
 
 _TRAINED = TypeAdapter(TrainedPieces)
 

@@ -1,11 +1,15 @@
 """Work spread over the cores. Threads suit a script with no `__main__` guard, and Arrow releases the GIL."""
 
+import ctypes
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 from typing import TypeVar
+
+import pyarrow as pa
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -44,3 +48,10 @@ def for_each(work: Callable[[T], object], items: Iterable[T], workers: int | Non
                     future.result()
         for future in running:
             future.result()
+
+
+def release_memory() -> None:
+    """Arrow and glibc keep what a thread frees for that thread, and the next stage may run on another."""
+    pa.default_memory_pool().release_unused()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

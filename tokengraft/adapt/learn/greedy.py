@@ -51,13 +51,13 @@ class _Pairs:
 
     def __init__(self, encoded: Encoded) -> None:
         self.tokens, self.weights = encoded.ids.copy(), encoded.weights
-        places = np.arange(len(self.tokens), dtype=np.int32)
+        places: Ids = np.arange(len(self.tokens), dtype=np.int32)
         self.next, self.previous = np.roll(places, -1), np.roll(places, 1)
         self.pair_at = np.zeros(len(places), np.int32)
         self.size = 1
         self.keys, self.counts, self.ends = (np.zeros(1, np.int64) for _ in range(3))
         self.places: Ids = np.zeros(0, np.int32)
-        self._record(places.astype(np.int64))
+        self._record(places)
 
     def _record(self, at: Ids) -> None:
         """Add the pairs that start at these places. Each is new, since it holds a token that is."""
@@ -68,9 +68,10 @@ class _Pairs:
         keys = self.tokens[at] << 32 | self.tokens[self.next[at]]
         order = np.argsort(keys)
         at, keys = at[order], keys[order]
-        first = np.diff(keys, prepend=-1) > 0
+        del order  # at the start, each of these is as long as the text
+        first = np.append(True, keys[1:] != keys[:-1])
         starts, used = np.flatnonzero(first), int(self.ends[self.size - 1])
-        self.pair_at[at] = self.size - 1 + np.cumsum(first)
+        self.pair_at[at] = self.size - 1 + np.cumsum(first, dtype=np.int32)
         self.places = _appended(self.places, used, at)
         self.keys = _appended(self.keys, self.size, keys[starts])
         self.counts = _appended(self.counts, self.size, np.add.reduceat(self.weights[at], starts))

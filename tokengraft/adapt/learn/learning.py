@@ -23,6 +23,7 @@ from tokengraft.adapt.learn.reading import joiner_notes, normalizer_notes, unbui
 from tokengraft.adapt.learn.terms import put_terms_first, read_notes, term_pieces
 from tokengraft.adapt.learn.trained import Metadata, TrainedPieces
 from tokengraft.corpus.count.prepare import Corpus
+from tokengraft.corpus.threads import release_memory
 from tokengraft.errors import NothingToLearnError
 from tokengraft.progress import working
 from tokengraft.settings import Goal
@@ -142,6 +143,7 @@ class _Training:
             return
         sample, constraints = self.corpus.sample, self.phrase_constraints
         self.pre_tokens = count_phrases(sample, constraints)
+        release_memory()
         self.scale = max(1.0, self.corpus.summary.words / sum(len(line.split()) for line in sample))
         self.pieces += self.learner.learn(self.subset.extended(self.pieces), self.pre_tokens, more, constraints)
 

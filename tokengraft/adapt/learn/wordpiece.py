@@ -1,6 +1,6 @@
 """New pieces for a WordPiece vocabulary, which needs neither steps nor scores: the longest match wins.
 
-BPE proposes too many pieces, both from the base's tokens and from single characters. Those whose loss costs least
+BPE proposes pieces, both from the base's tokens and from single characters. Those whose loss costs least
 under longest-first matching are then dropped, a few at a time, since each drop changes the others' use.
 """
 
@@ -20,7 +20,6 @@ from tokengraft.vocab.vocabulary import Ids, Scored
 from tokengraft.vocab.wordpiece import WordPieceVocabulary
 
 DISPLACES = True  # a new piece can take over from pieces of the base
-_SURPLUS = 1.6
 _EXCESS_KEPT = 0.6
 
 
@@ -85,8 +84,8 @@ def letter_gains(
     return {letter: gain * UNKNOWN_COST for letter, gain in gains.most_common() if gain and constraints.allows(letter)}
 
 
-def learn(
-    base: WordPieceVocabulary, pre_tokens: PreTokenCounts, slots: int, constraints: PieceConstraints
+def _best_of_proposals(
+    base: WordPieceVocabulary, pre_tokens: PreTokenCounts, slots: int, constraints: PieceConstraints, wanted: int
 ) -> list[Scored]:
     letters = letter_gains(base, pre_tokens, constraints)
     alphabet = base.extended(Scored(letter, 0) for letter in letters) if letters else base
@@ -103,7 +102,6 @@ def learn(
             and _can_spell(base, piece, constraints)
         )
 
-    wanted = round(slots * _SURPLUS)
     merges = greedy_merges(alphabet.texts, Encoded.of(alphabet, pre_tokens), wanted, lambda left, right: True)
     codes = codes_of("\n".join(words) + "\n")
     present, numbers = np.unique(codes, return_inverse=True)
@@ -136,3 +134,12 @@ def learn(
             advance(0)
     worth = letters | {base.spell(new[i]): int(gains[i]) for i in order.tolist()}
     return _ranked(base, sorted(worth, key=lambda piece: -worth[piece]), slots, constraints)
+
+
+def learn(
+    base: WordPieceVocabulary, pre_tokens: PreTokenCounts, slots: int, constraints: PieceConstraints
+) -> list[Scored]:
+    pieces = _best_of_proposals(base, pre_tokens, slots, constraints, slots)
+    if len(pieces) < slots:  # in a small corpus, most merges are only steps toward its words
+        return _best_of_proposals(base, pre_tokens, slots, constraints, 2 * slots)
+    return pieces
