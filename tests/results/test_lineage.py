@@ -9,6 +9,8 @@ from small_models import SMOL, adapt, add_tensor, cut_down, editing, llama, tens
 from support import EXAMPLES, ROOT
 
 from tokengraft.distill.weights import write_model
+from tokengraft.errors import TokengraftError
+from tokengraft.results.id_map import renumbered_table
 from tokengraft.verify.checks import verify
 from tokengraft.vocab.load import load
 from tokengraft.vocab.source import fetch_tokenizer
@@ -140,3 +142,11 @@ def test_every_stored_report_gives_its_steps(path):
     kind = json.loads(path.read_bytes())["kind"]
     steps = lineage_in(ModelFolder(str(path.parent)))
     assert [step.kind for step in steps[:1]] == ([] if kind == "comparison" else [kind])
+
+
+@pytest.mark.parametrize("saved", ["id,new\n3,a\n4,b\n5,c\n", "\ufeffTitle\r\n\r\nID;new\r\n3;a\r\n;\r\n4;b\r\n5;c"])
+def test_a_table_is_renumbered_however_it_was_saved(saved):
+    table, ids = renumbered_table(saved.encode(), [0, 3, 5])
+    assert (table.decode().lower().split(), ids) == (["id,new", "1,a", "2,c"], [1, 2])
+    with pytest.raises(TokengraftError, match="column id first"):
+        renumbered_table(saved.replace("3", "3.0").encode(), [0, 3, 5])

@@ -35,14 +35,18 @@ def read_id_map(content: bytes) -> list[int]:
 
 def renumbered_table(content: bytes, kept: Sequence[int]) -> tuple[bytes, list[int]]:
     """An adaptation's replaced_ids.csv in the ids of a trimming of it, and those ids."""
-    new_ids = {str(old): new for new, old in enumerate(kept)}
+    new_ids, table = {old: new for new, old in enumerate(kept)}, io.StringIO()
+    damaged = TokengraftError(
+        f"The base's {TABLE} should be CSV in UTF-8, with the column id first. Mend or remove it."
+    )
     try:
-        header, *rows = filter(None, csv.reader(io.StringIO(content.decode("utf-8-sig"), newline="")))
-    except (ValueError, csv.Error):
-        header, rows = [], []
-    if header[:1] != ["id"]:
-        raise TokengraftError(f"The base's {TABLE} is not as it was written: CSV with commas, in UTF-8. Remove it.")
-    rows = [row for row in rows if row[0] in new_ids]
-    table = io.StringIO()
-    csv.writer(table).writerows([header, *([new_ids[old], *cells] for old, *cells in rows)])
-    return table.getvalue().encode(), [new_ids[row[0]] for row in rows]
+        text = content.decode("utf-8-sig")
+        if not (start := re.search(r'(?im)^[ "]*id[ "]*([,;\t|])', text)):
+            raise damaged
+        header, *rows = csv.reader(io.StringIO(text[start.start() :], newline=""), delimiter=start[1])
+        rows = [row for row in rows if "".join(row).strip() and int(row[0]) in new_ids]
+    except (ValueError, csv.Error) as error:
+        raise damaged from error
+    ids = [new_ids[int(row[0])] for row in rows]
+    csv.writer(table).writerows([header, *([i, *row[1:]] for i, row in zip(ids, rows, strict=True))])
+    return table.getvalue().encode(), ids
