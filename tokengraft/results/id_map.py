@@ -37,7 +37,7 @@ def renumbered_table(content: bytes, kept: Sequence[int]) -> tuple[bytes, list[i
     """An adaptation's replaced_ids.csv in the ids of a trimming of it, and those ids."""
     new_ids, table = {old: new for new, old in enumerate(kept)}, io.StringIO()
     damaged = TokengraftError(
-        f"The base's {TABLE} should be CSV in UTF-8, with the column id first. Mend or remove it."
+        f"The base's {TABLE} should be UTF-8 CSV with the column id first. Mend or remove it."
     )
     try:
         text = content.decode("utf-8-sig")
