@@ -1,4 +1,4 @@
-"""The numbers that distillation goes by. docs/training.md has the measurements behind them."""
+"""The numbers that distillation goes by. docs/training.md gives the reasons."""
 
 from dataclasses import dataclass
 
