@@ -36,9 +36,7 @@ def read_id_map(content: bytes) -> list[int]:
 def renumbered_table(content: bytes, kept: Sequence[int]) -> tuple[bytes, list[int]]:
     """An adaptation's replaced_ids.csv in the ids of a trimming of it, and those ids."""
     new_ids, table = {old: new for new, old in enumerate(kept)}, io.StringIO()
-    damaged = TokengraftError(
-        f"The base's {TABLE} should be UTF-8 CSV with the column id first. Mend or remove it."
-    )
+    damaged = TokengraftError(f"The base's {TABLE} should be UTF-8 CSV with the column id first. Mend or remove it.")
     try:
         text = content.decode("utf-8-sig")
         if not (start := re.search(r'(?im)^[ "]*id[ "]*([,;\t|])', text)):
