@@ -14,8 +14,8 @@ from measuring import print_table
 
 from tokengraft.adapt.learn import learning, refining, unigram
 from tokengraft.adapt.learn.trained import base_for
+from tokengraft.adapt.settings import Goal
 from tokengraft.corpus.stages import list_files, load_corpus, read_corpus
-from tokengraft.settings import Goal
 from tokengraft.settings.corpus import CountOptions, ReadOptions
 from tokengraft.storage.store import Store
 from tokengraft.vocab.load import load_vocabulary

@@ -20,7 +20,7 @@ from measuring import DATA, TOKENIZER, measured, print_table
 from tokengraft.distill.course import Text
 from tokengraft.distill.distilling import prepare
 from tokengraft.distill.objectives import CausalObjective
-from tokengraft.distill.recipe import RECIPES
+from tokengraft.distill.settings import RECIPES
 from tokengraft.model import passages
 from tokengraft.model.evaluation import evaluate_models
 from tokengraft.model.lines import FULL, choose_lines, english_lines

@@ -15,7 +15,7 @@ from measuring import DATA, TOKENIZER, measured, print_table
 
 from tokengraft.distill.course import Text
 from tokengraft.distill.distilling import prepare
-from tokengraft.distill.recipe import RECIPES
+from tokengraft.distill.settings import RECIPES
 from tokengraft.distill.student import RANK
 from tokengraft.distill.training import PASS_TOKENS
 from tokengraft.model.lines import english_lines

@@ -7,32 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from prefect import Flow
 from prefect.client.schemas.schedules import CronSchedule
 from pydantic import BaseModel, ValidationError
 
 from tokengraft.corpus.read.sources import resolve
-from tokengraft.deployments.schema import settings_model
 from tokengraft.errors import TokengraftError, describe_invalid
-from tokengraft.flows.adapt import adapt
-from tokengraft.flows.build import build
-from tokengraft.flows.distill import distill
 from tokengraft.flows.engine import require_sendable
-from tokengraft.flows.retrain import retrain
-from tokengraft.flows.trim import trim
+from tokengraft.jobs import JOBS
 from tokengraft.scratch import BUILT_IN
-from tokengraft.settings.places import Place, places
+from tokengraft.settings.forms import Place, places
 from tokengraft.storage.locations import absolute, accessing
 
 WORK_POOL = "tokengraft"
 FORM = "custom"
-FLOWS: dict[str, Flow[..., Any]] = {
-    "adapt": adapt,
-    "retrain": retrain,
-    "build": build,
-    "trim": trim,
-    "distill": distill,
-}
 
 
 @dataclass(frozen=True)
@@ -48,7 +35,7 @@ class Definition:
 
 
 def forms(distill_pool: str | None = None) -> list[Definition]:
-    return [Definition(flow, FORM, work_pool=distill_pool if flow == "distill" else None) for flow in FLOWS]
+    return [Definition(flow, FORM, work_pool=distill_pool if flow == "distill" else None) for flow in JOBS]
 
 
 def read_definitions(file: str) -> list[Definition]:
@@ -60,10 +47,10 @@ def read_definitions(file: str) -> list[Definition]:
         document = tomllib.loads(content.decode("utf-8-sig"))
     except ValueError as error:
         raise TokengraftError(f"{file} is not TOML in UTF-8: {error}.") from error
-    shape = "Settings belong in tables named [retrain.NAME], [adapt.NAME], [distill.NAME], [build.NAME] or [trim.NAME]."
+    shape = f"Settings belong in tables named {', '.join(f'[{name}.NAME]' for name in JOBS)}."
     definitions = []
     for flow, tables in document.items():
-        if flow not in FLOWS or not isinstance(tables, dict):
+        if flow not in JOBS or not isinstance(tables, dict):
             raise TokengraftError(f"{file}: {flow!r} is not expected here. {shape}")
         for name, table in tables.items():
             if not isinstance(table, dict):
@@ -90,7 +77,7 @@ def _define(flow: str, name: str, table: dict[str, Any]) -> Definition:
     pool = table.pop("work_pool", None)
     if pool is not None and not (isinstance(pool, str) and re.fullmatch(r"[\w-]+", pool)):
         raise TokengraftError("Give work_pool a name of letters, digits and dashes.")
-    model = settings_model(FLOWS[flow])
+    model = JOBS[flow].settings
     if unknown := sorted(table.keys() - model.model_fields.keys()):
         known = ", ".join(["cron", "timezone", "work_pool", *model.model_fields])
         raise TokengraftError(f"There is no setting {unknown[0]!r}. The settings are {known}.")

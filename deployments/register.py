@@ -15,15 +15,16 @@ from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound, PrefectHTTPS
 from prefect.workers.process import ProcessWorker
 
 from tokengraft import __version__
-from tokengraft.deployments.definitions import FLOWS, WORK_POOL, Definition
-from tokengraft.deployments.schema import parameter_schema, settings_model
+from tokengraft.deployments.definitions import WORK_POOL, Definition
+from tokengraft.deployments.schema import parameter_schema
 from tokengraft.deployments.server import DEPLOYED, deployed_in
 from tokengraft.errors import TokengraftError
-from tokengraft.storage.locations import NO_WORKING_FOLDER
+from tokengraft.jobs import JOBS
+from tokengraft.settings.forms import FROM_DEPLOYMENT
 
 EVENT = "corpus.changed"
 # A run's process imports Prefect, whose analytics start at import, before it imports tokengraft.
-_JOB = {"env": {"DO_NOT_TRACK": "1", NO_WORKING_FOLDER: "1"}}
+_JOB = {"env": {"DO_NOT_TRACK": "1", FROM_DEPLOYMENT: "1"}}
 _SLUG = "settings-file"
 
 
@@ -58,16 +59,12 @@ def _deployed(definition: Definition) -> dict[str, Any]:
         "schedule": schedule and schedule.model_dump(mode="json"),
         # Overlapping runs are safe, but would do the same work twice.
         "limit": 1 if schedule or definition.flow == "retrain" else None,
-        "entrypoint": _entrypoint(definition.flow),
+        "entrypoint": JOBS[definition.flow].entrypoint,
     }
 
 
-def _entrypoint(flow: str) -> str:
-    return f"{FLOWS[flow].fn.__module__}.{FLOWS[flow].fn.__name__}"
-
-
 def _schema(definition: Definition, settings: dict[str, Any]) -> dict[str, Any]:
-    schema = parameter_schema(FLOWS[definition.flow], settings, blank=not definition.settings)
+    schema = parameter_schema(JOBS[definition.flow], settings, blank=not definition.settings)
     schema["properties"]["settings"][DEPLOYED] = _deployed(definition)
     return schema
 
@@ -87,7 +84,7 @@ def _apply(client: SyncPrefectClient, definition: Definition, pool: str) -> str:
 
 
 def _create(client: SyncPrefectClient, definition: Definition, pool: str, version: str) -> None:
-    flow, schedule, wanted = FLOWS[definition.flow], definition.schedule, _deployed(definition)
+    flow, schedule, wanted = JOBS[definition.flow].flow, definition.schedule, _deployed(definition)
     deployment = client.create_deployment(
         client.create_flow_from_name(flow.name),
         definition.name,
@@ -113,7 +110,7 @@ def _update(
 ) -> None:
     earlier, wanted = deployed_in(present.parameter_openapi_schema), _deployed(definition)
     _update_schedule(client, present, earlier, definition.schedule)
-    on_server = settings_model(FLOWS[definition.flow]).unfolded(present.parameters.get("settings", {}))
+    on_server = JOBS[definition.flow].settings.unfolded(present.parameters.get("settings", {}))
     merged = _merged(on_server, earlier.get("settings", {}), wanted["settings"])
     update = DeploymentUpdate(
         parameters={"settings": merged} if merged else {},
@@ -129,10 +126,10 @@ def _update(
 
 def _mend_copies(client: SyncPrefectClient) -> Iterator[str]:
     """The UI's Duplicate leaves out the entrypoint. Our server puts it back at once, but others do not."""
-    for flow in FLOWS:
+    for flow in JOBS:
         for copy in client.read_deployments(flow_filter=FlowFilter(name=FlowFilterName(any_=[flow]))):
             if not copy.entrypoint and deployed_in(copy.parameter_openapi_schema):
-                client.update_deployment(copy.id, DeploymentUpdate(entrypoint=_entrypoint(flow)))
+                client.update_deployment(copy.id, DeploymentUpdate(entrypoint=JOBS[flow].entrypoint))
                 yield f"{flow}/{copy.name}"
 
 

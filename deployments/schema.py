@@ -1,11 +1,9 @@
 """A deployment's parameter schema, by which Prefect's server checks a run's settings and its UI draws their form."""
 
 import copy
-from typing import Any, get_type_hints
+from typing import Any
 
-from prefect import Flow
-
-from tokengraft.settings.forms import Form
+from tokengraft.jobs import Job
 from tokengraft.settings.languages import BY_LANGUAGE
 
 Schema = dict[str, Any]
@@ -14,16 +12,12 @@ Schema = dict[str, Any]
 _PRESETS = {"replacement_languages": ["auto"], "evaluate": True}
 
 
-def settings_model(flow: Flow[..., Any]) -> type[Form]:
-    return get_type_hints(flow.fn)["settings"]
-
-
-def parameter_schema(flow: Flow[..., Any], settings: dict[str, Any], *, blank: bool) -> Schema:
+def parameter_schema(job: Job, settings: dict[str, Any], *, blank: bool) -> Schema:
     """A `blank` form starts from values that give a run which works and shows its gain.
 
     No section hides a field that the deployment's `settings` change.
     """
-    schema, model = copy.deepcopy(flow.parameters.model_dump_for_openapi()), settings_model(flow)
+    schema, model = copy.deepcopy(job.flow.parameters.model_dump_for_openapi()), job.settings
     definitions = schema["definitions"]
     form = definitions[model.__name__]
     fields = form["properties"]

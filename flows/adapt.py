@@ -11,11 +11,11 @@ from prefect import flow
 from prefect.utilities.annotations import quote
 
 from tokengraft.adapt.result import Adaptation
+from tokengraft.adapt.settings import Settings
 from tokengraft.flows.bases import Bases, Branch
 from tokengraft.flows.corpus import Texts, list_texts, read_texts
 from tokengraft.flows.naming import named_after_settings
 from tokengraft.flows.session import Future, finished, session, task_runner
-from tokengraft.settings import Settings
 from tokengraft.storage.store import Store
 from tokengraft.tasks.adapt import classify, evaluate, export, fetch, initialize, inspect_checkpoint, replace, train
 from tokengraft.tasks.corpus import measure_sources

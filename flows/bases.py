@@ -7,14 +7,14 @@ from typing import Any
 
 from prefect import Task, get_run_logger
 
+from tokengraft.adapt.settings import Settings
 from tokengraft.errors import BasesFailedError, TokengraftError
 from tokengraft.flows.session import Future, last_result
 from tokengraft.report.models import Report
-from tokengraft.results.base import short_name
-from tokengraft.settings import Settings
 from tokengraft.storage import hub
 from tokengraft.storage.locations import absolute
 from tokengraft.tasks.artifacts import post_comparison
+from tokengraft.vocab.names import short_name
 
 
 def base_names(locations: list[str]) -> dict[str, str]:

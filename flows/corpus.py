@@ -11,12 +11,12 @@ from typing import Any
 from prefect import unmapped
 from prefect.task_runners import ThreadPoolTaskRunner
 
+from tokengraft.adapt.settings import Settings
 from tokengraft.adapt.sources import Source, by_source
 from tokengraft.corpus.threads import cores
 from tokengraft.errors import NetworkError, TokengraftError
 from tokengraft.flows.session import Future, last_result
 from tokengraft.progress import stoppable, working
-from tokengraft.settings import Settings
 from tokengraft.settings.corpus import ReadOptions
 from tokengraft.storage.store import Store
 from tokengraft.tasks.corpus import (

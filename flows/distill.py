@@ -9,10 +9,10 @@ from typing import Any
 
 from prefect import flow
 
+from tokengraft.distill.settings import DistillSettings
 from tokengraft.flows.corpus import list_text
 from tokengraft.flows.naming import named_after_settings
 from tokengraft.flows.session import Future, finished, last_result, session
-from tokengraft.settings.model import DistillSettings
 from tokengraft.tasks.adapt import initialize
 from tokengraft.tasks.distill import (
     choose_text,

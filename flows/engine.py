@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from tokengraft.errors import BasesFailedError, NetworkError, TokengraftError
+from tokengraft.errors import NetworkError, TokengraftError
 from tokengraft.flows.temporary_server import TemporaryServer
 from tokengraft.progress import working
 
@@ -121,13 +121,3 @@ def run_flow(flow: Callable[..., R], **parameters: Any) -> R:
             return flow(**parameters)
         except Abort as error:
             raise TokengraftError("The run was cancelled.") from error
-
-
-def run_and_show(flow: Callable[..., R], settings: Any, show: Callable[[R], None]) -> None:
-    """Where only some bases fail, the others' results are shown before the error."""
-    try:
-        show(run_flow(flow, settings=settings))
-    except BasesFailedError as error:
-        if error.result:
-            show(error.result)
-        raise

@@ -11,7 +11,7 @@ from prefect import get_client
 from prefect.context import FlowRunContext
 from prefect.runtime import flow_run
 
-from tokengraft.results.base import short_name
+from tokengraft.vocab.names import short_name
 
 
 def describe_settings() -> str:

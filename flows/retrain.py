@@ -4,6 +4,7 @@ from typing import Any
 
 from prefect import flow, get_run_logger
 
+from tokengraft.adapt.settings import Settings
 from tokengraft.adapt.versions import digest_inputs
 from tokengraft.flows.adapt import adapt_base, fetch_base
 from tokengraft.flows.bases import Bases, Branch
@@ -13,7 +14,6 @@ from tokengraft.flows.session import finished, session, task_runner
 from tokengraft.output.history_log import Version
 from tokengraft.report.models import Report
 from tokengraft.report.verdict import verdict
-from tokengraft.settings import Settings
 from tokengraft.tasks.adapt import classify, fetch, inspect_checkpoint
 from tokengraft.tasks.run import Run
 from tokengraft.tasks.versions import add_version, evaluate_previous, fetch_latest, note_same_text, open_history, settle

@@ -12,9 +12,7 @@ from prefect import flow
 from tokengraft.flows.corpus import list_text
 from tokengraft.flows.naming import named_after_settings
 from tokengraft.flows.session import Future, finished, last_result, session
-from tokengraft.results.base import short_name
 from tokengraft.settings.languages import scripts_named
-from tokengraft.settings.trim import TrimSettings
 from tokengraft.tasks.adapt import fetch, inspect_checkpoint
 from tokengraft.tasks.corpus import download_text, split_text
 from tokengraft.tasks.distill import choose_text, measure_model
@@ -28,7 +26,9 @@ from tokengraft.tasks.trim import (
     trim_vocabulary,
     weigh,
 )
+from tokengraft.trim.settings import TrimSettings
 from tokengraft.trim.stages import Trim
+from tokengraft.vocab.names import short_name
 
 
 @flow(name="trim", flow_run_name=named_after_settings, persist_result=False)

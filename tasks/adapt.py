@@ -3,11 +3,11 @@
 from typing import Any
 
 from tokengraft.adapt import stages as adapt
+from tokengraft.adapt.settings import Goal
 from tokengraft.corpus.stages import CorpusRef
 from tokengraft.model import stages as weights
 from tokengraft.results.base import Base
 from tokengraft.results.base import fetch as fetch_base
-from tokengraft.settings import Goal
 from tokengraft.tasks.caching import cached, uncached
 
 

@@ -16,7 +16,7 @@ from support import EXAMPLES
 from tokengraft import TokenizerManager
 from tokengraft.adapt.graft.replace import replace
 from tokengraft.adapt.learn.learning import learn
-from tokengraft.settings import Goal
+from tokengraft.adapt.settings import Goal
 from tokengraft.settings.corpus import CountOptions
 from tokengraft.vocab.load import load_vocabulary
 from tokengraft.vocab.samples import sample_lines

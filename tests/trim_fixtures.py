@@ -7,9 +7,9 @@ from tokengraft.model.stages import inspect_checkpoint
 from tokengraft.results.base import fetch
 from tokengraft.results.publish import publish
 from tokengraft.settings.corpus import ReadOptions
-from tokengraft.settings.trim import TrimSettings
 from tokengraft.storage.store import Store
 from tokengraft.trim import stages
+from tokengraft.trim.settings import TrimSettings
 
 
 @pytest.fixture(scope="session")

@@ -7,43 +7,33 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any, Literal, TypeVar
 
-from pydantic import ValidationError
-
 from tokengraft import notebook
 from tokengraft.adapt.commands import Trained, merge, train
+from tokengraft.adapt.settings import AdaptOptions, Settings
 from tokengraft.corpus.read.readers import read_lines
 from tokengraft.corpus.read.sources import as_sources
+from tokengraft.distill.settings import DistillSettings
 from tokengraft.distill.weights import write_model
-from tokengraft.errors import TokengraftError, describe_invalid
-from tokengraft.flows.engine import run_flow, warm_up
+from tokengraft.errors import TokengraftError
 from tokengraft.metrics.analysis import analyze
 from tokengraft.metrics.tokens import measure
 from tokengraft.model.evaluation import evaluate_models
 from tokengraft.output.ownership import read_report
 from tokengraft.results import given
-from tokengraft.running import run_distill, run_trim
-from tokengraft.settings import Settings
+from tokengraft.running import checked, run_job
+from tokengraft.settings.forms import Measuring
 from tokengraft.settings.gguf import GgufSettings
-from tokengraft.settings.model import DistillSettings
-from tokengraft.settings.trim import TrimSettings
 from tokengraft.storage.hub import using_token
 from tokengraft.storage.locations import absolute, is_s3
 from tokengraft.storage.store import Store
 from tokengraft.tokenizer import Tokenizer, configured_backend, loadable_files
+from tokengraft.trim.settings import TrimSettings
 from tokengraft.verify.checks import verify
 from tokengraft.vocab.load import load_vocabulary
 from tokengraft.vocab.source import fetch_tokenizer
 
 Location = str | os.PathLike[str]
-M = TypeVar("M")
-_UNMEASURED = {"translations": None, "max_model_loss": None}  # for a step that writes no model
-
-
-def _checked(model: type[M], options: dict[str, Any]) -> M:
-    try:
-        return model(**options)
-    except ValidationError as error:
-        raise TokengraftError(describe_invalid(error)) from None
+Options = TypeVar("Options", bound=AdaptOptions)
 
 
 class TokenizerManager:
@@ -81,6 +71,7 @@ class TokenizerManager:
         for key in ("add_pieces", "add_tokens"):
             if isinstance(terms := self._options.get(key), Iterable) and not isinstance(terms, str):
                 self._options[key] = given.save_terms(self._store, key, terms)
+        self._reading = self._settings(AdaptOptions, keep_text=[], test_text=[], translations=None).reading
         self._options |= {key: self._sources(self._options.get(key)) for key in ("keep_text", "test_text")}
         self._options["training_data"] = self._sources(training_data)
         self._options["translations"] = self._one_source(self._options.get("translations"))
@@ -107,8 +98,7 @@ class TokenizerManager:
                     given.check_not_origin(folder, base, origin)
 
     def _sources(self, data: Any) -> list[str]:
-        settings = self._settings(training_data=["-"], grow=1, keep_text=[], test_text=[], **_UNMEASURED)
-        return [] if data is None else as_sources(data, self._store, settings.reading)
+        return [] if data is None else as_sources(data, self._store, self._reading)
 
     def _one_source(self, translations: Any) -> str | None:
         if len(sources := self._sources(translations)) > 1:
@@ -131,13 +121,13 @@ class TokenizerManager:
             raise TokengraftError("This tokenizer was not loaded from a model's folder. Name that with checkpoint=.")
         return os.fspath(checkpoint)
 
-    def _settings(self, **overrides: Any) -> Settings:
+    def _settings(self, model: type[Options], **overrides: Any) -> Options:
         options: dict[str, Any] = self._options | overrides | {"original": self._bases}
         for group in ("reading", "counting"):
-            fields = Settings.model_fields[group].default.model_dump()
+            fields = model.model_fields[group].default.model_dump()
             if flat := {name: options.pop(name) for name in fields if name in options}:
                 options[group] = dict(options.get(group, {})) | flat
-        return _checked(Settings, options)
+        return checked(model, options)
 
     @property
     def _base(self) -> str:
@@ -158,15 +148,12 @@ class TokenizerManager:
         """
         test = self._sources(test_text_path) or self._options["test_text"]
         wanted = self._options.get("evaluate", False) if evaluate_result is None else evaluate_result
-        settings = self._settings(evaluate=wanted, test_text=[] if evaluate_result is False else test)
+        settings = self._settings(Settings, evaluate=wanted, test_text=[] if evaluate_result is False else test)
         if settings.weights and any(base != place for base, place in self._checkpoints.items()):
             settings.checkpoint = self._checkpoint()
         self._protect_bases(settings.output)
-        warm_up()
-        from tokengraft.flows.adapt import adapt
-
         with self._working():
-            outcome = run_flow(adapt, settings=settings)
+            outcome = run_job("adapt", settings)
             for report in outcome.get("bases", [outcome]):
                 if analyze_original:
                     report["original"] = analyze(load_vocabulary(fetch_tokenizer(report["base"])))
@@ -176,7 +163,8 @@ class TokenizerManager:
 
     def train(self, output_prefix: Location | None = None) -> dict[str, Any]:
         """Learn pieces on top of the base, for `merge`. With a prefix, also write PREFIX.model."""
-        settings = self._settings(**_UNMEASURED)
+        settings = self._settings(AdaptOptions)
+        settings.require_room(bool(settings.add_tokens))
         with self._working():
             self._trained = trained = train(
                 settings.training_data,
@@ -198,7 +186,7 @@ class TokenizerManager:
 
     def merge(self, new_tokenizer_path: Location | None = None) -> dict[str, Any]:
         """Write the output folder from what `train` learnt, or from any trained model, and return its report."""
-        settings = self._settings(training_data=["-"], **_UNMEASURED)
+        settings = self._settings(AdaptOptions)
         if settings.weights:
             raise TokengraftError("merge writes no weights. Use run_full_pipeline, or weights() afterwards.")
         self._protect_bases(settings.output)
@@ -223,7 +211,7 @@ class TokenizerManager:
 
         With `models`, `quality` compares the result's model with the base's.
         """
-        settings = self._settings(training_data=["-"], grow=1, **_UNMEASURED)
+        settings = self._settings(AdaptOptions)
         if not (test := self._sources(test_text_path) or settings.test_text):
             raise TokengraftError("There is no text to evaluate on. Give test_text_path.")
         with self._working():
@@ -245,8 +233,9 @@ class TokenizerManager:
         `measuring` may give `measure_model` and `max_model_loss`.
         """
         asked = {key: value for key, value in (("calibrate", calibrate), ("calibrate_steps", calibrate_steps)) if value}
-        settings = self._settings(training_data=["-"], grow=1, weights=True, **asked, **measuring)
-        data, reading = self._options["training_data"], settings.reading
+        settings = self._settings(AdaptOptions, **asked, **measuring)
+        checked(Measuring, dict(settings))
+        data, reading = settings.training_data, settings.reading
         if settings.calibrate and not data:
             raise TokengraftError("Calibrating needs the corpus. Give the manager its training_data.")
         self._protect_bases(settings.output)
@@ -276,24 +265,22 @@ class TokenizerManager:
         `options` are the command's other flags, such as `keep_text` or `max_model_loss`. What is not given is the
         manager's. Under `accelerate launch`, only the first process gets the report, and the others an empty dict.
         """
-        own = self._settings(training_data=["-"], grow=1, weights=True)
-        shared = {name: getattr(own, name) for name in DistillSettings.model_fields.keys() & Settings.model_fields}
+        own = self._settings(AdaptOptions)
         for name in options.keys() & {"training_data", "keep_text", "test_text"}:
             options[name] = self._sources(options[name])
         if "translations" in options:
             options["translations"] = self._one_source(options["translations"])
         named = {
             "folder": self._result,
-            "training_data": self._options["training_data"],
             "output": os.fspath(output_path or own.output),
             "checkpoint": self._checkpoint(checkpoint),
             "tokens": own.distill_tokens if tokens is None else tokens,
             "rows_only": rows_only or own.rows_only,
         }
-        settings = _checked(DistillSettings, shared | named | options)
+        settings = checked(DistillSettings, own.shared_with(DistillSettings) | named | options)
         self._protect_bases(settings.output or own.output)
         with self._working():
-            return run_distill(settings) or {}
+            return run_job("distill", settings)
 
     def verify(self, path: Location | None = None, *, strict: bool = False) -> dict[str, Any]:
         """Check the result, or a model that was trained from it, against the base. `ok` says whether it passed."""
@@ -313,7 +300,7 @@ class TokenizerManager:
 
         places = {"folder": self._result, "output": os.fspath(output_path), "llama_cpp": llama_cpp and str(llama_cpp)}
         with self._working():
-            return write_gguf(_checked(GgufSettings, places | {"model": model, "outtype": outtype}))
+            return write_gguf(checked(GgufSettings, places | {"model": model, "outtype": outtype}))
 
     def trim(
         self,
@@ -325,7 +312,7 @@ class TokenizerManager:
         output_path: Location | None = None,
     ) -> dict[str, Any]:
         """Drop the base's pieces that are not needed, and return the report. What is not given is the manager's."""
-        own = self._settings(training_data=["-"], grow=1, **_UNMEASURED)
+        own = self._settings(AdaptOptions)
         if (weights or own.weights) and self._checkpoints[self._base] != self._base:
             raise TokengraftError("A loaded tokenizer has no weights to slice. Give the model's id or folder instead.")
         options = {
@@ -336,14 +323,10 @@ class TokenizerManager:
             "vocab_size": vocab_size or own.vocab_size,
             "weights": weights or own.weights,
         }
-        shared = {
-            name: getattr(own, name) for name in ("test_text", "reading", "store", "hf_token_block", "config_values")
-        }
-        shared |= {name: self._options[name] for name in ("measure_model", *_UNMEASURED) if name in self._options}
-        settings = _checked(TrimSettings, options | shared)
+        settings = checked(TrimSettings, own.shared_with(TrimSettings) | options)
         self._protect_bases(settings.output)
         with self._working():
-            return run_trim(settings)
+            return run_job("trim", settings)
 
     def load_tokenizer(self, library: Literal["transformers", "tokenizers"] = "transformers") -> Any:
         """The result, as that library's tokenizer."""

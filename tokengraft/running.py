@@ -1,31 +1,45 @@
-"""Running a build, a trimming or a distillation, from Python or from the command."""
+"""Running a job, from Python or from the command."""
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from tokengraft.corpus.read.sources import as_sources
+from tokengraft.distill.settings import DistillSettings
 from tokengraft.errors import TokengraftError, describe_invalid
 from tokengraft.flows.engine import run_flow, warm_up
-from tokengraft.scratch.recipe_file import recipe_for
+from tokengraft.jobs import JOBS
 from tokengraft.scratch.settings import BuildSettings
 from tokengraft.settings.corpus import ReadOptions
-from tokengraft.settings.model import DistillSettings
-from tokengraft.settings.trim import TrimSettings
+from tokengraft.settings.forms import Form
 from tokengraft.storage.hub import using_token
 from tokengraft.storage.locations import is_s3
 from tokengraft.storage.store import Store
 
+M = TypeVar("M")
 
-def run_build(settings: BuildSettings) -> dict[str, Any]:
-    if not is_s3(settings.recipe):
+
+def checked(model: type[M], options: dict[str, Any]) -> M:
+    try:
+        return model(**options)
+    except ValidationError as error:
+        raise TokengraftError(describe_invalid(error)) from None
+
+
+def run_job(name: str, settings: Form) -> dict[str, Any]:
+    """Run a job's flow, and return its report. Of a launcher's processes that distil, the others get an empty one."""
+    if isinstance(settings, DistillSettings) and int(os.environ.get("WORLD_SIZE") or 1) > 1:
+        from tokengraft.distill.stages import distill_together
+
+        return distill_together(settings) or {}
+    if isinstance(settings, BuildSettings) and not is_s3(settings.recipe):
+        from tokengraft.scratch.recipe_file import recipe_for
+
         recipe_for(settings)  # a mistake in it need not wait for Prefect to start
     warm_up()
-    from tokengraft.flows.build import build
-
-    return run_flow(build, settings=settings)
+    return run_flow(JOBS[name].flow, settings=settings)
 
 
 def build_tokenizer(
@@ -49,40 +63,17 @@ def build_tokenizer(
     """
     cache = Store(os.fspath(store) if store else None)
     with using_token(hf_token):
-        try:
-            options = ReadOptions(**reading)
-            settings = BuildSettings(
-                recipe=os.fspath(recipe),
-                reading=options,
-                training_data=as_sources(training_data, cache, options),
-                output=os.fspath(output),
-                vocab_size=vocab_size,
-                model_type=model_type,
-                user_defined_symbols=user_defined_symbols,
-                evaluate=evaluate,
-                test_text=[] if test_text is None else as_sources(test_text, cache, options),
-                store=cache.location if store else None,
-            )
-        except ValidationError as error:
-            raise TokengraftError(describe_invalid(error)) from None
-        return run_build(settings)
-
-
-def run_trim(settings: TrimSettings) -> dict[str, Any]:
-    """Trim `settings.original`, write it to `settings.output` and return its report."""
-    warm_up()
-    from tokengraft.flows.trim import trim
-
-    return run_flow(trim, settings=settings)
-
-
-def run_distill(settings: DistillSettings) -> dict[str, Any] | None:
-    """Write the trained model and return its report. Of a launcher's processes, only the first gets one."""
-    if int(os.environ.get("WORLD_SIZE") or 1) > 1:
-        from tokengraft.distill.stages import distill_together
-
-        return distill_together(settings)
-    warm_up()
-    from tokengraft.flows.distill import distill
-
-    return run_flow(distill, settings=settings)
+        options = checked(ReadOptions, reading)
+        given = {
+            "recipe": os.fspath(recipe),
+            "reading": options,
+            "training_data": as_sources(training_data, cache, options),
+            "output": os.fspath(output),
+            "vocab_size": vocab_size,
+            "model_type": model_type,
+            "user_defined_symbols": user_defined_symbols,
+            "evaluate": evaluate,
+            "test_text": [] if test_text is None else as_sources(test_text, cache, options),
+            "store": cache.location if store else None,
+        }
+        return run_job("build", checked(BuildSettings, given))

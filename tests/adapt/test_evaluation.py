@@ -13,10 +13,10 @@ from tokengraft.adapt.costs import Costs, writing_of
 from tokengraft.adapt.evaluation import evaluate_graft
 from tokengraft.adapt.graft.placing import place
 from tokengraft.adapt.learn.learning import learn
+from tokengraft.adapt.settings import Goal
 from tokengraft.metrics import excerpts
 from tokengraft.metrics.models import share_interval
 from tokengraft.metrics.tokens import measure_all
-from tokengraft.settings import Goal
 from tokengraft.settings.corpus import CountOptions, ReadOptions
 from tokengraft.vocab.load import load_vocabulary
 from tokengraft.vocab.samples import prose_lines, sample_lines

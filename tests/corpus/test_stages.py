@@ -11,10 +11,10 @@ from prefect import flow
 from support import EXAMPLES, background, free_port, module
 
 from tokengraft import PreTokenizer, TokengraftError
+from tokengraft.adapt.settings import Settings
 from tokengraft.corpus import stages as corpus
 from tokengraft.flows.corpus import list_texts, read_texts
 from tokengraft.flows.engine import run_flow
-from tokengraft.settings import Settings
 from tokengraft.settings.corpus import CountOptions, ReadOptions
 from tokengraft.storage.store import Store, write_whole
 from tokengraft.tasks.corpus import download_text, list_files

@@ -10,13 +10,14 @@ from starlette.routing import Mount, Router
 from starlette.testclient import TestClient
 from support import ROOT
 
+from tokengraft.adapt.settings import Settings
 from tokengraft.deployments import register
-from tokengraft.deployments.definitions import FLOWS, read_definitions
+from tokengraft.deployments.definitions import read_definitions
 from tokengraft.deployments.schema import parameter_schema
 from tokengraft.deployments.server import repeating_when_busy
 from tokengraft.errors import TokengraftError, describe_invalid
-from tokengraft.settings import Settings
-from tokengraft.storage.locations import NO_WORKING_FOLDER, absolute
+from tokengraft.jobs import JOBS
+from tokengraft.storage.locations import FROM_DEPLOYMENT, absolute
 
 TABLE = {"original": "org/base", "training_data": "./corpus", "grow": 10, "output": "out"}
 
@@ -139,7 +140,7 @@ def test_a_misspelt_script_is_not_answered_with_every_script(api, cli):
 
 
 def test_the_trim_form_keeps_no_script_unasked():
-    schema = parameter_schema(FLOWS["trim"], {}, blank=True)
+    schema = parameter_schema(JOBS["trim"], {}, blank=True)
     assert schema["definitions"]["TrimSettings"]["properties"]["keep_languages"]["default"] == []
 
 
@@ -176,7 +177,7 @@ def test_distillation_can_sit_on_a_pool_of_its_own(api, cli, write_settings, tmp
 
 @pytest.mark.parametrize("flow", ["adapt", "retrain", "build", "trim", "distill"])
 def test_every_field_of_a_form_is_described(flow):
-    models = FLOWS[flow].parameters.definitions.values()
+    models = JOBS[flow].flow.parameters.definitions.values()
     fields = {name: field for model in models for name, field in model["properties"].items()}
     assert {"keep_text" if flow == "trim" else "training_data", "text_column"} <= fields.keys()
     assert [name for name, field in fields.items() if not field.get("description")] == []
@@ -222,7 +223,7 @@ def test_bad_settings_are_named_without_their_secrets(tables, message, write_set
 
 
 def test_a_worker_refuses_a_relative_path(monkeypatch):
-    monkeypatch.setenv(NO_WORKING_FOLDER, "1")
+    monkeypatch.setenv(FROM_DEPLOYMENT, "1")
     assert absolute("/models/thai") == "/models/thai"
     with pytest.raises(TokengraftError, match="Give an absolute path"):
         absolute("models/thai")

@@ -32,8 +32,8 @@ def adapted(base, arabic, tmp_path_factory):
 @pytest.fixture
 def distil(arabic, tmp_path):
     """Runs the stages of `tokenizer distill` without a flow, for three steps."""
+    from tokengraft.distill.settings import DistillSettings
     from tokengraft.distill.stages import distill_together
-    from tokengraft.settings.model import DistillSettings
 
     def run(folder, output="out", **options):
         defaults = {"training_data": [str(arabic)], "tokens": 700, "store": str(tmp_path / "store")}

@@ -3,8 +3,8 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokengraft.distill.recipe import RECIPES
 from tokengraft.distill.sampling import Window, plan, windows
+from tokengraft.distill.settings import RECIPES
 from tokengraft.model import passages
 from tokengraft.model.text import TextEncoder
 from tokengraft.vocab.load import load

@@ -1,10 +1,9 @@
 import pytest
 
-from tokengraft.settings import Settings
-from tokengraft.settings.forms import in_users_terms
+from tokengraft.adapt.settings import Settings
+from tokengraft.settings.forms import FROM_DEPLOYMENT, in_users_terms
 from tokengraft.settings.languages import BY_LANGUAGE
-from tokengraft.settings.places import FROM_DEPLOYMENT
-from tokengraft.settings.trim import TrimSettings
+from tokengraft.trim.settings import TrimSettings
 
 
 def test_a_deployments_messages_name_fields(monkeypatch):

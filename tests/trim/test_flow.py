@@ -4,10 +4,10 @@ import pytest
 from small_models import cut_down
 from support import EXAMPLES
 
-from tokengraft.deployments.definitions import FLOWS
 from tokengraft.deployments.schema import parameter_schema
-from tokengraft.running import run_trim
-from tokengraft.settings.trim import TrimSettings
+from tokengraft.jobs import JOBS
+from tokengraft.running import run_job
+from tokengraft.trim.settings import TrimSettings
 
 pytestmark = pytest.mark.usefixtures("prefect_server")
 
@@ -54,10 +54,10 @@ def test_the_command_trims_measures_and_caches(cli, base, tmp_path):
 
 
 def test_the_forms_defaults_and_a_script_give_figures(base, tmp_path):
-    fields = parameter_schema(FLOWS["trim"], {}, blank=True)["definitions"]["TrimSettings"]["properties"]
+    fields = parameter_schema(JOBS["trim"], {}, blank=True)["definitions"]["TrimSettings"]["properties"]
     defaults = {name: field["default"] for name, field in fields.items() if "default" in field}
     defaults["keep_languages"] = ["Latin"]
-    trim = run_trim(TrimSettings(original=str(base), output=str(tmp_path / "out"), **defaults))["trim"]
+    trim = run_job("trim", TrimSettings(original=str(base), output=str(tmp_path / "out"), **defaults))["trim"]
     assert trim["whole_scripts"] == ["Latin"]
     assert trim["cost"]["after"]["same_lines"] == trim["cost"]["lines"] > 0
     assert trim["tokenizer_bytes"]["before"] == base.stat().st_size

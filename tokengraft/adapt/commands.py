@@ -13,6 +13,7 @@ from tokengraft.adapt.learn.standalone import DEFAULT_SIZE, is_standalone, train
 from tokengraft.adapt.learn.terms import read_notes
 from tokengraft.adapt.learn.trained import Metadata, TrainedPieces, base_for, dump_learnt, read_learnt
 from tokengraft.adapt.result import Adaptation
+from tokengraft.adapt.settings import Goal
 from tokengraft.adapt.sources import Source, by_source, gains_of
 from tokengraft.corpus.stages import (
     count_shards,
@@ -28,7 +29,6 @@ from tokengraft.output.ownership import check_output
 from tokengraft.output.trained import check_beside_no_model
 from tokengraft.results.base import Base, fetch
 from tokengraft.results.publish import publish
-from tokengraft.settings import Goal
 from tokengraft.settings.corpus import CountOptions, ReadOptions
 from tokengraft.storage.locations import absolute, accessing, filesystem
 from tokengraft.storage.store import Artifact, Store, write_whole

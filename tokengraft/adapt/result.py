@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from tokengraft.adapt.settings import Goal, Settings
 from tokengraft.adapt.sources import Gains
 from tokengraft.adapt.stages import Classified, Exported, Replaced
 from tokengraft.corpus.stages import CorpusRef, FileList
@@ -18,7 +19,6 @@ from tokengraft.report.models import Corpus, Pieces, Report, Scripts
 from tokengraft.report.page import render_comparison
 from tokengraft.report.summary import PAGE
 from tokengraft.results.base import Base
-from tokengraft.settings import Goal, Settings
 from tokengraft.storage.store import Artifacts, library_versions
 from tokengraft.vocab.names import ID_MAP, TABLE
 

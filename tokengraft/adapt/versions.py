@@ -8,6 +8,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from tokengraft.adapt.result import Adaptation
+from tokengraft.adapt.settings import Settings
 from tokengraft.corpus.stages import CorpusRef
 from tokengraft.errors import TokengraftError
 from tokengraft.metrics.models import Metrics
@@ -18,8 +19,7 @@ from tokengraft.output.ownership import REPORT
 from tokengraft.output.pruning import pin
 from tokengraft.results.base import evaluate_files
 from tokengraft.results.publish import publish
-from tokengraft.settings import Settings
-from tokengraft.settings.places import places
+from tokengraft.settings.forms import places
 from tokengraft.storage.locations import accessing, filesystem
 from tokengraft.storage.store import Artifact, Artifacts, Store
 

@@ -10,8 +10,9 @@ from importlib import import_module
 
 from tokengraft import __version__
 from tokengraft.errors import OUT_OF_MEMORY, TokengraftError
+from tokengraft.flows.engine import warm_up
 
-_MODULES = ("adapt", "distill", "trim", "inspect", "count", "model", "scratch", "service")
+_MODULES = ("jobs", "stages", "inspect", "model", "text", "service")
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -27,7 +28,9 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = make_parser().parse_args(argv)
+    argv = sys.argv[1:] if argv is None else argv
+    if argv and argv[0] in ("pipeline", "retrain") and {"-h", "--help"}.isdisjoint(argv):
+        warm_up()  # first, as the server takes longer to start than all else here
     # A vocabulary is a million small objects with no cycles, which the collector would walk again and again.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)  # and once more on the way out, for up to a second
@@ -43,6 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     from tokengraft.cli.terminal import showing_progress
     from tokengraft.errors import describe_invalid
 
+    args = make_parser().parse_args(argv)
     try:
         with showing_progress():
             return args.run(args) or 0

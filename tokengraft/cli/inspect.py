@@ -3,16 +3,10 @@
 from argparse import Namespace
 from typing import TYPE_CHECKING, Any
 
-from tokengraft.cli.distill import add_measuring
-from tokengraft.cli.options import (
-    BASE,
-    MANY,
-    add_command,
-    add_reading,
-    given_options,
-    read_options,
-)
+from tokengraft.cli.options import BASE, MANY, add_command, add_flags, from_flags
 from tokengraft.errors import TokengraftError
+from tokengraft.settings.corpus import ReadOptions
+from tokengraft.settings.forms import Form, Measuring
 
 if TYPE_CHECKING:
     from tokengraft.metrics.quality import Quality
@@ -27,8 +21,8 @@ def register(commands: Any) -> None:
     parser.add_argument("--test-text", metavar="DATA", **MANY, required=True, help="texts, each measured by itself")
     parser.add_argument("--models", action="store_true", help="also compare each folder's model with the first's")
     parser.add_argument("--lines", type=int, metavar="N", help="the lines that --models scores (default: 50)")
-    add_measuring(parser, optional=False)
-    add_reading(parser)
+    add_flags(parser, Measuring, ["max_model_loss", "translations"])
+    add_flags(parser, Form, ["reading"])
 
 
 def _analyze(args: Namespace) -> None:
@@ -71,9 +65,8 @@ def _loaded(location: str) -> "LoadedTokenizer":
 
 
 def _check_model_options(args: Namespace) -> None:
-    from tokengraft.settings.model import Measuring
 
-    Measuring(**given_options(args, Measuring.model_fields))
+    from_flags(args, Measuring)
     if not args.models and (args.translations or args.lines is not None or args.max_model_loss is not None):
         raise TokengraftError("--translations, --lines and --max-model-loss are for comparing models. Add --models.")
     if args.lines is not None and args.lines < 1:
@@ -87,7 +80,7 @@ def _models(args: Namespace, text: str) -> "list[tuple[str, Quality]]":
         return []
     from tokengraft.model.evaluation import evaluate_models
 
-    translations, reading = [args.translations] if args.translations else [], read_options(args)
+    translations, reading = [args.translations] if args.translations else [], from_flags(args, ReadOptions)
     measured = evaluate_models(args.tokenizer, [text], translations, reading, args.lines)
     return list(zip(args.tokenizer[1:], measured, strict=True))
 
@@ -115,7 +108,7 @@ def _evaluate(args: Namespace) -> None:
     from tokengraft.report.tables import side_by_side
 
     _check_model_options(args)
-    reading, loaded = read_options(args), list(map(_loaded, args.tokenizer))
+    reading, loaded = from_flags(args, ReadOptions), list(map(_loaded, args.tokenizer))
     encoders, first_ids = [one.encoder for one in loaded], [None, *(ids_in_first(loaded[0], one) for one in loaded[1:])]
     by_text = []
     for text in args.test_text:

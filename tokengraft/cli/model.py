@@ -3,15 +3,12 @@
 from argparse import Namespace
 from typing import Any
 
-from tokengraft.cli.distill import add_measuring
-from tokengraft.cli.options import (
-    MANY,
-    add_command,
-    add_reading,
-    given_options,
-    read_options,
-)
+from tokengraft.adapt.settings import Goal
+from tokengraft.cli.options import MANY, add_command, add_flags, from_flags
 from tokengraft.errors import TokengraftError
+from tokengraft.settings.corpus import ReadOptions
+from tokengraft.settings.forms import Form, Measuring
+from tokengraft.settings.gguf import GgufSettings
 
 
 def register(commands: Any) -> None:
@@ -28,9 +25,8 @@ def register(commands: Any) -> None:
     add("--calibrate", action="store_true", help="fit a causal model's new rows to the corpus; needs torch")
     add("--calibrate-steps", type=int, default=0, metavar="N", help="then train those rows alone for N steps")
     add("--training-data", **MANY, metavar="DATA", help="the corpus to calibrate on")
-    add("--test-text", **MANY, metavar="DATA", help="text to measure on (default: held-out or built-in lines)")
-    add_measuring(parser)
-    add_reading(parser)
+    add_flags(parser, Measuring, title="comparing the model with its base")
+    add_flags(parser, Form, ["reading"])
 
     parser = command("verify", _verify, "check a model's folder, or restore its tokenizer", "a folder, hub id or URL")
     add = parser.add_argument
@@ -45,14 +41,9 @@ def register(commands: Any) -> None:
     add("--strict", action="store_true", help="fail on warnings too")
     add("--restore", action="store_true", help="first put back the tokenizer files that DIR lost")
     add("--from", dest="source", metavar="TOKENIZER", help="where to restore from (default: the base)")
-    add_reading(parser)
+    add_flags(parser, Form, ["reading"])
 
-    parser = command("gguf", _gguf, "write a vocabulary or a whole model for llama.cpp", "a BPE tokenizer or its model")
-    add = parser.add_argument
-    add("--output", required=True, metavar="FILE", help="the .gguf file to write")
-    add("--model", action="store_true", help="write the whole causal model, through llama.cpp's converter")
-    add("--llama-cpp", metavar="FOLDER", help="the folder of convert_hf_to_gguf.py (default: on PATH)")
-    add("--outtype", choices=["f32", "f16", "bf16", "q8_0"], help="the tensors' type (default: the converter's)")
+    add_flags(add_command(commands, "gguf", _gguf, "write a vocabulary or a whole model for llama.cpp"), GgufSettings)
 
 
 def _weights(args: Namespace) -> None:
@@ -60,9 +51,8 @@ def _weights(args: Namespace) -> None:
     from tokengraft.distill.weights import write_model
     from tokengraft.report.models import Report
     from tokengraft.report.summary import model_summary_lines
-    from tokengraft.settings.model import Measuring
 
-    measuring = Measuring(**given_options(args, Measuring.model_fields))
+    measuring = from_flags(args, Measuring)
     if args.calibrate_steps < 0:
         raise TokengraftError("--calibrate-steps cannot be negative. Give 0 or more.")
     calibrate = args.calibrate or args.calibrate_steps > 0
@@ -93,22 +83,19 @@ def _lines(args: Namespace, sources: list[str] | None) -> Any:
     from tokengraft.corpus.read.readers import read_lines
     from tokengraft.corpus.read.sources import resolve
 
-    return read_lines([resolve(source) for source in sources], read_options(args))
+    return read_lines([resolve(source) for source in sources], from_flags(args, ReadOptions))
 
 
 def _verify(args: Namespace) -> None:
     from itertools import islice
 
     from tokengraft.cli.terminal import print_json, visible
-    from tokengraft.settings import Goal
     from tokengraft.verify.checks import verify
     from tokengraft.verify.restore import restore
 
     if args.source and not args.restore:
         raise TokengraftError("--from names the tokenizer to restore from. Add --restore.")
-    goal = Goal(
-        **{name: getattr(args, name) for name in ("replacement_languages", "target_languages", "phrases", "join_marks")}
-    )
+    goal = from_flags(args, Goal)
     if goal != Goal() and not args.original:
         raise TokengraftError(
             "Languages, --phrases and --join-marks are only for checking the promises. Add --original BASE."
@@ -135,9 +122,8 @@ def _verify(args: Namespace) -> None:
 def _gguf(args: Namespace) -> None:
     from tokengraft.cli.terminal import print_json, visible
     from tokengraft.model.llama_cpp.converting import write_gguf
-    from tokengraft.settings.gguf import GgufSettings
 
-    written = write_gguf(GgufSettings(**given_options(args, GgufSettings.model_fields)))
+    written = write_gguf(from_flags(args, GgufSettings))
     if args.json:
         print_json(written)
     else:

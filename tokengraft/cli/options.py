@@ -1,17 +1,30 @@
-"""The options that several commands share."""
+"""Flags, made from the fields of the settings, so that the command and the form say the same."""
 
-from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
-if TYPE_CHECKING:
-    from tokengraft.settings.corpus import CountOptions, ReadOptions
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 
-
+M = TypeVar("M", bound=BaseModel)
 MANY: dict[str, Any] = {"nargs": "+", "action": "extend"}
 BASE = "a hub id, model folder, tokenizer file or s3:// URL"
-DATA = "files, folders, globs, hub dataset ids or s3:// URLs"
-STORE = "the cache, a folder or s3:// URL (default: TOKENGRAFT_STORE, or ~/.cache/tokengraft)"
+# What a flag's value is called, by the last word of its name. Any other text is a NAME.
+_VALUES = {
+    "original": "BASE",
+    "checkpoint": "MODEL",
+    "data": "DATA",
+    "text": "DATA",
+    "output": "PATH",
+    "store": "PATH",
+    "cpp": "PATH",
+    "pieces": "FILE",
+    "tokens": "FILE",
+    "translations": "FILE",
+    "values": "KEY=ROLE",
+    "dask": "ADDRESS",
+}
 
 
 def add_command(
@@ -24,87 +37,50 @@ def add_command(
     return parser
 
 
-def add_reading(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("reading text").add_argument
-    add("--text-column", metavar="NAME", help="the column that holds the text, where it is not obvious")
-    add("--encoding", metavar="NAME", help="the encoding of text, CSV and JSON files (default: utf-8)")
-    add(
-        "--data-format",
-        choices=("text", "json", "csv", "tsv"),
-        help="how to read files, whatever their suffix; json includes JSON Lines (default: by suffix)",
-    )
-    add("--dataset-config", metavar="NAME", help="the configuration of a hub dataset")
-    add("--split", metavar="NAME", help="the split of a dataset (default: train, or the only one)")
-    add("--revision", metavar="REF", help="the branch, tag or commit of a hub dataset")
+def _how_given(name: str, field: FieldInfo) -> dict[str, Any]:
+    """A flag that is not given is None, and leaves the field's default."""
+    types = [field.annotation, *get_args(field.annotation)]
+    if bool in types:
+        return {"action": BooleanOptionalAction if field.default else "store_true", "default": None}
+    if int in types:
+        return {"type": int, "metavar": "N"}
+    if float in types:
+        return {"type": float, "metavar": "PERCENT"}
+    if choices := [get_args(one) for one in types if get_origin(one) is Literal]:
+        return {"type": str.lower, "choices": choices[0]}
+    value = "TOKEN" if "special" in name else _VALUES.get(name.rpartition("_")[2], "NAME")
+    if get_origin(field.annotation) is list:
+        return {"metavar": value, **MANY}
+    return {"metavar": value}
 
 
-def add_counting(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("counting words").add_argument
-    add("--min-character-count", type=int, metavar="N", help="never learn a character seen fewer times (default: 3)")
-    add("--max-distinct-words", type=int, metavar="N", help="prune the rarest words past this many (default: 2000000)")
-    add("--cut-rare-bigrams", action="store_true", help="cut runs of unspaced scripts (Thai, Chinese) at rare pairs")
-    add("--top-bigrams", type=int, metavar="N", help="how many pairs may count as frequent (default: 100000)")
-    add("--min-bigram-count", type=int, metavar="N", help="a pair seen fewer times is rare (default: 16)")
-    add(
-        "--script-boundary",
-        choices=("keep", "split"),
-        help="what bigram cutting does between an unspaced script and another (default: keep)",
-    )
+def _help(field: FieldInfo) -> str:
+    """In argparse's manner: no capital at the start, and no full stop."""
+    text = (field.description or "").removesuffix(".").replace("%", "%%")
+    if not field.is_required() and field.default and field.default is not True:
+        text += f" (default: {field.default})"
+    return text[:1].lower() + text[1:]
 
 
-def read_options(args: Namespace) -> "ReadOptions":
-    from tokengraft.settings.corpus import ReadOptions
-
-    return ReadOptions(**given_options(args, ReadOptions.model_fields))
-
-
-def count_options(args: Namespace) -> "CountOptions":
-    from tokengraft.settings.corpus import CountOptions
-
-    return CountOptions(**given_options(args, CountOptions.model_fields))
-
-
-def given_options(args: Namespace, names: Any) -> dict[str, Any]:
-    return {name: value for name in names if (value := getattr(args, name, None)) is not None}
+def add_flags(parser: ArgumentParser, model: type[BaseModel], names: Iterable[str] = (), title: str = "") -> None:
+    """For these fields or, without `names`, for all. With a title they form a group."""
+    group = parser.add_argument_group(title) if title else parser
+    for name in names or model.model_fields:
+        field = model.model_fields[name]
+        if isinstance(field.default, BaseModel):
+            add_flags(parser, type(field.default), title=_help(FieldInfo(description=field.description)))
+        elif name == "folder":
+            group.add_argument(name, metavar="DIR", help=_help(field))
+        else:
+            flag = f"--{name.replace('_', '-')}"
+            group.add_argument(flag, required=field.is_required(), help=_help(field), **_how_given(name, field))
 
 
-def add_config_values(add: Callable[..., Any]) -> None:
-    add(
-        "--config-values",
-        **MANY,
-        metavar="KEY=ROLE",
-        help="what a value in the base's configs is, where the run will not guess: id, offset, size or keep",
-    )
-
-
-def add_goal(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("what to learn, and where to put it").add_argument
-    add(
-        "--replacement-languages",
-        **MANY,
-        metavar="NAME",
-        help="the scripts whose ids are freed, such as CJK_merged (`tokenizer analyze BASE` lists them); "
-        "auto takes as many as the corpus is worth from those that it does not use, "
-        "and placeholders frees pieces such as <unused7>",
-    )
-    add("--target-languages", **MANY, metavar="NAME", help="the scripts to learn (default: the corpus's main ones)")
-    add(
-        "--vocab-size",
-        type=int,
-        metavar="N",
-        help="the most pieces to learn (default: with auto the corpus decides, and else every freed id is filled)",
-    )
-    add("--grow", type=int, metavar="N", help="append up to N ids once the freed ones are full")
-    add("--min-piece-count", type=int, metavar="N", help="leave out pieces that occur fewer than N times in the corpus")
-    add("--phrases", action="store_true", help="also learn pieces that span words or carry their punctuation")
-    add(
-        "--join-marks",
-        action="store_true",
-        help="change a byte-level base's split pattern so that it no longer cuts words at their vowel signs",
-    )
-    add("--keep-text", **MANY, metavar="DATA", help="text whose every line must keep exactly its ids")
-    add("--add-tokens", metavar="FILE", help="any terms, one a line, to add as tokens that are always found whole")
-    add("--add-special-tokens", **MANY, metavar="TOKEN", help="special tokens to add, such as '<|tool_call|>'")
-    add_config_values(add)
-    if not parser.prog.endswith("merge"):
-        add("--add-pieces", metavar="FILE", help="terms, one a line, that must each become one piece")
+def from_flags(args: Namespace, model: type[M]) -> M:
+    given: dict[str, Any] = {}
+    for name, field in model.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            given[name] = from_flags(args, type(field.default))
+        elif getattr(args, name, None) is not None:
+            given[name] = getattr(args, name)
+    return model(**given)

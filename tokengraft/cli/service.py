@@ -4,10 +4,12 @@ import signal
 from argparse import Namespace
 from typing import Any
 
-from tokengraft.cli.options import STORE, add_command
-from tokengraft.errors import TokengraftError
+from tokengraft.cli.options import add_command, add_flags
+from tokengraft.errors import BasesFailedError, TokengraftError
+from tokengraft.jobs import JOBS
+from tokengraft.settings.forms import Form
 
-_FILE = "a TOML file of [retrain.NAME], [adapt.NAME], [distill.NAME], [trim.NAME] and [build.NAME] tables"
+_FILE = f"a TOML file of tables named {', '.join(f'[{name}.NAME]' for name in JOBS)}"
 
 
 def register(commands: Any) -> None:
@@ -44,7 +46,7 @@ def register(commands: Any) -> None:
     )
 
     parser = add_command(commands, "store", _store, "show the store's size, or prune what no version needs")
-    parser.add_argument("--store", metavar="URL", help=STORE)
+    add_flags(parser, Form, ["store"])
     parser.add_argument("--prune", action="store_true", help="remove what no version needs")
     parser.add_argument("--dry-run", action="store_true", help="list what --prune would remove, and remove nothing")
     parser.add_argument(
@@ -96,14 +98,11 @@ def _deploy(args: Namespace) -> None:
 
 
 def _retrain(args: Namespace) -> None:
-    from tokengraft.flows.engine import run_and_show, warm_up
-
-    warm_up()
     from tokengraft.cli.terminal import print_json, visible
     from tokengraft.deployments.definitions import read_definitions
-    from tokengraft.flows.retrain import retrain
+    from tokengraft.running import run_job
 
-    tables = {one.name: one.settings for one in read_definitions(args.file) if one.flow == "retrain"}
+    tables: dict[str, Any] = {one.name: one.settings for one in read_definitions(args.file) if one.flow == "retrain"}
     name = args.name or (next(iter(tables)) if len(tables) == 1 else None)
     if name not in tables:
         remedy = f"Name one of: {', '.join(tables)}." if tables else "It has no [retrain.NAME] table."
@@ -116,7 +115,12 @@ def _retrain(args: Namespace) -> None:
             for tick in result["bases"]:
                 print("\n".join(map(visible, [*tick["verdict"], f"{tick['output']}: {tick['message']}"])))
 
-    run_and_show(retrain, tables[name], show)
+    try:
+        show(run_job("retrain", tables[name]))
+    except BasesFailedError as error:
+        if error.result:  # the other bases' results come before the error
+            show(error.result)
+        raise
 
 
 def _versions(args: Namespace) -> None:

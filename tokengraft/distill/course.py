@@ -10,8 +10,8 @@ from importlib.resources import files
 from itertools import accumulate, cycle, islice
 
 from tokengraft.distill.alignment import Example, Parts, example
-from tokengraft.distill.recipe import Recipe
 from tokengraft.distill.sampling import Window, plan, windows
+from tokengraft.distill.settings import Recipe
 from tokengraft.errors import TokengraftError
 from tokengraft.model.running import Model
 from tokengraft.model.text import TextEncoder

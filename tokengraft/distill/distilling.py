@@ -10,7 +10,7 @@ from accelerate import PartialState
 
 from tokengraft.distill.course import Course, Text
 from tokengraft.distill.objectives import CausalObjective, EncoderObjective
-from tokengraft.distill.recipe import RECIPES, Recipe
+from tokengraft.distill.settings import RECIPES, Recipe
 from tokengraft.distill.stored import StoredTensors
 from tokengraft.distill.student import Student
 from tokengraft.distill.targets import Groups

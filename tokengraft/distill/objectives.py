@@ -8,7 +8,7 @@ from itertools import accumulate
 import torch
 
 from tokengraft.distill.alignment import Example
-from tokengraft.distill.recipe import Recipe
+from tokengraft.distill.settings import Recipe
 from tokengraft.distill.student import Student
 from tokengraft.distill.targets import Groups, next_token_loss, span_means, state_loss, stray_byte_loss
 from tokengraft.errors import TokengraftError

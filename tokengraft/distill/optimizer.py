@@ -12,7 +12,7 @@ import torch
 from accelerate.utils import broadcast
 from torch import nn
 
-from tokengraft.distill.recipe import Recipe
+from tokengraft.distill.settings import Recipe
 from tokengraft.distill.student import Student, spread
 from tokengraft.model.running import BATCH_TOKENS
 

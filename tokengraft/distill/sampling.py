@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokengraft.distill.recipe import Recipe
+from tokengraft.distill.settings import Recipe
 from tokengraft.model.text import Encoded, TextEncoder
 
 

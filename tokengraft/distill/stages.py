@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from tokengraft.corpus.stages import list_files, stored_lines
 from tokengraft.distill import VERSION
+from tokengraft.distill.settings import DistillSettings
 from tokengraft.metrics.quality import Quality
 from tokengraft.model.measuring import require_quality
 from tokengraft.model.stages import (
@@ -27,13 +28,11 @@ from tokengraft.model.stages import (
 from tokengraft.model.weights.checkpoint import Checkpoint
 from tokengraft.model.weights.initialize import Weights
 from tokengraft.report import models
-from tokengraft.results.base import short_name
 from tokengraft.results.destination import Destination
-from tokengraft.settings.model import DistillSettings
 from tokengraft.storage.locations import accessing, filesystem
 from tokengraft.storage.store import Artifact, Artifacts, Store, library_versions
 from tokengraft.vocab.load import learning_files
-from tokengraft.vocab.names import ROLES, is_model_config
+from tokengraft.vocab.names import ROLES, is_model_config, short_name
 
 
 class Adapted(BaseModel):

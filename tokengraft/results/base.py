@@ -1,7 +1,6 @@
 """A base as every job fetches it: its files in the store, and the steps that made it."""
 
 from collections.abc import Sequence
-from pathlib import PurePosixPath
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,7 +12,7 @@ from tokengraft.report.models import Step
 from tokengraft.results.lineage import inherited_tables, lineage_in, vocabulary_digest
 from tokengraft.storage.store import Artifact, Artifacts, Store
 from tokengraft.vocab.load import learning_files, load
-from tokengraft.vocab.names import JSON, MODEL_NAMES, TEKKEN, VOCAB, is_table
+from tokengraft.vocab.names import is_table, short_name
 from tokengraft.vocab.numbering import with_roles
 from tokengraft.vocab.source import fetch_from, folder_of, stands_alone
 
@@ -39,13 +38,6 @@ class Base(BaseModel):
     def inherited(self, kind: str) -> Artifacts:
         """Its tables, by their names in the result of a further step."""
         return {new: self.tables[old] for old, new in inherited_tables(self.lineage, kind, self.tables).items()}
-
-
-def short_name(location: str) -> str:
-    """`org/gemma`, `models/gemma/tokenizer.model` and `gemma.model` are all `gemma`."""
-    path = PurePosixPath(location)
-    name = path.parent.name if path.name in (JSON, TEKKEN, VOCAB, *MODEL_NAMES) else path.name
-    return name.removesuffix(".model").removesuffix(".json").removesuffix(".tiktoken").lstrip(".") or "base"
 
 
 def fetch(store: Store, location: str, name: str | None = None, config_values: Sequence[str] = ()) -> Base:

@@ -18,14 +18,13 @@ from tokengraft.output.ownership import read_report, resolved
 from tokengraft.output.publish import check_output_for_weights
 from tokengraft.report.models import Report, Weights
 from tokengraft.report.summary import PAGE
-from tokengraft.results.base import short_name
 from tokengraft.results.lineage import earlier_steps, own_steps
 from tokengraft.results.publish import CARD_NOTE, write_result
 from tokengraft.storage.locations import absolute
 from tokengraft.storage.store import Artifact
 from tokengraft.vocab.configs import vocab_size
 from tokengraft.vocab.export.classes import MODULE
-from tokengraft.vocab.names import CARD, CONFIG, is_weights
+from tokengraft.vocab.names import CARD, CONFIG, is_weights, short_name
 from tokengraft.vocab.source import ModelFolder, fetch_tokenizer, folder_of
 from tokengraft.vocab.tokenizer_json import read_json
 

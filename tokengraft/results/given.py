@@ -12,11 +12,10 @@ import tokenizers
 
 from tokengraft.errors import NetworkError, TokengraftError
 from tokengraft.output.ownership import check_output, read_report
-from tokengraft.results.base import short_name
 from tokengraft.storage.locations import absolute
 from tokengraft.storage.store import Store, write_whole
 from tokengraft.vocab.load import load
-from tokengraft.vocab.names import JSON, is_setting
+from tokengraft.vocab.names import JSON, is_setting, short_name
 from tokengraft.vocab.source import LEFT_OUT, fetch_base, fetch_tokenizer
 
 

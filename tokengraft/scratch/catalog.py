@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from tokengraft.settings import MAX_PIECES
+from tokengraft.settings.forms import MAX_PIECES
 
 Options = dict[str, Any]
 

@@ -4,13 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from tokengraft.settings import MAX_PIECES
-from tokengraft.settings.forms import Form
-from tokengraft.settings.places import Locations, OnePath, TrainingData
+from tokengraft.settings.forms import MAX_PIECES, Form, Locations, OnePath, TrainingData
 
 
 class BuildSettings(Form):
-    """Train a tokenizer from scratch."""
+    """Train a tokenizer from scratch, by a recipe."""
 
     recipe: OnePath = Field(
         description="bert, gpt2, xlnet, char-bpe or sentencepiece, or the path or s3:// URL of a TOML file.",

@@ -1,7 +1,18 @@
-"""What users ask for, as models that the CLI, the Python API and Prefect's forms share."""
+"""What the settings of all jobs share. Each job has its own in its `settings.py`."""
 
-from tokengraft.settings.adapt import Settings
-from tokengraft.settings.goal import MAX_PIECES, Goal
-from tokengraft.settings.places import Locations
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tokengraft.settings.forms import MAX_PIECES, Locations
+
+if TYPE_CHECKING:
+    from tokengraft.adapt.settings import Goal, Settings
 
 __all__ = ["MAX_PIECES", "Goal", "Locations", "Settings"]
+
+
+def __getattr__(name: str) -> Any:
+    """Earlier releases had an adaptation's settings here."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("tokengraft.adapt.settings"), name)

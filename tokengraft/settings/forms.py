@@ -1,14 +1,113 @@
-"""What the settings of all flows share, and what they need because people fill them in through Prefect's form."""
+"""What the settings of all jobs share: the types of their fields, and what Prefect's form needs of them."""
 
+import os
 import re
 from collections.abc import Iterator
+from enum import Enum
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from tokengraft.errors import TokengraftError
 from tokengraft.settings.corpus import ReadOptions
-from tokengraft.settings.places import OptionalPath, Pasted, in_deployment, without_enter
+
+# Set for a deployment's runs, which start in a temporary folder that the worker then removes.
+FROM_DEPLOYMENT = "TOKENGRAFT_NO_WORKING_FOLDER"
+MAX_PIECES = 500_000
+MEASURING = ["measure_model", "max_model_loss", "translations"]
+
+
+def in_deployment() -> bool:
+    return bool(os.environ.get(FROM_DEPLOYMENT))
+
+
+class Place(Enum):
+    PATH = "a path or an s3:// URL"
+    SOURCE = "the same, or an id on the hub"
+
+
+def as_list(value: Any) -> Any:
+    return [] if value is None else [value] if isinstance(value, str) else value
+
+
+def without_enter(value: Any) -> Any:
+    """Enter in a form's field adds a line break."""
+    return (value.strip("\r\n") or None) if value and isinstance(value, str) else value
+
+
+def as_pasted(value: Any) -> Any:
+    """A form does not show the spaces around what is pasted. In a shell or a program, they are meant."""
+    if in_deployment() and isinstance(value, str):
+        return value.strip() or None
+    return without_enter(value)
+
+
+def _as_roles(value: Any) -> Any:
+    return [f"{key}={role}" for key, role in value.items()] if isinstance(value, dict) else as_list(value)
+
+
+def _with_role(given: str) -> str:
+    if not re.fullmatch(r".+=(id|offset|size|keep)", given := given.strip()):
+        raise ValueError("Give KEY=id, KEY=offset, KEY=size or KEY=keep, such as image_start=id.")
+    return given
+
+
+Pasted = BeforeValidator(as_pasted)
+Location = Annotated[str, Field(min_length=1), Pasted]
+Locations = Annotated[list[Location], BeforeValidator(as_list), Place.SOURCE]
+OneSource = Annotated[Location, Place.SOURCE]
+OnePath = Annotated[Location, Place.PATH]
+OptionalSource = Annotated[str | None, Pasted, Place.SOURCE]
+OptionalPath = Annotated[str | None, Pasted, Place.PATH]
+TrainingData = Annotated[
+    Locations, Field(min_length=1, description="The corpus: files, folders, globs, hub dataset ids or s3:// URLs.")
+]
+ConfigValues = Annotated[
+    list[Annotated[str, AfterValidator(_with_role)]],
+    BeforeValidator(_as_roles),
+    Field(
+        description="What the values in the base's configs are that a run refuses to guess, each as KEY=id, "
+        "KEY=offset, KEY=size or KEY=keep."
+    ),
+]
+MeasureModel = Annotated[bool, Field(description="Compare the written model with its base. Needs torch.")]
+MaxModelLoss = Annotated[
+    float | None,
+    Field(
+        ge=0,
+        allow_inf_nan=False,
+        description="Write nothing if bits per byte rise, or an encoder's cosine falls, by more than this percentage.",
+    ),
+]
+Translations = Annotated[OptionalSource, Field(description="The English of the test text, line for line.")]
+Tokens = Annotated[int | None, Field(ge=1, description="Tokens to distil on. By default, it follows the new rows.")]
+RowsOnly = Annotated[bool, Field(description="Distil the new rows alone, and leave every other weight as it is.")]
+
+
+def places(model: type[BaseModel]) -> dict[str, Place]:
+    fields = model.model_fields.items()
+    return {name: mark for name, field in fields for mark in field.metadata if isinstance(mark, Place)}
+
+
+def check_measuring(measure_model: bool, max_model_loss: float | None, translations: str | None, test: bool) -> None:
+    if max_model_loss is not None and not measure_model:
+        raise ValueError("--max-model-loss needs the model to be measured. Leave --measure-model on.")
+    if translations and not test:
+        raise ValueError("--translations go line for line with a text. Give that as --test-text.")
+
+
+class Measuring(BaseModel):
+    """For the commands that run no flow."""
+
+    test_text: Locations = Field([], description="Text to measure on. By default, held-out or built-in lines.")
+    translations: Translations = None
+    measure_model: MeasureModel = True
+    max_model_loss: MaxModelLoss = None
+
+    @model_validator(mode="after")
+    def _settle(self) -> Self:
+        check_measuring(self.measure_model, self.max_model_loss, self.translations, bool(self.test_text))
+        return self
 
 
 class Form(BaseModel):
@@ -17,11 +116,16 @@ class Form(BaseModel):
     sections: ClassVar[dict[str, list[str]]] = {"worker": ["store", "hf_token_block"]}
 
     reading: ReadOptions = Field(ReadOptions(), description="How to read the texts.")
-    store: OptionalPath = Field(None, description="The cache: a folder or s3:// URL. By default TOKENGRAFT_STORE.")
+    store: OptionalPath = Field(
+        None, description="The cache: a folder or s3:// URL. By default TOKENGRAFT_STORE, or ~/.cache/tokengraft."
+    )
     hf_token_block: Annotated[str | None, Field(pattern=r"^[a-z0-9-]+$"), Pasted] = Field(
         None,
         description="The name of a Secret block that holds the hub token, not the token. By default, HF_TOKEN is used.",
     )
+
+    def shared_with(self, other: type[BaseModel]) -> dict[str, Any]:
+        return {name: value for name, value in self if name in other.model_fields}
 
     @classmethod
     def is_changed(cls, name: str, given: dict[str, Any]) -> bool:

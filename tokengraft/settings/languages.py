@@ -3,6 +3,9 @@
 import difflib
 import re
 from collections.abc import Iterable
+from typing import Annotated
+
+from pydantic import Field
 
 from tokengraft.errors import TokengraftError
 
@@ -62,6 +65,8 @@ _LANGUAGES = {
 _WRITTEN_IN = {language.lower(): script for script, languages in _LANGUAGES.items() for language in languages.split()}
 # For the form's picker, which can then be searched by language.
 BY_LANGUAGE = [f"{script} ({language})" for script, languages in _LANGUAGES.items() for language in languages.split()]
+Replaceable = Annotated[str, Field(json_schema_extra={"enum": [AUTO, PLACEHOLDERS, *NAMES]})]
+Learnable = Annotated[str, Field(json_schema_extra={"enum": [*NAMES]})]
 
 
 def _fold(name: str) -> str:

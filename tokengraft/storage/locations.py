@@ -14,11 +14,10 @@ from typing import Any
 import fsspec
 
 from tokengraft.errors import NetworkError, TokengraftError
+from tokengraft.settings.forms import in_deployment
 
 # Stages retry on their own, so the client gives up soon enough for the user to learn why.
 S3_OPTIONS = {"use_listings_cache": False, "config_kwargs": {"connect_timeout": 10, "retries": {"max_attempts": 1}}}
-# Set for a deployment's runs, which start in a temporary folder that the worker then removes.
-NO_WORKING_FOLDER = "TOKENGRAFT_NO_WORKING_FOLDER"
 _BUSY = {"InternalError", "RequestTimeout", "ServiceUnavailable", "SlowDown"}
 _EXPIRED = {"ExpiredToken", "InvalidToken", "InvalidTokenId", "TokenRefreshRequired"}
 _UPLOADS = {"PutObject", "CreateMultipartUpload", "UploadPart"}
@@ -51,7 +50,7 @@ def absolute(location: str) -> str:
     """The location in a form that means the same from any working folder."""
     if "://" not in location:
         path = Path(location).expanduser()
-        if not path.is_absolute() and os.environ.get(NO_WORKING_FOLDER):
+        if not path.is_absolute() and in_deployment():
             raise TokengraftError(
                 f"{location} is a relative path, but a worker runs in a temporary folder. "
                 "Give an absolute path on the worker's machine, or an s3:// URL."

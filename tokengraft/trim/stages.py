@@ -20,7 +20,6 @@ from tokengraft.report.models import Bytes, Report, Scripts, TrimCost, Trimming
 from tokengraft.results.base import Base
 from tokengraft.results.id_map import read_id_map
 from tokengraft.settings.languages import language_name
-from tokengraft.settings.trim import TrimSettings
 from tokengraft.storage.store import Artifact, Artifacts, Store, library_versions
 from tokengraft.trim.base import TrimBase
 from tokengraft.trim.choosing import Chooser, Usage, count_usage
@@ -28,6 +27,7 @@ from tokengraft.trim.folder import trimmed_files
 from tokengraft.trim.measuring import Evaluator, measure_each, other_sizes, pooled
 from tokengraft.trim.promises import Promises
 from tokengraft.trim.scripts import KeptScripts
+from tokengraft.trim.settings import TrimSettings
 from tokengraft.trim.weights import rows_of, rows_to_keep, sliced
 from tokengraft.vocab.export.llama_cpp import converter_notes
 from tokengraft.vocab.formats import is_vocabulary_name

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from tokengraft.adapt.settings import Goal
 from tokengraft.errors import TokengraftError
 from tokengraft.report.models import Step
 from tokengraft.results.id_map import read_id_map
 from tokengraft.results.lineage import table_names, vocabulary_digest
-from tokengraft.settings import Goal
 from tokengraft.settings.languages import PLACEHOLDERS
 from tokengraft.trim.base import TrimBase
 from tokengraft.trim.folder import trimmed_files

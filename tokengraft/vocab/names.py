@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
+from pathlib import PurePosixPath
 
 Files = Mapping[str, bytes]
 
@@ -82,3 +83,10 @@ def listing(names: Collection[str]) -> str:
     tops = {name: name.split("/")[0] for name in sorted(names)}
     counts = Counter(tops.values())
     return ", ".join(dict.fromkeys(f"{top}/" if counts[top] > 3 else name for name, top in tops.items()))
+
+
+def short_name(location: str) -> str:
+    """`org/gemma`, `models/gemma/tokenizer.model` and `gemma.model` are all `gemma`."""
+    path = PurePosixPath(location)
+    name = path.parent.name if path.name in (JSON, TEKKEN, VOCAB, *MODEL_NAMES) else path.name
+    return name.removesuffix(".model").removesuffix(".json").removesuffix(".tiktoken").lstrip(".") or "base"

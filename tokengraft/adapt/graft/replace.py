@@ -13,10 +13,10 @@ from tokengraft.adapt.learn.languages import replaced_scripts
 from tokengraft.adapt.learn.marks import joined_base
 from tokengraft.adapt.learn.reading import unknown_notes
 from tokengraft.adapt.learn.trained import TrainedPieces, base_for, fits, read_learnt
+from tokengraft.adapt.settings import Goal
 from tokengraft.errors import TokengraftError, raise_on_faults
 from tokengraft.metrics.models import RARE_BELOW
 from tokengraft.progress import working
-from tokengraft.settings import Goal
 from tokengraft.settings.languages import AUTO, PLACEHOLDERS, scripts_named
 from tokengraft.vocab.merging import with_merge_tree
 from tokengraft.vocab.samples import sample_lines

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from tokengraft.adapt.graft.promises import PROMISES, changed_lines, promises_kept
 from tokengraft.adapt.graft.replace import Replacement, replace
 from tokengraft.adapt.learn.trained import TrainedPieces
+from tokengraft.adapt.settings import Goal
 from tokengraft.errors import NothingToLearnError, TokengraftError
-from tokengraft.settings import Goal
 from tokengraft.vocab.configs import Added, is_spare
 from tokengraft.vocab.load import LoadedTokenizer
 from tokengraft.vocab.merging import with_merge_tree

@@ -10,8 +10,8 @@ from tokengraft.adapt.learn.greedy import Encoded, greedy_merges
 from tokengraft.adapt.learn.pre_tokens import WEIGHT, PreTokenCounts
 from tokengraft.adapt.learn.trials import Trials, as_letter, as_words
 from tokengraft.adapt.learn.wordpiece import letter_gains
+from tokengraft.adapt.settings import Goal
 from tokengraft.metrics.models import RARE_BELOW
-from tokengraft.settings import Goal
 from tokengraft.settings.languages import AUTO
 from tokengraft.vocab.merging import with_merge_tree
 from tokengraft.vocab.vocabulary import Scored, Vocabulary

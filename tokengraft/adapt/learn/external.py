@@ -7,8 +7,8 @@ from tokengraft.adapt.learn.constraints import PieceConstraints, ids_in, without
 from tokengraft.adapt.learn.languages import choose_scripts
 from tokengraft.adapt.learn.learning import LEARNERS
 from tokengraft.adapt.learn.trained import TrainedPieces
+from tokengraft.adapt.settings import Goal
 from tokengraft.errors import TokengraftError
-from tokengraft.settings import Goal
 from tokengraft.vocab.scripts import matcher, scripts_in
 from tokengraft.vocab.slots import Slots, no_slots_error
 from tokengraft.vocab.vocabulary import Vocabulary

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tokengraft.adapt.learn.marks import joined_base
 from tokengraft.adapt.learn.trained import Metadata
+from tokengraft.adapt.settings import Goal
 from tokengraft.errors import NothingToLearnError, TokengraftError
-from tokengraft.settings import Goal
 from tokengraft.settings.languages import AUTO, scripts_named
 from tokengraft.vocab.scripts import JAPANESE, script_shares, scripts_in
 from tokengraft.vocab.vocabulary import Vocabulary

@@ -22,11 +22,11 @@ from tokengraft.adapt.learn.pre_tokens import (
 from tokengraft.adapt.learn.reading import joiner_notes, normalizer_notes, unbuildable_note, unknown_shares
 from tokengraft.adapt.learn.terms import put_terms_first, read_notes, term_pieces
 from tokengraft.adapt.learn.trained import Metadata, TrainedPieces
+from tokengraft.adapt.settings import Goal
 from tokengraft.corpus.count.prepare import Corpus
 from tokengraft.corpus.threads import release_memory
 from tokengraft.errors import NothingToLearnError
 from tokengraft.progress import working
-from tokengraft.settings import Goal
 from tokengraft.vocab.scripts import UNSPACED, matcher, scripts_in
 from tokengraft.vocab.slots import Slots, no_slots_error
 from tokengraft.vocab.vocabulary import Scored, Vocabulary, count_parts

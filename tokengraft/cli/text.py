@@ -1,4 +1,4 @@
-"""`build` and `recipe` make a tokenizer from scratch. `encode`, `decode` and `explain` use any tokenizer."""
+"""`encode`, `decode` and `explain`, which use any tokenizer, and `recipe`, which prints how one is built."""
 
 import io
 import json
@@ -8,16 +8,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from typing import Any
 
-from tokengraft.cli.options import (
-    BASE,
-    DATA,
-    MANY,
-    STORE,
-    add_command,
-    add_reading,
-    given_options,
-    read_options,
-)
+from tokengraft.cli.options import BASE, add_command
 from tokengraft.errors import TokengraftError
 from tokengraft.scratch import BUILT_IN
 
@@ -29,21 +20,6 @@ def register(commands: Any) -> None:
         parser = add_command(commands, name, run, summary, json=name == "explain")
         parser.add_argument("tokenizer", metavar="TOKENIZER", help=BASE)
         return parser
-
-    build = add_command(commands, "build", _build, "train a tokenizer from scratch, by a recipe")
-    add = build.add_argument
-    add("--recipe", required=True, metavar="NAME|FILE.toml", help=f"{', '.join(BUILT_IN)}, or a file of your own")
-    add("--training-data", **MANY, required=True, metavar="DATA", help=DATA)
-    add("--output", required=True, metavar="DIR", help="the folder to write, local or s3://")
-    add(
-        "--vocab-size", type=int, metavar="N", help="the number of ids, special tokens included (default: the recipe's)"
-    )
-    add("--model-type", type=str.lower, choices=("bpe", "unigram", "char", "word"), help="for the sentencepiece recipe")
-    add("--user-defined-symbols", **MANY, metavar="TEXT", help="strings that sentencepiece keeps as one piece each")
-    add("--evaluate", action="store_true", help="measure the result, on --test-text or else on held-out lines")
-    add("--test-text", **MANY, metavar="DATA", help="the text to evaluate on")
-    add("--store", metavar="URL", help=STORE)
-    add_reading(build)
 
     recipe = add_command(commands, "recipe", _recipe, "print a built-in recipe to start from, or list them", json=False)
     recipe.add_argument("name", nargs="?", type=str.lower, choices=BUILT_IN)
@@ -57,22 +33,6 @@ def register(commands: Any) -> None:
 
     explain = using("explain", _explain, "show what each step of a tokenizer makes of a text")
     explain.add_argument("text", metavar="TEXT")
-
-
-def _build(args: Namespace) -> None:
-    from tokengraft.cli.terminal import print_json
-    from tokengraft.running import run_build
-    from tokengraft.scratch.settings import BuildSettings
-
-    options = given_options(args, BuildSettings.model_fields)
-    report = run_build(BuildSettings(**options, reading=read_options(args)))
-    if args.json:
-        print_json(report)
-    else:
-        from tokengraft.report.models import Report
-        from tokengraft.report.summary import summary_lines
-
-        print(*summary_lines(Report(**report)), sep="\n")
 
 
 def _recipe(args: Namespace) -> None:

@@ -1,0 +1,166 @@
+"""What an adaptation is asked for: one model for the CLI, the Python API and Prefect's form."""
+
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
+
+from tokengraft.errors import TokengraftError
+from tokengraft.settings import forms
+from tokengraft.settings.corpus import CountOptions
+from tokengraft.settings.forms import (
+    MAX_PIECES,
+    ConfigValues,
+    Form,
+    Locations,
+    OnePath,
+    OptionalPath,
+    OptionalSource,
+    Pasted,
+    TrainingData,
+    as_list,
+    in_deployment,
+)
+from tokengraft.settings.languages import (
+    AUTO,
+    PLACEHOLDERS,
+    Learnable,
+    Replaceable,
+    parse_languages,
+    scripts_named,
+)
+
+
+class Goal(BaseModel):
+    """What to learn, and where to put it."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    replacement_languages: list[Replaceable] = Field(
+        [],
+        description="Scripts whose ids are freed, such as CJK_merged. auto takes as many as the corpus is worth from "
+        "the scripts that it and the keep text do not use, and placeholders frees pieces such as <unused7>.",
+    )
+    target_languages: list[Learnable] = Field([], description="Scripts to learn. By default, the corpus's main ones.")
+    vocab_size: int | None = Field(
+        None,
+        ge=1,
+        le=MAX_PIECES,
+        description="The most pieces to learn. By default the corpus decides with auto, "
+        "and named scripts have every freed id filled.",
+    )
+    grow: int = Field(0, ge=0, le=MAX_PIECES, description="Ids to append once the freed ones are full.")
+    min_piece_count: int | None = Field(
+        None,
+        ge=1,
+        description="Leave out pieces that occur fewer times in the corpus, unless others are built on them.",
+    )
+    phrases: bool = Field(False, description="Also learn pieces that span words or carry their punctuation.")
+    join_marks: bool = Field(
+        False,
+        description="Change a byte-level base's split pattern so that it no longer cuts words at their vowel signs, as "
+        "in Hindi, Tamil or Thai. Runtimes with their own copy of the pattern will not follow.",
+    )
+    add_special_tokens: Annotated[list[Annotated[str, Field(pattern=r"^\S(.*\S)?$")]], BeforeValidator(as_list)] = (
+        Field(
+            [],
+            description="Special tokens to add, such as <|tool_call|>. They take placeholders first, then freed ids.",
+        )
+    )
+    config_values: ConfigValues = Field([])
+
+    @field_validator("replacement_languages", "target_languages", mode="before")
+    @classmethod
+    def _parse(cls, value: Any, info: ValidationInfo) -> list[str]:
+        also = (AUTO, PLACEHOLDERS) if info.field_name == "replacement_languages" else ()
+        try:
+            return parse_languages(map(str, as_list(value)), also)
+        except TokengraftError as error:
+            raise ValueError(str(error)) from error
+
+    def goal(self) -> "Goal":
+        """These fields alone, in one spelling, so that the same goal has the same cache key."""
+        values = {name: value for name, value in self if name in Goal.model_fields}
+        scripts = {name: scripts_named(values[name]) for name in ("replacement_languages", "target_languages")}
+        return Goal(**values | scripts)
+
+    def has_room(self, adds_tokens: bool) -> bool:
+        """Added tokens may find room in placeholders."""
+        return bool(self.replacement_languages or self.grow or adds_tokens or self.add_special_tokens)
+
+    def require_room(self, adds_tokens: bool = False) -> None:
+        if not self.has_room(adds_tokens):
+            raise TokengraftError(
+                "The new pieces have nowhere to go. Name scripts to free with --replacement-languages, or use --grow."
+            )
+
+
+class _Places(Form):
+    original: Locations = Field(
+        min_length=1, description="Base tokenizers: hub ids, model folders, .model files or s3:// URLs."
+    )
+    training_data: Locations = Field([])
+    output: OnePath = Field(description="The folder to write. With several bases, each gets a subfolder.")
+
+
+# Fields appear in the form in this order: _Places, Goal, then the rest.
+class AdaptOptions(Goal, _Places):
+    """All that an adaptation can be given. A single step needs only some of it."""
+
+    sections: ClassVar = {
+        "pieces": [
+            "target_languages", "grow", "min_piece_count", "phrases", "join_marks", "add_special_tokens",
+            "config_values", "keep_text", "add_pieces", "add_tokens",
+        ],
+        "model": [
+            "gguf", "weights", "checkpoint", "calibrate", "calibrate_steps", "distill", "distill_tokens", "rows_only",
+            *forms.MEASURING,
+        ],
+        "worker": [*Form.sections["worker"], "dask"],
+    }  # fmt: skip
+
+    evaluate: bool = Field(False, description="Measure before and after, on the test text or else on held-out lines.")
+    test_text: Locations = Field([], description="Text to evaluate on. Giving it turns evaluation on.")
+    keep_text: Locations = Field([], description="Text whose every line must keep exactly its ids.")
+    add_pieces: OptionalPath = Field(None, description="A file of terms, one a line, that must each become one piece.")
+    add_tokens: OptionalPath = Field(
+        None, description="A file of any terms, one a line, to add as tokens of their own."
+    )
+    gguf: bool = Field(False, description="Also write a vocabulary-only GGUF for llama.cpp.")
+    weights: bool = Field(False, description="Also write the model's weights, with new rows for the new pieces.")
+    checkpoint: OptionalSource = Field(None, description="Take the weights from this trained checkpoint, not the base.")
+    calibrate: bool = Field(False, description="Improve a causal model's new rows from the corpus. Needs torch.")
+    calibrate_steps: int = Field(0, ge=0, description="After calibrating, train the new rows for this many steps.")
+    distill: bool = Field(False, description="Train the model to use the new pieces, taught by its base. Needs torch.")
+    distill_tokens: forms.Tokens = None
+    rows_only: forms.RowsOnly = False
+    measure_model: forms.MeasureModel = True
+    max_model_loss: forms.MaxModelLoss = None
+    translations: forms.Translations = None
+    counting: CountOptions = Field(CountOptions(), description="How to count and filter the corpus.")
+    dask: Annotated[str | None, Pasted] = Field(None, description="The address of a Dask scheduler to count on.")
+
+    def _settle(self) -> None:
+        if self.checkpoint and len(self.original) > 1:
+            raise ValueError("A checkpoint belongs to one base. Give one --original with --checkpoint.")
+        self.evaluate = self.evaluate or bool(self.test_text)
+        self.distill = self.distill or self.distill_tokens is not None or self.rows_only
+        self.calibrate = self.calibrate or self.calibrate_steps > 0
+        if self.distill and self.calibrate:
+            raise ValueError("--distill does all that --calibrate does. Give only one of them.")
+        self.weights = self.weights or self.distill or self.calibrate or self.checkpoint is not None
+
+
+class Settings(AdaptOptions):
+    """Adapt base tokenizers to a corpus, in cached stages."""
+
+    training_data: TrainingData
+
+    def _settle(self) -> None:
+        asked = "replacement_languages" in self.model_fields_set or self.has_room(bool(self.add_tokens))
+        if in_deployment() and not asked:  # a schedule's form leaves out the presets of a run's
+            self.replacement_languages = [AUTO]
+        self.require_room(bool(self.add_tokens))
+        super()._settle()
+        forms.check_measuring(self.measure_model, self.max_model_loss, self.translations, bool(self.test_text))
+        if not self.weights and (self.max_model_loss is not None or self.translations):
+            raise ValueError("There is no model to measure. Add --distill or --weights.")
