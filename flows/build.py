@@ -11,8 +11,8 @@ from prefect import flow
 from tokengraft.flows.corpus import list_text
 from tokengraft.flows.naming import named_after_settings
 from tokengraft.flows.session import Future, finished, last_result, session
+from tokengraft.scratch.report import Build
 from tokengraft.scratch.settings import BuildSettings
-from tokengraft.scratch.stages import Build
 from tokengraft.tasks.build import evaluate_built, filter_text, read_recipe, train_by_recipe
 from tokengraft.tasks.corpus import download_text, hold_out_lines
 from tokengraft.tasks.publish import check_output, publish

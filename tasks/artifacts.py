@@ -19,12 +19,13 @@ from prefect.logging import get_logger, get_run_logger
 from prefect.runtime import flow_run, task_run
 
 from tokengraft import progress
+from tokengraft.adapt import comparison
 from tokengraft.errors import BasesFailedError
 from tokengraft.metrics.quality import Checked
-from tokengraft.report import comparison, drawing, plots, quality, summary, tables, trim
+from tokengraft.report import drawing, plots, quality, summary, tables
 from tokengraft.report.markdown import bullets, literal, table
 from tokengraft.report.models import Report
-from tokengraft.report.verdict import verdict
+from tokengraft.report.verdict import job_part, verdict
 
 _UPDATE_SECONDS = 2
 _FINISHED = (100.0, "Finished")
@@ -71,10 +72,8 @@ def _sections(report: Report) -> dict[str, list[str]]:
     sections = {"Details": [bullets(summary.details(report))]}
     if report.quality:
         sections["The model"] = [table(quality.table(report.quality)), image["training"]]
-    if report.trim:
-        sections["Tokens against size"] = [table(trim.sources(report.trim)), image["sizes"]]
-        for cost in trim.by_source(report.trim):
-            sections[f"On {trim.text_name(cost)}"] = [table(trim.sizes(report.trim, cost))]
+    for title, content in job_part(report).sections(report).items():
+        sections[title] = [table(one) if isinstance(one, tables.Table) else _image(one) for one in content]
     fertility = f"Fertility on {tables.text_name(report, tables.leading(report))}"
     sections[fertility] = [table(tables.fertility(report)), image["curve"]]
     sections["Each text"] = [table(tables.parts(report))]

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from tokengraft.adapt.result import Adaptation, publish_comparison
+from tokengraft.adapt.comparison import publish_comparison
+from tokengraft.adapt.result import Adaptation
 from tokengraft.model.measuring import require_quality
 from tokengraft.output import ownership
 from tokengraft.output.publish import check_output_for_weights, publish_folder
 from tokengraft.report.models import Report
 from tokengraft.results import publish as publishing
-from tokengraft.scratch.stages import Build
+from tokengraft.scratch.report import Build
 from tokengraft.storage.store import Store
 from tokengraft.tasks.artifacts import post_report
 from tokengraft.tasks.caching import uncached

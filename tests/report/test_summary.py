@@ -1,7 +1,8 @@
 import shlex
 from xml.etree import ElementTree
 
-from tokengraft.report import comparison, drawing, plots, summary, tables
+from tokengraft.adapt import comparison
+from tokengraft.report import drawing, plots, summary, tables
 from tokengraft.report.models import Report
 from tokengraft.report.tables import change, percent
 

@@ -6,8 +6,8 @@ import shlex
 import pytest
 from support import ROOT
 
+from tokengraft.adapt import comparison
 from tokengraft.cli import make_parser
-from tokengraft.report import comparison
 from tokengraft.report.models import Report
 from tokengraft.report.summary import summary_lines
 from tokengraft.report.verdict import verdict

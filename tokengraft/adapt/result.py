@@ -3,7 +3,6 @@
 import hashlib
 import json
 from dataclasses import dataclass
-from typing import Any
 
 from tokengraft.adapt.settings import Goal, Settings
 from tokengraft.adapt.sources import Gains
@@ -13,11 +12,8 @@ from tokengraft.metrics.models import Evaluation
 from tokengraft.metrics.quality import Quality
 from tokengraft.model.measuring import TURNED_OFF, not_measured
 from tokengraft.model.stages import ROWS_NOTE, ModelFiles
-from tokengraft.output.local_paths import short_names, without_paths
-from tokengraft.output.publish import publish_folder
+from tokengraft.output.local_paths import short_names
 from tokengraft.report.models import Corpus, Pieces, Report, Scripts
-from tokengraft.report.page import render_comparison
-from tokengraft.report.summary import PAGE
 from tokengraft.results.base import Base
 from tokengraft.storage.store import Artifacts, library_versions
 from tokengraft.vocab.names import ID_MAP, TABLE
@@ -92,11 +88,3 @@ class Adaptation:
             libraries=library_versions(),
             digests=digests | self.base.digests(),
         )
-
-
-def publish_comparison(output: str, reports: list[dict[str, Any]], failures: dict[str, str]) -> dict[str, Any]:
-    """Write the report that sets several bases side by side."""
-    document = {"kind": "comparison", "bases": reports, "failures": failures}
-    stored = without_paths(document)
-    page = render_comparison([Report(**report) for report in stored["bases"]], stored["failures"])
-    return publish_folder(output, {PAGE: page}, stored) | document

@@ -42,8 +42,8 @@ def _run(job: Job, args: Namespace) -> None:
 
 def show(outcome: dict[str, Any], as_json: bool, *, model_only: bool = False) -> None:
     """A report, or those of several bases."""
+    from tokengraft.adapt import comparison
     from tokengraft.cli.terminal import print_json, print_table, visible
-    from tokengraft.report import comparison
     from tokengraft.report.models import Report
     from tokengraft.report.summary import PAGE, model_summary_lines, summary_lines
 

@@ -1,10 +1,11 @@
 """`report.json`, from the stage that fills it to the page that shows it."""
 
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from tokengraft.corpus.count.filtering import Dropped
+from tokengraft.jobs import package_of
 from tokengraft.metrics.models import Evaluation, Record, Sample
 from tokengraft.metrics.quality import Distillation, Generated, Quality
 
@@ -147,7 +148,7 @@ class StageRun(Record):
 class Report(Record):
     """Each kind of run gives the fields that apply to it."""
 
-    kind: Literal["adapt", "build", "weights", "trim"]
+    kind: str
     name: str = ""
     base: str | None = None
     base_revision: str | None = None  # on the hub, `owner/name@commit`
@@ -181,3 +182,9 @@ class Report(Record):
     output: str | None = None
     files: dict[str, str] = {}  # the SHA-256 of each, by name
     stages: list[StageRun] = []  # returned by a flow, and never stored
+
+    @field_validator("kind")
+    @classmethod
+    def _of_a_job(cls, kind: str) -> str:
+        package_of(kind)
+        return kind

@@ -13,19 +13,20 @@ import regex
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from tokengraft.jobs import package_of
 from tokengraft.metrics.models import Segment
-from tokengraft.report import comparison, drawing, plots, quality, summary, tables, trim
+from tokengraft.report import drawing, plots, quality, summary, tables
 from tokengraft.report.models import Report
-from tokengraft.report.next_step import own_text_command
 from tokengraft.report.tables import Table, evaluation_of, legible
-from tokengraft.report.verdict import verdict
+from tokengraft.report.verdict import job_module, own_text_command, verdict
 from tokengraft.vocab.bytelevel import ByteLevelVocabulary
 from tokengraft.vocab.load import KINDS, load
 from tokengraft.vocab.names import JSON, TABLE
 
 
-def _asset(name: str) -> str:
-    return resources.files("tokengraft.report").joinpath(name).read_text(encoding="utf-8")
+def _asset(name: str) -> str | None:
+    file = resources.files("tokengraft").joinpath(name)
+    return file.read_text(encoding="utf-8") if file.is_file() else None
 
 
 def _with_commands(line: str) -> Markup:
@@ -52,7 +53,7 @@ def _environment() -> Environment:
     environment.loader = FunctionLoader(_asset)
     environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
     environment.filters.update(legible=legible, with_commands=_with_commands, with_classes=_with_classes)
-    style, script = _asset("page.css"), _asset("page.js")
+    style, script = _asset("report/page.css") or "", _asset("report/page.js") or ""
     # Were anything ever to slip past the escaping, the browser would still run and fetch nothing but these two.
     hashes = (base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in (style, script))
     policy = "default-src 'none'; base-uri 'none'; form-action 'none'; style-src 'sha256-{}'; script-src 'sha256-{}'"
@@ -61,7 +62,7 @@ def _environment() -> Environment:
     return environment
 
 
-def _page(template: str, **values: object) -> bytes:
+def render_template(template: str, **values: object) -> bytes:
     # A path that is not UTF-8 reaches Python as lone surrogates.
     return _environment().get_template(template).render(values).encode(errors="backslashreplace")
 
@@ -100,8 +101,8 @@ def render(report: Report, files: Mapping[str, bytes]) -> bytes:
         "changed": _version_changes(report, pieces),
         "dropped": tables.dropped(report),
     }
-    return _page(
-        "page.html",
+    return render_template(
+        "report/page.html",
         report=report,
         verdict=verdict(report),
         own_text_command=own_text_command(report),
@@ -110,13 +111,9 @@ def render(report: Report, files: Mapping[str, bytes]) -> bytes:
         plots=plots.plots(report),
         quality=quality,
         tables=tables,
-        trim=trim,
+        job=job_module(report),
+        own_section=f"{package_of(report.kind)}/report.html",
         samples=report.samples or evaluation_of(report).samples,
         searchable=searchable,
         vocabulary=vocabulary,
     )
-
-
-def render_comparison(reports: Sequence[Report], failures: Mapping[str, str]) -> bytes:
-    shown = {"comparison": comparison.table(reports, failures), "plot": comparison.plot(reports), "failures": failures}
-    return _page("comparison.html", verdicts={report.name: verdict(report) for report in reports}, **shown)

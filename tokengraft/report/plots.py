@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tokengraft.metrics.models import EVICTED, Metrics
-from tokengraft.report import quality, trim
+from tokengraft.report import quality
 from tokengraft.report.drawing import AFTER, BEFORE, LOSS, Bar, Plot, bars, curve
 from tokengraft.report.models import Report
 from tokengraft.report.tables import (
@@ -69,6 +69,5 @@ def _training(report: Report) -> Plot | None:
 
 def plots(report: Report) -> dict[str, Plot]:
     """Those that the run has figures for."""
-    drawers = {"fertility": _fertility, "curve": _curve, "sizes": trim.plot, "scripts": _scripts, "costs": _costs}
-    drawers["training"] = _training
+    drawers = {"fertility": _fertility, "curve": _curve, "scripts": _scripts, "costs": _costs, "training": _training}
     return {name: plot for name, draw in drawers.items() if (plot := draw(report))}

@@ -5,71 +5,35 @@ from datetime import UTC, datetime
 from pathlib import PurePosixPath
 
 from tokengraft.metrics.models import EVICTED, SAMPLE, Cost, Part
-from tokengraft.report import quality, tables, trim
+from tokengraft.report import quality, tables
 from tokengraft.report.models import Report, Weights
-from tokengraft.report.next_step import own_text_command
 from tokengraft.report.tables import (
-    counted,
     evaluation_of,
     fertility_change,
     leads_with_unknown,
     legible,
     unknown_change,
 )
-from tokengraft.report.verdict import verdict
-from tokengraft.settings.languages import PLACEHOLDERS
+from tokengraft.report.verdict import job_part, own_text_command, verdict
 
 PAGE = "report.html"
 COMMAND = r"`tokenizer [^`]+`(?=[.,;:)]?(?:\s|$))"  # as notes quote one. Other backticks are users' text
 _NAMED = 3
 
 
-def _some(items: Sequence[str]) -> str:
-    more = len(items) - _NAMED
-    *others, last = items if more <= 1 else [*items[:_NAMED], f"{more} more"]
-    return f"{', '.join(others)} and {last}" if others else last
-
-
-def _freed(report: Report) -> list[str]:
-    """The replaced scripts that gave up ids, most first. A relearnt script gains them back, so it may show no loss."""
-    before, after = report.scripts.before, report.scripts.after
-    losses = {script: before.get(script, 0) - after.get(script, 0) for script in report.replacement_languages}
-    hidden = [PLACEHOLDERS, *report.target_languages]
-    freed = [script for script, lost in losses.items() if lost > 0 or script in hidden] or list(losses)
-    return ["placeholder" if script == PLACEHOLDERS else script for script in sorted(freed, key=lambda s: -losses[s])]
-
-
 def title(report: Report) -> str:
-    if report.kind == "build":
+    if report.recipe:
         return f"{PurePosixPath(report.output or '').name or 'A tokenizer'}, built by the {report.name} recipe"
     return f"{report.name}, version {report.version['number']}" if report.version else report.name
+
+
+def headline(report: Report) -> str:
+    return job_part(report).headline(report)
 
 
 def previous_version(report: Report) -> str:
     number = (report.version or {}).get("previous")
     return f"version {number}" if number else "the previous version"
-
-
-def headline(report: Report) -> str:
-    if report.trim:
-        return trim.headline(report.name, report.vocabulary_size, report.trim)
-    size = f"{report.vocabulary_size:,}"
-    if report.kind == "build":
-        return f"Built a tokenizer of {size} pieces."
-    if report.kind == "weights" and report.weights:
-        return new_rows(report.weights)
-    pieces, freed = report.pieces, _freed(report)
-    place = "in appended ids"
-    if pieces.replaced:
-        place = f"in the ids of {_some(freed)} {'scripts' if len(freed) > _NAMED + 1 else 'pieces'}"
-    if pieces.replaced and pieces.appended:
-        place = f"{pieces.replaced:,} {place} and {pieces.appended:,} appended"
-    added = f"Added {counted(len(report.added_tokens), 'token')}"
-    if report.added_tokens and not pieces.new:
-        return f"{added} to {report.name}. The vocabulary has {size} ids."
-    learnt = f"{pieces.new:,} {_some(report.target_languages)} pieces"
-    also = f" {added}." if report.added_tokens else ""
-    return f"Learnt {learnt} for {report.name}, {place}.{also} The vocabulary has {size} ids."
 
 
 def _part(name: str, part: Part) -> str:
@@ -135,13 +99,13 @@ def _model(report: Report) -> list[str]:
 
 
 def token_findings(report: Report) -> list[str]:
-    return trim.findings(report.trim) if report.trim else _fertility(report) + _costs(report)
+    return job_part(report).findings(report) + _fertility(report) + _costs(report)
 
 
 def findings(report: Report) -> list[str]:
     """What the run measured, a sentence for each."""
     lines = token_findings(report)
-    if not report.trim and _costs(report):
+    if _costs(report):
         lines.append(f"For your own text, run `{own_text_command(report)}`.")
     return lines + _version(report) + _model(report)
 

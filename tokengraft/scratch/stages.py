@@ -1,22 +1,19 @@
-"""The stages of training from scratch: filter (if the recipe asks) ─► train, and the build's report."""
+"""The stages of training from scratch: filter (if the recipe asks) ─► train ─► evaluate."""
 
 import json
-from dataclasses import dataclass
-from pathlib import PurePosixPath
 
 from pydantic import BaseModel
 
 from tokengraft.corpus.count.filtering import MAX_LISTED, filter_characters
 from tokengraft.corpus.stages import stored_lines
 from tokengraft.metrics.excerpts import cut_sentences
-from tokengraft.metrics.models import Evaluation, Metrics, Sample
-from tokengraft.report.models import Corpus, Report, Scripts
+from tokengraft.metrics.models import Metrics, Sample
+from tokengraft.report.models import Corpus
 from tokengraft.results.base import evaluate_files
 from tokengraft.scratch.recipe import Recipe
-from tokengraft.scratch.settings import BuildSettings
 from tokengraft.scratch.text import TrainingText
 from tokengraft.scratch.train import train
-from tokengraft.storage.store import Artifact, Artifacts, Store, library_versions
+from tokengraft.storage.store import Artifact, Artifacts, Store
 from tokengraft.vocab.load import encoder_in
 
 
@@ -56,35 +53,3 @@ def train_by_recipe(
 def evaluate_built(store: Store, built: Built, text: Artifact) -> Metrics:
     """Measure the new tokenizer."""
     return evaluate_files(store, built.files, text)
-
-
-@dataclass
-class Build:
-    """What the stages of a build found."""
-
-    settings: BuildSettings
-    recipe: Recipe
-    text: Artifact
-    filtered: Filtered | None
-    built: Built
-    metrics: Metrics | None
-
-    def files(self) -> Artifacts:
-        return self.built.files
-
-    def report(self) -> Report:
-        text = "test text" if self.settings.test_text else "held-out text"
-        return Report(
-            kind="build",
-            name=PurePosixPath(self.settings.recipe).stem,
-            settings=self.settings.model_dump(mode="json"),
-            recipe=self.recipe.model_dump(mode="json"),
-            libraries=library_versions(),
-            digests={"corpus": self.text.digest},
-            corpus=self.filtered.summary if self.filtered else None,
-            vocabulary_size=self.built.vocabulary_size,
-            scripts=Scripts(after=self.built.scripts),
-            notes=self.built.notes,
-            samples=self.built.samples,
-            evaluation=Evaluation(after=self.metrics, text=text) if self.metrics else None,
-        )

@@ -1,12 +1,18 @@
-"""Several bases side by side: what each gains and costs, and their budget curves."""
+"""Several bases side by side: what each gains and costs, their budget curves, and the page that shows them."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+from tokengraft.adapt.report import worst_cost
 from tokengraft.metrics.tokens import UNREADABLE
+from tokengraft.output.local_paths import without_paths
+from tokengraft.output.publish import publish_folder
 from tokengraft.report import drawing, tables
 from tokengraft.report.models import Report
+from tokengraft.report.page import render_template
+from tokengraft.report.summary import PAGE
 from tokengraft.report.tables import Table, change, evaluation_of, leading, percent, targets_of, text_name
-from tokengraft.report.verdict import worst_cost
+from tokengraft.report.verdict import verdict
 
 _COLUMNS = ["Base", "Text", "Unknown text", "Fertility", "Worst cost", "Model's loss", "New pieces", "Ids"]
 
@@ -48,3 +54,18 @@ def plot(reports: Sequence[Report]) -> drawing.Plot | None:
         text = f", on {text_name(report, leading(report))}" if len(names) > 1 else ""
         series.append(drawing.Series(f"{report.name}{text}", f"{start} -> {points[-1][1]:.2f}", points))
     return drawing.curves("Tokens a word against new pieces", "new pieces", series) if series else None
+
+
+def render_comparison(reports: Sequence[Report], failures: Mapping[str, str]) -> bytes:
+    shown = {"comparison": table(reports, failures), "plot": plot(reports), "failures": failures}
+    return render_template(
+        "adapt/comparison.html", verdicts={report.name: verdict(report) for report in reports}, **shown
+    )
+
+
+def publish_comparison(output: str, reports: list[dict[str, Any]], failures: dict[str, str]) -> dict[str, Any]:
+    """Write the report that sets several bases side by side."""
+    document = {"kind": "comparison", "bases": reports, "failures": failures}
+    stored = without_paths(document)
+    page = render_comparison([Report(**report) for report in stored["bases"]], stored["failures"])
+    return publish_folder(output, {PAGE: page}, stored) | document

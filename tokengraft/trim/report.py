@@ -1,8 +1,27 @@
-"""What a trimming's report says: its sentences, its plot and its tables."""
+"""A trimming's part of the report: its sentences, its next step, its plot and its tables."""
 
 from tokengraft.report.drawing import AFTER, BEFORE, Bar, Plot, bars, shortened
 from tokengraft.report.models import Bytes, Report, SizePoint, TrimCost, Trimming
-from tokengraft.report.tables import Table, change, percent
+from tokengraft.report.tables import (
+    Table,
+    change,
+    counted,
+    percent,
+)
+from tokengraft.report.verdict import (
+    JobPart,
+    NextStep,
+    Sections,
+    base_of,
+    command,
+    cost_to_the_model,
+    own_text_command,
+    result_of,
+    roughly,
+    source_flags,
+    token_change,
+)
+from tokengraft.vocab.names import ID_MAP
 
 _MEASURES = ["Lines as before", "Fertility", "Tokens", "Unknown"]
 
@@ -48,9 +67,15 @@ def _megabytes_at(trim: Trimming, cost: TrimCost, point: SizePoint) -> str:
     return in_megabytes(point.tokenizer_bytes + weights)
 
 
-def headline(name: str, size: int, trim: Trimming) -> str:
+def _trimming(report: Report) -> Trimming:
+    assert report.trim
+    return report.trim
+
+
+def _headline(report: Report) -> str:
+    trim = _trimming(report)
     total = total_bytes(trim)
-    ids = f"Trimmed {name} from {trim.base_size:,} to {size:,} ids"
+    ids = f"Trimmed {report.name} from {trim.base_size:,} to {report.vocabulary_size:,} ids"
     if total.after >= total.before:  # a base without weights or a tokenizer.json gains the latter
         return f"{ids}."
     saves = "with --weights would save" if trim.weight_bytes and not trim.sliced else "saves"
@@ -58,7 +83,8 @@ def headline(name: str, size: int, trim: Trimming) -> str:
     return f"{ids}, which {saves} {saved}: {in_megabytes(total.before)} -> {in_megabytes(total.after)} MB."
 
 
-def findings(trim: Trimming) -> list[str]:
+def _findings(report: Report) -> list[str]:
+    trim = _trimming(report)
     lines = [f"Any text in {', '.join(trim.whole_scripts)} splits as before."] if trim.whole_scripts else []
     for cost in by_source(trim):
         before, after = cost.before, cost.after
@@ -121,3 +147,60 @@ def megabytes(trim: Trimming) -> Table:
         if part
     ]
     return Table(["Megabytes", "Before", "After", "Saved"], rows)
+
+
+def _gain_of_trimming(report: Report, trimming: Trimming) -> str:
+    total = total_bytes(trimming)
+    if total.after >= total.before:  # a base without weights or a tokenizer.json gains the latter
+        return f"The vocabulary has {roughly(1 - report.vocabulary_size / trimming.base_size)} fewer ids."
+    subject = "The model is" if trimming.sliced else "Once sliced, the model is"
+    if not trimming.weight_bytes:
+        subject = "The tokenizer is"
+    sizes = f"{in_megabytes(total.after)} MB, down from {in_megabytes(total.before)}"
+    return f"{subject} {roughly(1 - total.after / total.before)} smaller: {sizes}."
+
+
+def _cost_of_trimming(trimming: Trimming) -> str:
+    if not trimming.cost or not (worst := worst_source(trimming)):
+        return "What it costs in tokens was not measured."
+    name, before, after = text_name(worst), worst.before, worst.after
+    if after.same_lines == worst.lines:
+        return f"None seen: {counted(trimming.cost.lines, 'measured line')} split as before."
+    unknown = " More of it is unknown." if after.unknown_tokens > before.unknown_tokens else ""
+    changed = f"{worst.lines - after.same_lines:,} of {counted(worst.lines, 'line')}"
+    return f"On {name}, {changed} split otherwise, and it needs {token_change(before.tokens, after.tokens)}.{unknown}"
+
+
+def _next_step(report: Report) -> NextStep:
+    assert report.trim
+    if report.trim.sliced:
+        return NextStep(
+            "The model is ready. Compare it with its base on your text.", own_text_command(report, "--models")
+        )
+    if not report.trim.weight_bytes:
+        verify = command("verify", result_of(report), "--original", base_of(report))
+        return NextStep(f"Keep the model's rows that {ID_MAP} lists, then check the folder.", verify)
+    settings, words = report.settings, ["trim", "--original", base_of(report)]
+    for key in ("keep_languages", "config_values"):
+        if settings.get(key):
+            words += [f"--{key.replace('_', '-')}", *settings[key]]
+    if settings.get("keep_text"):
+        words += source_flags(report, "keep_text")
+    if settings.get("vocab_size"):
+        words += ["--vocab-size", str(settings["vocab_size"])]
+    again = command(*words, "--weights", "--output", result_of(report))
+    return NextStep("Slice the weights. Until then, the model cannot use this tokenizer.", again)
+
+
+def _gain_and_cost(report: Report) -> tuple[str, str]:
+    trim = _trimming(report)
+    return _gain_of_trimming(report, trim), f"{_cost_of_trimming(trim)} {cost_to_the_model(report)}"
+
+
+def _sections(report: Report) -> Sections:
+    trim = _trimming(report)
+    found: Sections = {"Tokens against size": [sources(trim), plot(report)]}
+    return found | {f"On {text_name(cost)}": [sizes(trim, cost)] for cost in by_source(trim)}
+
+
+PART = JobPart(_headline, _gain_and_cost, _next_step, _findings, _sections)

@@ -1,0 +1,200 @@
+"""An adaptation's part of the report: its headline, its gain and cost, and the next step."""
+
+from collections.abc import Sequence
+
+from tokengraft.metrics.models import EVICTED, SAMPLE, Cost, Part
+from tokengraft.metrics.quality import Quality
+from tokengraft.metrics.tokens import compare
+from tokengraft.report.models import Report
+from tokengraft.report.summary import new_rows
+from tokengraft.report.tables import (
+    counted,
+    evaluation_of,
+    leads_with_unknown,
+    percent,
+    targets_of,
+    text_name,
+)
+from tokengraft.report.verdict import (
+    JobPart,
+    NextStep,
+    base_of,
+    command,
+    cost_to_the_model,
+    history_of,
+    own_text_command,
+    result_of,
+    source_flags,
+    token_change,
+)
+from tokengraft.settings.languages import PLACEHOLDERS
+
+_MOST_TEXTS = 3
+_FEW_WORDS = 100
+_NAMED = 3
+_SMALL_LOSS = 0.02
+
+
+def _gain_on(report: Report, part: Part) -> str:
+    name, before, after = text_name(report, part), part.before, part.after
+    few = f", on only {counted(after.words, 'word')}" if after.words < _FEW_WORDS else ""
+    if name != part.name:  # a file's name keeps its case
+        name = name[0].upper() + name[1:]
+    tokens = f"{name} needs {token_change(before.tokens, after.tokens)}{few}."
+    if not leads_with_unknown(part):
+        return tokens
+    unknown = f"{percent(before.unknown_share)} was unknown, and {percent(after.unknown_share)} is now"
+    judged = compare(after, before)
+    if judged.by_unknown and judged.worse:
+        return f"{name} becomes less readable{few}: {unknown}."
+    if judged.by_unknown and after.tokens >= before.tokens:
+        return f"{name} becomes more readable{few}: {unknown}."
+    return f"{tokens} Of its characters, {unknown}."
+
+
+def _gain_unmeasured(report: Report) -> str:
+    if report.added_tokens and not report.pieces.new:
+        return f"The tokenizer has {counted(len(report.added_tokens), 'new token')}."
+    samples = [cost for cost in evaluation_of(report).costs if cost.role == "target" and cost.text == SAMPLE]
+    if unread := [cost.language for cost in samples if cost.was_unreadable]:
+        return f"Not measured on your text. Model-written {unread[0]} becomes more readable."
+    best = min(samples, key=_ratio, default=None)
+    if best and _ratio(best) < 0.98:
+        return (
+            f"Not measured on your text. Model-written {best.language} needs {token_change(best.before, best.after)}."
+        )
+    return "The saving in tokens was not measured."
+
+
+def _gain_of_adapting(report: Report) -> str:
+    if not (parts := targets_of(report)):
+        return _gain_unmeasured(report)
+    if len(parts) <= _MOST_TEXTS:
+        return " ".join(_gain_on(report, part) for part in parts)
+    least = max(parts[1:], key=lambda part: part.after.tokens / part.before.tokens)
+    return f"{_gain_on(report, parts[0])} The least of {len(parts) - 1} other texts: {_gain_on(report, least)}"
+
+
+def _ratio(cost: Cost) -> float:
+    return cost.after / cost.before
+
+
+def _dearest(costs: Sequence[Cost], *, evicted: bool) -> Cost | None:
+    dearer = [cost for cost in costs if cost.after > cost.before and not cost.was_unreadable]
+    return max((cost for cost in dearer if (cost.text == EVICTED) == evicted), key=_ratio, default=None)
+
+
+def worst_cost(report: Report) -> Cost | None:
+    """The language that pays most. Evicted pieces overstate a loss, so they count only where no text shows one."""
+    costs = evaluation_of(report).costs
+    return _dearest(costs, evicted=False) or _dearest(costs, evicted=True)
+
+
+def _cost_in_tokens(report: Report) -> str:
+    costs, said = evaluation_of(report).costs, []
+    if not costs:
+        return "What other languages pay was not measured."
+    if text := _dearest(costs, evicted=False):
+        name = text.language if text.text == SAMPLE else f"{text.language} in the {text.text}"
+        said.append(f"{name} needs {token_change(text.before, text.after)}.")
+    if (pieces := _dearest(costs, evicted=True)) and (not text or _ratio(pieces) > _ratio(text)):
+        said.append(f"{pieces.language} may need up to {token_change(pieces.before, pieces.after)}.")
+    return " ".join(said) or "No measured language needs more tokens."
+
+
+def _model_command(report: Report, name: str, *options: str) -> str:
+    words = [name, result_of(report), *options]
+    if report.model_kind == "absent" and not report.weights:
+        words += ["--checkpoint", "MODEL"]
+    if report.version:  # which is never written again
+        words += ["--output", "DIR"]
+    return command(*words)
+
+
+def _is_rejected(report: Report) -> bool:
+    return report.version is not None and report.version.get("promoted") is False
+
+
+def _is_close_to_base(quality: Quality) -> bool:
+    losses = list(quality.losses().values())
+    if retrieval := quality.scores.get("retrieval"):
+        losses.append(-retrieval.change)
+    return max(losses) <= _SMALL_LOSS and quality.broken_samples() <= len(quality.generated) / 2
+
+
+def _for_use(report: Report, quality: Quality) -> NextStep:
+    folder = result_of(report)
+    if quality.kind == "causal" and report.model and report.model.type in ("bpe", "byte-level"):
+        convert = command("gguf", folder, "--output", "model.gguf", "--model", "--llama-cpp", "FOLDER")
+        return NextStep("The model is ready for transformers. For llama.cpp, convert it.", convert)
+    verify = command("verify", folder, "--original", base_of(report))
+    return NextStep("The model is ready. Check its folder wherever you copy it.", verify)
+
+
+def _next_step(report: Report) -> NextStep:
+    if _is_rejected(report):
+        return NextStep("Find what changed in the corpus or the settings.", command("versions", history_of(report)))
+    quality, weights = report.quality, report.weights
+    if quality and quality.has_target() and _is_close_to_base(quality):
+        return _for_use(report, quality)
+    corpus = source_flags(report, "training_data")
+    if weights and weights.distillation:
+        if not quality or not quality.has_target():
+            return NextStep("Compare the model with its base before you use it.", own_text_command(report, "--models"))
+        longer = _model_command(report, "distill", *corpus, "--tokens", str(4 * weights.distillation.tokens))
+        return NextStep("The model is not yet as good as its base. Train it longer, or on more text.", longer)
+    if report.model_kind != "other":
+        train = _model_command(report, "distill", *corpus)
+        return NextStep("The model needs training before it can use this tokenizer.", train)
+    if weights:
+        verify = command("verify", "TRAINED", "--original", base_of(report))
+        return NextStep("The model needs training, and this kind cannot be distilled. Train it, then check it.", verify)
+    rows = _model_command(report, "weights")
+    return NextStep(
+        "The model needs training, and this kind cannot be distilled. Write its new rows, then train it.", rows
+    )
+
+
+def _some(items: Sequence[str]) -> str:
+    more = len(items) - _NAMED
+    *others, last = items if more <= 1 else [*items[:_NAMED], f"{more} more"]
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _freed(report: Report) -> list[str]:
+    """The replaced scripts that gave up ids, most first. A relearnt script gains them back, so it may show no loss."""
+    before, after = report.scripts.before, report.scripts.after
+    losses = {script: before.get(script, 0) - after.get(script, 0) for script in report.replacement_languages}
+    hidden = [PLACEHOLDERS, *report.target_languages]
+    freed = [script for script, lost in losses.items() if lost > 0 or script in hidden] or list(losses)
+    return ["placeholder" if script == PLACEHOLDERS else script for script in sorted(freed, key=lambda s: -losses[s])]
+
+
+def _headline(report: Report) -> str:
+    size = f"{report.vocabulary_size:,}"
+    if report.kind == "weights" and report.weights:
+        return new_rows(report.weights)
+    pieces, freed = report.pieces, _freed(report)
+    place = "in appended ids"
+    if pieces.replaced:
+        place = f"in the ids of {_some(freed)} {'scripts' if len(freed) > _NAMED + 1 else 'pieces'}"
+    if pieces.replaced and pieces.appended:
+        place = f"{pieces.replaced:,} {place} and {pieces.appended:,} appended"
+    added = f"Added {counted(len(report.added_tokens), 'token')}"
+    if report.added_tokens and not pieces.new:
+        return f"{added} to {report.name}. The vocabulary has {size} ids."
+    learnt = f"{pieces.new:,} {_some(report.target_languages)} pieces"
+    also = f" {added}." if report.added_tokens else ""
+    return f"Learnt {learnt} for {report.name}, {place}.{also} The vocabulary has {size} ids."
+
+
+def _gain_and_cost(report: Report) -> tuple[str, str]:
+    if report.version and _is_rejected(report):
+        number, previous = report.version["number"], report.version["previous"]
+        reason = report.version.get("reason") or "it needs more tokens"
+        gain = f"None. Version {number} was rejected, and version {previous} stays in use."
+        return gain, f"Version {number} is worse: {reason}."
+    return _gain_of_adapting(report), f"{_cost_in_tokens(report)} {cost_to_the_model(report)}"
+
+
+PART = JobPart(_headline, _gain_and_cost, _next_step)
