@@ -15,7 +15,7 @@ from measuring import print_table
 from tokengraft.adapt.learn import learning, refining, unigram
 from tokengraft.adapt.learn.trained import base_for
 from tokengraft.adapt.settings import Goal
-from tokengraft.corpus.stages import list_files, load_corpus, read_corpus
+from tokengraft.corpus.stages import count_shards, filter_counts, list_files, load_corpus
 from tokengraft.settings.corpus import CountOptions, ReadOptions
 from tokengraft.storage.store import Store
 from tokengraft.vocab.load import load_vocabulary
@@ -45,7 +45,9 @@ WITHOUT = {
 def row(name: str, language: str, ids: int, scratch: Path) -> list[str]:
     base, store = load_vocabulary(fetch_tokenizer(location(name))), Store(str(scratch / "store"))
     train, test = corpus(language, scratch)
-    counted = load_corpus(store, read_corpus(store, list_files(store, [str(train)], ReadOptions()), CountOptions()))
+    files = list_files(store, [str(train)], ReadOptions())
+    _, counts = count_shards(store, files, sample=False)
+    counted = load_corpus(store, filter_counts(store, files, counts, CountOptions(), hold_out=False, sample=False))
 
     def tokens(patches: list) -> int:
         with ExitStack() as stack:

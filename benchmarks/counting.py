@@ -27,9 +27,10 @@ print(counts.total(), len(counts))
 """
 STAGES = """
 import sys
-from tokengraft.stages.corpus import CountOptions, ReadOptions, Store, list_files, read_corpus
+from tokengraft.corpus.stages import CountOptions, ReadOptions, Store, count_shards, filter_counts, list_files
 store = Store(sys.argv[2])
-print(read_corpus(store, list_files(store, [sys.argv[1]], ReadOptions()), CountOptions()).words.digest)
+files = list_files(store, [sys.argv[1]], ReadOptions())
+print(filter_counts(store, files, count_shards(store, files, False)[1], CountOptions(), False, False).words.digest)
 """
 LETTERS = "بتثجحخدذرزسشصضطظعغفق"
 

@@ -16,7 +16,14 @@ from tokengraft.report.models import Report
 from tokengraft.report.verdict import verdict
 from tokengraft.tasks.adapt import classify, fetch, inspect_checkpoint
 from tokengraft.tasks.run import Run
-from tokengraft.tasks.versions import add_version, evaluate_previous, fetch_latest, note_same_text, open_history, settle
+from tokengraft.tasks.versions import (
+    add_version,
+    evaluate_previous,
+    fetch_latest,
+    note_same_text,
+    open_history,
+    promote,
+)
 
 
 @flow(name="retrain", flow_run_name=named_after_settings, persist_result=False, task_runner=task_runner())
@@ -29,7 +36,7 @@ def retrain(settings: Settings) -> dict[str, Any]:
         while waiting:
             _update(run, settings, bases, waiting)
             waiting = [branch for branch in bases.alive if _was_overtaken(branch)]
-        written = [branch[settle].result() for branch in bases.alive if settle in branch.futures]
+        written = [branch[promote].result() for branch in bases.alive if promote in branch.futures]
         bases.post_comparison(written)
         outcome = {"bases": list(map(_outcome, bases.alive)), "failures": bases.failures, "stages": run.stages}
         failed = [f"{name} failed" for name in bases.failures]
@@ -75,17 +82,17 @@ def _add_version(run: Run, settings: Settings, branch: Branch, listed: Texts, te
     previous = submit(fetch_latest, store, history) if entries else None
     result = adapt_base(store, settings, branch, listed, texts, previous)
     score = previous and submit(evaluate_previous, store, previous, texts.corpus, texts.test)
-    submit(settle, history, submit(add_version, store, history, result, previous, score, fingerprint, content))
+    submit(promote, history, submit(add_version, store, history, result, previous, score, fingerprint, content))
 
 
 def _was_overtaken(branch: Branch) -> bool:
-    return any(not branch[task].result() for task in (note_same_text, settle) if task in branch.futures)
+    return any(not branch[task].result() for task in (note_same_text, promote) if task in branch.futures)
 
 
 def _written(branch: Branch) -> Version | None:
-    if settle not in branch.futures:
+    if promote not in branch.futures:
         return None
-    return branch[open_history].result().versions[branch[settle].result()["version"]["number"] - 1]
+    return branch[open_history].result().versions[branch[promote].result()["version"]["number"] - 1]
 
 
 def _in_brief(branch: Branch, named: bool) -> str:
@@ -105,5 +112,5 @@ def _outcome(branch: Branch) -> dict[str, Any]:
         "version": number,
         "latest": latest,
         "message": message,
-        "verdict": verdict(Report(**branch[settle].result())).lines() if version else [],
+        "verdict": verdict(Report(**branch[promote].result())).lines() if version else [],
     }

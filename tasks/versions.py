@@ -31,7 +31,7 @@ def _add_version(
     return written
 
 
-def _settle(history: History, written: dict[str, Any] | None) -> dict[str, Any] | None:
+def _promote(history: History, written: dict[str, Any] | None) -> dict[str, Any] | None:
     """Put the version in place, and move `latest`. As a task of its own, a retry of it cannot add a second version."""
     if written:
         history.settle()
@@ -45,4 +45,4 @@ evaluate_previous = cached(
 )
 note_same_text = uncached(versions.note_same_text, "note")
 add_version = uncached(_add_version, "publish", "{result.base.name}")
-settle = uncached(_settle, "promote")
+promote = uncached(_promote, "promote")

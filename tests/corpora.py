@@ -2,9 +2,19 @@
 
 import tempfile
 
-from tokengraft.corpus.stages import list_files, load_corpus, read_corpus
+from tokengraft.corpus.read.sources import listing
+from tokengraft.corpus.stages import count_shards, filter_counts, list_files, load_corpus
 from tokengraft.settings.corpus import CountOptions, ReadOptions
 from tokengraft.storage.store import Store
+
+
+def fingerprint(sources, options):
+    return listing(sources, options).fingerprint
+
+
+def read_corpus(store, files, options, *, hold_out=False, sample=False):
+    shards, counts = count_shards(store, files, sample)
+    return filter_counts(store, files, counts, options, hold_out, sample, [shard.weight for shard in shards])
 
 
 def prepare_corpus(sources, reading=None, counting=None, **wanted):

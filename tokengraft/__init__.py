@@ -32,7 +32,7 @@ __all__ = [
 ]
 
 # Loaded on first use, so that `tokenizer --help` imports none of it.
-_HOMES = {
+_MODULES = {
     "BigramCounts": "corpus.count.counters",
     "PreTokenizer": "corpus.count.pretokenizer",
     "TokengraftError": "errors",
@@ -45,6 +45,6 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'tokengraft' has no attribute {name!r}")
-    return getattr(import_module(f"tokengraft.{_HOMES[name]}"), name)
+    return getattr(import_module(f"tokengraft.{_MODULES[name]}"), name)

@@ -48,10 +48,10 @@ def describe_invalid(error: "ValidationError") -> str:
 Faults = dict[str, list[str]]  # what is wrong, with the pieces or lines that show it
 
 
-def raise_on_faults(faults: Faults) -> None:
+def raise_on_faults(faults: Faults, remedy: str = "Try other languages or a smaller --vocab-size") -> None:
     if faults:
         listed = "; ".join(f"{fault} ({len(found)}, such as {found[0][:40]!r})" for fault, found in faults.items())
         raise BrokenPromiseError(
-            f"The result failed its checks, so nothing was written: {listed}. Try other languages or a smaller "
-            "--vocab-size, and please report this with the base's name."
+            f"The result failed its checks, so nothing was written: {listed}. {remedy}, and please report this "
+            "with the base's name."
         )

@@ -7,6 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from corpora import read_corpus
 from prefect import flow
 from support import EXAMPLES, background, free_port, module
 
@@ -54,7 +55,7 @@ def stages(in_flow, store):
         ref, computed = in_flow(
             lambda run: read_texts(run, settings, list_texts(store, settings), evaluate=hold_out).corpus.result()
         )
-        afresh = corpus.read_corpus(store, corpus.list_files(store, sources, READING), options, hold_out=hold_out)
+        afresh = read_corpus(store, corpus.list_files(store, sources, READING), options, hold_out=hold_out)
         assert corpus.load_corpus(store, ref) == corpus.load_corpus(store, afresh)
         return computed
 

@@ -5,13 +5,12 @@ import re
 from pathlib import Path
 
 import pytest
-from corpora import prepare_corpus
+from corpora import fingerprint, prepare_corpus
 from support import EXAMPLES
 
 from tokengraft import TokengraftError, WordCounts
 from tokengraft.corpus import stages
 from tokengraft.corpus.read.readers import read_lines
-from tokengraft.corpus.read.sources import fingerprint
 from tokengraft.settings.corpus import ReadOptions
 from tokengraft.storage.store import Store
 

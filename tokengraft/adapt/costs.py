@@ -110,8 +110,10 @@ class Costs:
             for _, old, new in self._encoded(lines if exposed else lines[:_PROTECTED_LINES]):
                 self._totals[SAMPLE, language, writing].add(old, new, exposed, self._base.unknown_id)
             unsampled -= scripts_of(writing)
+        if not unsampled:
+            return
         lost = defaultdict(list)
-        for i in evicted if unsampled else ():
+        for i in evicted:
             for script in self._base.scripts_of(i) & unsampled:
                 lost[script].append(self._base.texts[i])
         for script, texts in sorted(lost.items()):

@@ -50,9 +50,10 @@ def _curve(
         return sum(map(len, vocabulary.encode(part)))
 
     most, fewest, fertility = tokens(base), tokens(adapted), {0: before.fertility}
-    for budget, vocabulary in smaller() if most != fewest else ():
-        share = (most - tokens(vocabulary)) / (most - fewest)
-        fertility[budget] = before.fertility - share * (before.fertility - after.fertility)
+    if most != fewest:
+        for budget, vocabulary in smaller():
+            share = (most - tokens(vocabulary)) / (most - fewest)
+            fertility[budget] = before.fertility - share * (before.fertility - after.fertility)
     return [CurvePoint(slots=n, fertility=value) for n, value in (fertility | {slots: after.fertility}).items()]
 
 

@@ -7,14 +7,7 @@ from tokengraft.metrics.quality import Quality
 from tokengraft.metrics.tokens import compare
 from tokengraft.report.models import Report
 from tokengraft.report.summary import new_rows
-from tokengraft.report.tables import (
-    counted,
-    evaluation_of,
-    leads_with_unknown,
-    percent,
-    targets_of,
-    text_name,
-)
+from tokengraft.report.tables import counted, evaluation_of, leads_with_unknown, percent, targets_of, text_name
 from tokengraft.report.verdict import (
     JobPart,
     NextStep,

@@ -20,14 +20,7 @@ from tokengraft.settings.forms import (
     as_list,
     in_deployment,
 )
-from tokengraft.settings.languages import (
-    AUTO,
-    PLACEHOLDERS,
-    Learnable,
-    Replaceable,
-    parse_languages,
-    scripts_named,
-)
+from tokengraft.settings.languages import AUTO, PLACEHOLDERS, Learnable, Replaceable, parse_languages, scripts_named
 
 
 class Goal(BaseModel):

@@ -121,8 +121,10 @@ def _lines(store: Store, files: FileList, counts: ShardCounts) -> dict[str, int]
 
 def _taken_back(store: Store, files: FileList, group: list[ShardCounts], held_out: dict[str, int]) -> list[list[Batch]]:
     """Negative counts for the held-out lines of these shards."""
+    if not held_out:
+        return []
     own: Counter[str] = Counter()
-    for one in group if held_out else ():
+    for one in group:
         own.update({line: n for line, n in _lines(store, files, one).items() if line in held_out})
     return list(_negated(own))
 
@@ -177,14 +179,6 @@ def filter_counts(
 def count_shards(store: Store, files: FileList, sample: bool) -> tuple[list[Shard], list[ShardCounts]]:
     shards = download(store, files)
     return shards, [count(store, shard, sample) for shard in shards]
-
-
-def read_corpus(
-    store: Store, files: FileList, options: CountOptions, *, hold_out: bool = False, sample: bool = False
-) -> CorpusRef:
-    """Download, count and filter, one after another, with no flow."""
-    shards, counts = count_shards(store, files, sample)
-    return filter_counts(store, files, counts, options, hold_out, sample, [shard.weight for shard in shards])
 
 
 def hold_out_lines(store: Store, text: Artifact) -> Artifact:

@@ -8,12 +8,7 @@ from typing import Any
 from tokengraft.model import passages
 from tokengraft.model.checks import check_checkpoint
 from tokengraft.model.lines import FULL, MOST_LINES, SHORT, choose_lines
-from tokengraft.model.measuring import (
-    measure_models,
-    overlaid,
-    require_measurable,
-    require_quality,
-)
+from tokengraft.model.measuring import measure_models, overlaid, require_measurable, require_quality
 from tokengraft.model.stages import held_out_lines
 from tokengraft.model.weights.initialize import initialized
 from tokengraft.report.models import Weights

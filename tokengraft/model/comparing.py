@@ -92,9 +92,10 @@ class Comparison:
 
     def quality(self, result: Folder) -> Quality:
         base, ours, scores = self.base, self._read(result, "the result"), {}
-        for name, (_, lines) in self._tasks().items() if self.kind == "causal" else ():
-            sizes = np.array([len(line.encode()) for line in lines], float)
-            scores[name] = paired(base.bits[name], ours.bits[name], sizes)
+        if self.kind == "causal":
+            for name, (_, lines) in self._tasks().items():
+                sizes = np.array([len(line.encode()) for line in lines], float)
+                scores[name] = paired(base.bits[name], ours.bits[name], sizes)
         if base.next_tokens:
             same, places = np.array(list(map(_agreement, base.next_tokens, ours.next_tokens)), float).T
             scores["chat_agreement"] = paired(places, same, places)

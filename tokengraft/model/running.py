@@ -53,9 +53,9 @@ class Model:
         self.tokens = tokens_in(files)
         self.text = TextEncoder(self.tokens)
         self.network, self.pooling, self.limit = load_network(files, kind, device, dtype)
-        self.head = None if kind == "sentence" else self.network.get_output_embeddings()
+        self.head: Any = None if kind == "sentence" else self.network.get_output_embeddings()
         self.config = self.network.config.get_text_config()
-        self._cap, self._scale = getattr(self.config, "final_logit_softcapping", None), 1.0
+        self._cap, self.scale = getattr(self.config, "final_logit_softcapping", None), 1.0
         if self.head is not None:
             self._find_logit_scale()
 
@@ -147,11 +147,13 @@ class Model:
         return (slice(at, at + size) for at in range(0, count, size))
 
     def logits(self, last: torch.Tensor) -> torch.Tensor:
-        assert self.head is not None
         with self.autocast():
             logits = self.head(last).float()
-        if self._scale != 1:
-            logits = logits * self._scale
+        if self.scale != 1:
+            logits = logits * self.scale
+        return self.capped(logits)
+
+    def capped(self, logits: torch.Tensor) -> torch.Tensor:
         return self._cap * torch.tanh(logits / self._cap) if self._cap else logits
 
     @torch.no_grad()
@@ -171,7 +173,7 @@ class Model:
             raise UnloadableError(f"{name} does not make its logits with one linear head") from error
         if not whole.isfinite().all():
             raise UnloadableError("its outputs are not finite")
-        self._cap, self._scale = cap, 1.0 if abs(scale - 1) < 0.01 else scale
+        self._cap, self.scale = cap, 1.0 if abs(scale - 1) < 0.01 else scale
         if (self.logits(last).softmax(1) - whole.softmax(1)).abs().sum(1).max() > 0.1:
             raise UnloadableError(f"{name} changes its logits after its head")
 

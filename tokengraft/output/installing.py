@@ -5,10 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from tokengraft.errors import TokengraftError
-from tokengraft.output.ownership import OURS, REPORT, REPORT_FORMAT, Digests, encode_report
+from tokengraft.output.ownership import OURS, REPORT, REPORT_FORMAT, Digests
 from tokengraft.storage.locations import accessing, filesystem, is_s3
 from tokengraft.storage.store import digest_at
 from tokengraft.vocab.names import JSON, MODEL_NAMES
+from tokengraft.vocab.tokenizer_json import dumps_config
 
 
 def _makes_loadable(name: str) -> bool:
@@ -44,9 +45,9 @@ def install(source: str, target: str, files: Digests, earlier: Iterable[str]) ->
     }
     with accessing(target, "write"):
         if is_s3(target):
-            fs.pipe_file(f"{root}/{REPORT}", encode_report(unfinished))
+            fs.pipe_file(f"{root}/{REPORT}", dumps_config(unfinished))
         else:  # by way of the draft, so that a kill leaves no stray file
-            Path(origin, OURS).write_bytes(encode_report(unfinished))
+            Path(origin, OURS).write_bytes(dumps_config(unfinished))
             Path(origin, OURS).replace(Path(root, REPORT))
         for name in reversed(claimed):
             with suppress(FileNotFoundError):

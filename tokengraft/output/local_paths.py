@@ -4,7 +4,6 @@ A stored report gives a local base only by name. This machine finds the path aga
 """
 
 import hashlib
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +15,7 @@ from tokengraft.errors import TokengraftError
 from tokengraft.storage import hub
 from tokengraft.storage.locations import absolute, filesystem
 from tokengraft.storage.store import default_store, write_whole
-from tokengraft.vocab.tokenizer_json import json_object
+from tokengraft.vocab.tokenizer_json import dumps_config, json_object
 
 Stored = dict[str, Any]  # a report
 _USERS_TEXT = ("add_special_tokens", "user_defined_symbols", "config_values", "reading", "added_tokens", "generated")
@@ -88,7 +87,7 @@ def config_without_paths(content: bytes) -> bytes:
     """transformers 4 records in a config where it was loaded from. A file that needs no edit keeps its bytes."""
     config = json_object(content)
     kept = {k: v for k, v in config.items() if not (k.endswith(("name_or_path", "_file")) and _leads_outside(v))}
-    return content if len(kept) == len(config) else json.dumps(kept, ensure_ascii=False, indent=2).encode() + b"\n"
+    return content if len(kept) == len(config) else dumps_config(kept)
 
 
 def _hashed(path: str) -> str:

@@ -11,17 +11,13 @@ from tokengraft.storage import folders, hub
 from tokengraft.storage.locations import absolute, accessing, filesystem, is_s3
 from tokengraft.storage.store import digest_at
 from tokengraft.vocab.names import JSON
-from tokengraft.vocab.tokenizer_json import json_object
+from tokengraft.vocab.tokenizer_json import dumps_config, json_object
 
 REPORT = "report.json"
 REPORT_FORMAT = 1
 OURS = ".tokengraft-"  # starts the name of a draft or a lock
 LOCK = f"{OURS}lock"
 Digests = Mapping[str, str]  # a file's name -> its SHA-256
-
-
-def encode_report(report: dict[str, Any]) -> bytes:
-    return json.dumps(report, ensure_ascii=False, indent=2).encode() + b"\n"
 
 
 def parse_report(content: bytes, location: str) -> dict[str, Any] | None:
@@ -84,7 +80,7 @@ def already_published(location: str, digests: Digests, report: dict[str, Any]) -
     if (
         not there
         or _has_leftovers(resolved(location))
-        or any(there.get(key) != value for key, value in json.loads(encode_report(report)).items())
+        or any(there.get(key) != value for key, value in json.loads(dumps_config(report)).items())
     ):
         return None
     listed = there.get("files", {})

@@ -20,7 +20,6 @@ from tokengraft.output.ownership import (
     Digests,
     beside,
     check_output,
-    encode_report,
     read_report,
     resolved,
 )
@@ -29,6 +28,7 @@ from tokengraft.storage import folders
 from tokengraft.storage.locations import accessing, is_s3
 from tokengraft.storage.locks import locked
 from tokengraft.storage.store import Artifact, write_whole
+from tokengraft.vocab.tokenizer_json import dumps_config
 
 Files = Mapping[str, bytes | Path]
 
@@ -54,7 +54,7 @@ def publish_folder(
         # A spared file keeps the digest that it was written with, so that the next run sees the user's edit too.
         listed = digests | {name: earlier[name] for name in spared & earlier.keys()}
         report = {"tool": "tokengraft", "format": REPORT_FORMAT} | report | {"files": dict(sorted(listed.items()))}
-        contents = {name: files[name] for name in digests if name not in spared} | {REPORT: encode_report(report)}
+        contents = {name: files[name] for name in digests if name not in spared} | {REPORT: dumps_config(report)}
         if in_place:
             digests[REPORT] = Artifact.of(contents[REPORT]).digest
             _replace_files(target, contents, {name: digests[name] for name in contents}, earlier.keys() - spared)

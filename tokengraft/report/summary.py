@@ -7,13 +7,7 @@ from pathlib import PurePosixPath
 from tokengraft.metrics.models import EVICTED, SAMPLE, Cost, Part
 from tokengraft.report import quality, tables
 from tokengraft.report.models import Report, Weights
-from tokengraft.report.tables import (
-    evaluation_of,
-    fertility_change,
-    leads_with_unknown,
-    legible,
-    unknown_change,
-)
+from tokengraft.report.tables import evaluation_of, fertility_change, leads_with_unknown, legible, unknown_change
 from tokengraft.report.verdict import job_part, own_text_command, verdict
 
 PAGE = "report.html"

@@ -222,8 +222,9 @@ def learnt(report: Report) -> Table:
 
 
 def training_sources(report: Report) -> Table:
+    assert report.corpus
     rows = []
-    for one in report.corpus.sources if report.corpus else []:
+    for one in report.corpus.sources:
         row = {"Source": one.name, "Weight": f"{one.weight:g}", "Words": f"{one.words:,}"}
         row["Tokens a word"] = f"{one.before:.3f} -> {one.after:.3f}"
         if max(one.unknown_before, one.unknown_after) >= UNREADABLE:

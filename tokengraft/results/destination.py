@@ -7,10 +7,7 @@ from typing import Any
 
 from tokengraft.errors import TokengraftError
 from tokengraft.metrics.quality import Quality
-from tokengraft.model.measuring import (
-    TURNED_OFF,
-    not_measured,
-)
+from tokengraft.model.measuring import TURNED_OFF, not_measured
 from tokengraft.model.stages import ROWS_NOTE
 from tokengraft.model.weights.checkpoint import INDEX, Checkpoint
 from tokengraft.output.local_paths import locate

@@ -13,7 +13,7 @@ from tokengraft.scratch.recipe import Recipe
 from tokengraft.scratch.text import MAX_LINE, TrainingText
 from tokengraft.vocab.formats.sentencepiece import tokenizer_json
 from tokengraft.vocab.sentencepiece import PieceType
-from tokengraft.vocab.tokenizer_json import Document
+from tokengraft.vocab.tokenizer_json import Document, split_step
 from tokengraft.vocab.trainer import train_sentencepiece
 
 # The trainer skips a line that holds its own mark for an unknown character, and never learns a tab or a null.
@@ -55,7 +55,9 @@ def _counted_words(text: TrainingText) -> Iterator[str]:
 
 def train_model(recipe: Recipe, text: TrainingText) -> bytes:
     options = _options(recipe)
-    reserved = len(recipe.specials) + len(options["user_defined_symbols"]) + 256 * options.get("byte_fallback", False)
+    reserved = len(recipe.specials) + len(options["user_defined_symbols"])
+    if options.get("byte_fallback"):
+        reserved += 256
     # With too few ids the trainer fails before it counts the alphabet, or for char, drops characters in silence.
     options["vocab_size"] = max(recipe.vocab_size, reserved + 1)
     if options["model_type"] == "char":
@@ -87,10 +89,5 @@ def convert_model(model: bytes) -> Document:
         vocab = {entry.piece: i for i, entry in enumerate(proto.pieces)}
         document["model"] = {"type": "WordLevel", "vocab": vocab, "unk_token": unknown}
         document["added_tokens"] = [token for token in document["added_tokens"] if token["special"]]
-        document["pre_tokenizer"] = {
-            "type": "Split",
-            "pattern": {"Regex": "▁[^▁]*"},
-            "behavior": "Isolated",
-            "invert": False,
-        }
+        document["pre_tokenizer"] = split_step("▁[^▁]*")
     return document

@@ -187,8 +187,9 @@ class TrimBase:
     def _merges(self) -> dict[str, list[str]]:
         """The halves of every merge that makes a piece."""
         merges = defaultdict[str, list[str]](list)
-        for left, right in merge_pairs(self.document["model"]) if self.algorithm == "BPE" else ():
-            merges[self.joined(left, right)] += left, right
+        if self.algorithm == "BPE":
+            for left, right in merge_pairs(self.document["model"]):
+                merges[self.joined(left, right)] += left, right
         return dict(merges)
 
     @cached_property

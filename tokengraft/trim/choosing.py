@@ -13,8 +13,10 @@ from tokengraft.metrics.tokens import batches
 from tokengraft.trim.base import TrimBase
 from tokengraft.trim.ranking import by_likelihood
 from tokengraft.trim.scripts import KeptScripts
+from tokengraft.vocab.probing import cuts
 from tokengraft.vocab.scripts import script_shares
 from tokengraft.vocab.tokenizer_json import unknown_id
+from tokengraft.vocab.wordpiece import longest_match
 
 _SEAM = 200  # the most characters to take from each side of a line break
 
@@ -42,12 +44,10 @@ def _seams(lines: list[str]) -> Iterator[str]:
 def _dead_ends(original: TrimBase, line: str) -> Iterator[int]:
     """The pieces that WordPiece matches in a word before it gives up. Without them, it might take another path."""
     tokenizer = original.tokens.tokenizer
-    line = tokenizer.normalizer.normalize_str(line) if tokenizer.normalizer else line
-    words = [word for word, _ in tokenizer.pre_tokenizer.pre_tokenize_str(line)] if tokenizer.pre_tokenizer else [line]
-    for word in words:
+    for word in cuts(tokenizer, line):
         prefix = ""
         while 0 < len(word) <= tokenizer.model.max_input_chars_per_word:
-            if not (end := next((n for n in range(len(word), 0, -1) if prefix + word[:n] in original.ids), 0)):
+            if not (end := longest_match(word, prefix, original.ids)):
                 break
             yield original.ids[prefix + word[:end]]
             prefix, word = original.prefix, word[end:]
@@ -136,9 +136,11 @@ class Chooser:
                 f"on need {len(self.least):,} ids. Give --vocab-size {len(self.least)} or more."
             )
         kept = set(self.whole if self.keeps_whole(size) else self.least)
-        for i in self._order if size and size > len(kept) else ():
+        if not size or size <= len(kept):
+            return sorted(kept)
+        for i in self._order:
             new = self._original.with_parts([i], kept)
-            if len(kept) + len(new) <= (size or 0):
+            if len(kept) + len(new) <= size:
                 kept |= new
             if len(kept) == size:
                 break

@@ -1,6 +1,5 @@
 """The trimmed tokenizer's files."""
 
-import json
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
 
@@ -13,7 +12,7 @@ from tokengraft.vocab.export.configs import carried, dumps_tokenizer
 from tokengraft.vocab.export.copies import rewritten
 from tokengraft.vocab.names import ADDED_TOKENS, ID_MAP, JSON, MODEL
 from tokengraft.vocab.numbering import Numbering
-from tokengraft.vocab.tokenizer_json import Document, merge_pairs, read_json
+from tokengraft.vocab.tokenizer_json import Document, dumps_config, merge_pairs, read_json
 
 
 def trimmed_document(original: TrimBase, kept: Sequence[int]) -> Document:
@@ -60,7 +59,7 @@ def trimmed_files(original: TrimBase, kept: Sequence[int]) -> tuple[dict[str, by
         configs[ADDED_TOKENS] = {text: bisect_left(kept, int(i)) for text, i in read_json(files, ADDED_TOKENS).items()}
     for name, config in configs.items():
         if config != read_json(files, name):
-            files[name] = json.dumps(config, ensure_ascii=False, indent=2).encode() + b"\n"
+            files[name] = dumps_config(config)
     files |= {JSON: dumps_tokenizer(document), ID_MAP: write_id_map(kept, original.pieces)}
     model = {MODEL: _trimmed_model(original.model.proto, dropped)} if original.model else {}
     copies, notes = rewritten(base, model, document)

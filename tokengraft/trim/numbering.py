@@ -21,7 +21,8 @@ def _processor_places(processor: Document, place: Place) -> Iterator[Place]:
 def tokenizer_places(document: Document) -> Iterator[Place]:
     """In tokenizer.json, outside its model."""
     yield from (("added_tokens", n, "id") for n in range(len(document.get("added_tokens") or [])))
-    yield from [("padding", "pad_id")] if document.get("padding") else []
+    if document.get("padding"):
+        yield "padding", "pad_id"
     yield from _processor_places(document.get("post_processor") or {}, ("post_processor",))
 
 

@@ -2,12 +2,7 @@
 
 from tokengraft.report.drawing import AFTER, BEFORE, Bar, Plot, bars, shortened
 from tokengraft.report.models import Bytes, Report, SizePoint, TrimCost, Trimming
-from tokengraft.report.tables import (
-    Table,
-    change,
-    counted,
-    percent,
-)
+from tokengraft.report.tables import Table, change, counted, percent
 from tokengraft.report.verdict import (
     JobPart,
     NextStep,
@@ -111,7 +106,7 @@ def _points(cost: TrimCost) -> list[SizePoint]:
 
 def plot(report: Report) -> Plot | None:
     groups: dict[str, list[Bar]] = {}
-    for cost in by_source(report.trim) if report.trim else []:
+    for cost in by_source(_trimming(report)):
         base = cost.before.tokens
         for point in _points(cost)[:-1]:
             figure = f"{change(base, point.tokens)} {shortened(cost.name, 17)}".strip()

@@ -8,7 +8,7 @@ from functools import cache
 import regex
 from tokenizers import Tokenizer
 
-_OPEN_END = regex.compile(rb"(?:[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]?|[\xf0-\xf4][\x80-\xbf]{0,2})\Z")
+from tokengraft.vocab.pre_token_shape import OPEN_END
 
 
 @cache
@@ -27,7 +27,7 @@ class KeptScripts:
 
     def holds_bytes(self, raw: bytes) -> bool:
         """Whether these bytes can occur in kept text. They may start and end inside a character."""
-        lead = _OPEN_END.search(raw)
+        lead = OPEN_END.search(raw)
         return self.holds(raw.decode(errors="ignore")) and (not lead or self._can_complete(lead[0]))
 
     def _completes(self, lead: bytes) -> bool:

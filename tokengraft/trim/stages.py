@@ -8,7 +8,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from tokengraft.corpus.count.excerpt import passages
 from tokengraft.corpus.stages import hold_out_lines, stored_lines
-from tokengraft.errors import BrokenPromiseError, NetworkError, TokengraftError
+from tokengraft.errors import NetworkError, TokengraftError, raise_on_faults
 from tokengraft.metrics.quality import Quality
 from tokengraft.metrics.tokens import batches
 from tokengraft.model.measuring import TURNED_OFF, not_measured
@@ -122,11 +122,7 @@ def trim(store: Store, base: Base, named: list[str], usage: Artifact | None, siz
     with working("Checking the result"):
         result = TrimBase(files)
         faults = Promises(original, result, kept, chooser.scripts, whole).faults(used.examples)
-    if faults:
-        listed = "; ".join(f"{fault} ({len(found)}, such as {found[0][:40]!r})" for fault, found in faults.items())
-        raise BrokenPromiseError(
-            f"The result failed its checks, so nothing was written: {listed}. Please report this with the base's name."
-        )
+    raise_on_faults(faults, "Try another --vocab-size")
     by_script = Scripts(before=count_by_script(original.texts.values()), after=count_by_script(result.texts.values()))
     notes = [f"The base has no {language_name(name)} piece to keep." for name in named if name not in by_script.before]
     if named != whole:

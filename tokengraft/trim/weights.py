@@ -12,7 +12,7 @@ import numpy as np
 
 from tokengraft.errors import BrokenPromiseError
 from tokengraft.model.weights.checkpoint import INDEX, Checkpoint, resized_index
-from tokengraft.model.weights.safetensors import Tensor, blocks, raw_rows, read_header, read_tensors, write_header
+from tokengraft.model.weights.safetensors import Tensor, blocks, copy_header, raw_rows, read_tensors
 from tokengraft.progress import working
 from tokengraft.storage.locations import accessing
 from tokengraft.vocab.configs import vocab_size
@@ -45,14 +45,8 @@ def slice_file(
 ) -> None:
     """Copy a safetensors file with only the kept rows of these tensors."""
     with source.open("rb") as old, target.open("wb") as new:
-        tensors, (header, _), position = read_tensors(old, source.name), read_header(old), 0
-        for tensor in tensors:
-            entry, size = header[tensor.name], tensor.size
-            if tensor.name in tables:
-                entry["shape"][tensor.axis] = rows = len(rows_of(tensor, kept))
-                size = rows * tensor.row_bytes
-            entry["data_offsets"] = [position, position := position + size]
-        write_header(new, header)
+        tensors = read_tensors(old, source.name)
+        copy_header(old, new, tensors, {one.name: len(rows_of(one, kept)) for one in tensors if one.name in tables})
         for tensor in tensors:
             whole = tensor.name not in tables
             for raw in blocks(old, tensor.start, tensor.size, _BLOCK) if whole else _kept_blocks(old, tensor, kept):

@@ -20,11 +20,14 @@ from tokengraft.vocab.tokenizer_json import (
     Document,
     Pair,
     edit_bpe,
+    is_byte_level,
     merge_pairs,
     merges_by_id,
+    model_type,
     piece_bytes,
     spell_bytes,
     steps,
+    word_mark,
 )
 from tokengraft.vocab.vocabulary import Habits, Ids, Scored, Shape
 
@@ -39,6 +42,10 @@ class ByteLevelVocabulary(JsonVocabulary):
     def __init__(self, document: Document) -> None:
         super().__init__(document)
         self.lowest_score = -float(len(document["model"]["merges"]))
+
+    @staticmethod
+    def is_kind_of(document: Document) -> bool:
+        return model_type(document) == "BPE" and is_byte_level(document) and not word_mark(document)
 
     @cached_property
     def _merge_scores(self) -> dict[Pair, int]:
@@ -108,8 +115,9 @@ class ByteLevelVocabulary(JsonVocabulary):
 
     def scripts_of(self, i: int) -> set[str]:
         scripts = scripts_in(self.texts[i])
-        for choice in possible_characters(piece_bytes(self.pieces[i])) if "\ufffd" in self.texts[i] else ():
-            scripts |= {script for script in scripts_in(choice[0]) if not matcher([script]).sub("", choice)}
+        if "\ufffd" in self.texts[i]:
+            for choice in possible_characters(piece_bytes(self.pieces[i])):
+                scripts |= {script for script in scripts_in(choice[0]) if not matcher([script]).sub("", choice)}
         return scripts
 
     def confined_to(self, characters: regex.Pattern[str]) -> Callable[[str], bool]:

@@ -1,9 +1,10 @@
 """What the kinds of vocabulary that live in a `tokenizer.json` alone have in common."""
 
 import json
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from tokenizers import Tokenizer
 
@@ -22,6 +23,10 @@ from tokengraft.vocab.tokenizer_json import (
     token_ids,
 )
 from tokengraft.vocab.vocabulary import Habits, Vocabulary
+
+if TYPE_CHECKING:
+    from tokengraft.vocab.load import LoadedTokenizer
+
 
 _NO_MODEL: Document = {"model": {"type": "BPE", "vocab": {}, "merges": []}, "added_tokens": [], "post_processor": None}
 
@@ -60,6 +65,19 @@ class JsonVocabulary(Vocabulary):
             ) from None
         self.ordinary = [i not in added for i in range(len(by_id))]
         self.added = frozenset(added.values())
+
+    @staticmethod
+    @abstractmethod
+    def is_kind_of(document: Document) -> bool: ...
+
+    @classmethod
+    def read(cls, tokens: "LoadedTokenizer") -> Self | None:
+        tokenizer = tokens.tokenizer  # first, so that a damaged file is called that
+        if not cls.is_kind_of(tokens.document):
+            return None
+        vocabulary = cls(tokens.document)
+        vocabulary.tokenizer = tokenizer
+        return vocabulary
 
     def _habits(self, *, byte_fallback: bool, dummy_prefix: bool) -> Habits:
         return Habits(

@@ -14,7 +14,6 @@ from tokengraft.vocab.bytelevel import ByteLevelVocabulary
 from tokengraft.vocab.configs import TOKEN_LISTS, Declared, declared_tokens, numbered_ids
 from tokengraft.vocab.encoders import Encoder, TokenizersEncoder
 from tokengraft.vocab.formats import SENTENCEPIECE, Format, formats_in, main_file
-from tokengraft.vocab.json_vocabulary import JsonVocabulary
 from tokengraft.vocab.names import JSON, SPECIAL_TOKENS, TOKENIZER_CONFIG, VOCAB, Files, is_setting, model_name
 from tokengraft.vocab.numbering import ids_in_use
 from tokengraft.vocab.sentencepiece import SentencePieceVocabulary, parse_model
@@ -28,6 +27,7 @@ from tokengraft.vocab.tokenizer_json import (
     read_json,
     shared_backend,
     token_ids,
+    word_mark,
 )
 from tokengraft.vocab.vocabulary import Vocabulary
 from tokengraft.vocab.wordpiece import WordPieceVocabulary
@@ -48,7 +48,8 @@ def learning_files(files: Files) -> dict[str, bytes]:
     """Those of a base's files that decide what is learnt. Of the model's configs, only the ids that they name do."""
     formats, model = formats_in(files), model_name(files)
     whole = {name for name, format in formats.items() if format.ranks_by_id or name == model}
-    whole |= {VOCAB} if JSON not in files else set()
+    if JSON not in files:
+        whole.add(VOCAB)
     kept = {name: content for name, content in files.items() if name == JSON or name in whole or is_setting(name)}
     ids = ids_in_use(files)
     return kept | ({_NUMBERED: json.dumps({"token_ids": sorted(ids)}).encode()} if ids else {})
@@ -193,13 +194,9 @@ class LoadedTokenizer:
     @cached_property
     def vocabulary(self) -> Vocabulary:
         """A kind that cannot be adapted is refused."""
-        vocabulary: Vocabulary
-        if self.uses_sentencepiece:
-            vocabulary = SentencePieceVocabulary.loads(self.files[self.model_file or ""])
-            listed = (self.document.get("added_tokens") if JSON in self.files else []) or []
-            vocabulary.added = frozenset([token["content"] for token in listed] + [t.content for t in self.declared])
-        else:
-            vocabulary = _in_json(self.document, self.tokenizer)
+        vocabulary = next(filter(None, (kind.read(self) for kind in KINDS.values())), None)
+        if vocabulary is None:
+            raise _not_adaptable(self.document)
         reserved = (i for name, format in self.ranked.items() for i in format.reserved(self.files[name]))
         vocabulary.pinned = frozenset([*self.numbered, *reserved])
         vocabulary.ranks_by_id = bool(self.ranked)
@@ -213,24 +210,20 @@ class LoadedTokenizer:
         return vocabulary
 
 
-def _in_json(document: Document, tokenizer: Tokenizer) -> JsonVocabulary:
-    kind, model = model_type(document), document["model"]
-    if kind == "WordLevel" or (kind == "WordPiece" and not model.get("continuing_subword_prefix", "##")):
-        raise TokengraftError(
-            f"This {kind} tokenizer has no pieces that continue a word, so tokengraft cannot adapt it. {_OTHER_BASE}"
+def _not_adaptable(document: Document) -> TokengraftError:
+    kind, mark = model_type(document), word_mark(document)
+    if kind in ("WordLevel", "WordPiece"):
+        trait = "has no pieces that continue a word"
+    elif mark:
+        trait = f"marks parts of words with {mark!r}"
+    elif any(piece.startswith("▁") for piece in token_ids(document)):
+        return TokengraftError(
+            f"This tokenizer.json is {kind} in SentencePiece's style, and has no .model beside it to adapt. "
+            "Give a folder that has one, if the model does; `tokenizer verify --restore` puts a lost one back."
         )
-    marked = model.get("continuing_subword_prefix") or model.get("end_of_word_suffix")
-    if kind != "WordPiece" and (kind != "BPE" or not is_byte_level(document) or marked):
-        if not marked and any(piece.startswith("▁") for piece in token_ids(document)):
-            raise TokengraftError(
-                f"This tokenizer.json is {kind} in SentencePiece's style, and has no .model beside it to adapt. "
-                "Give a folder that has one, if the model does; `tokenizer verify --restore` puts a lost one back."
-            )
-        trait = f"marks parts of words with {marked!r}" if marked else "is neither byte-level BPE nor SentencePiece's"
-        raise TokengraftError(f"This {kind} tokenizer {trait}, so tokengraft cannot adapt it. {_OTHER_BASE}")
-    vocabulary = WordPieceVocabulary(document) if kind == "WordPiece" else ByteLevelVocabulary(document)
-    vocabulary.tokenizer = tokenizer
-    return vocabulary
+    else:
+        trait = "is neither byte-level BPE nor SentencePiece's"
+    return TokengraftError(f"This {kind} tokenizer {trait}, so tokengraft cannot adapt it. {_OTHER_BASE}")
 
 
 @lru_cache(KEPT)

@@ -27,21 +27,10 @@ TABLE = "replaced_ids.csv"
 ID_MAP = "id_map.csv"
 CARD = "README.md"
 LEFT_OUT = ".left-out"  # among a base's fetched files, a JSON list of those that were not fetched
-_WEIGHTS: tuple[str, ...] = (
-    ".safetensors",
-    ".bin",
-    ".pt",
-    ".pth",
-    ".ckpt",
-    ".h5",
-    ".msgpack",
-    ".ot",
-    ".gguf",
-    ".ggml",
-    ".npz",
-    ".pkl",
+_WEIGHTS = re.compile(
+    r".*\.(safetensors|bin|pt|pth|ckpt|h5|msgpack|ot|gguf|ggml|npz|pkl|onnx|onnx_data|tflite|pb|keras|mlmodel|nemo)",
+    re.DOTALL,
 )
-_WEIGHTS += (".onnx", ".onnx_data", ".tflite", ".pb", ".keras", ".mlmodel", ".nemo")
 
 
 def model_name(names: Collection[str]) -> str | None:
@@ -70,7 +59,7 @@ def is_model_config(name: str) -> bool:
 
 def is_weights(name: str) -> bool:
     """In any format, or the index of their shards."""
-    return name.removesuffix(".index.json").endswith(_WEIGHTS)
+    return _WEIGHTS.fullmatch(name.removesuffix(".index.json")) is not None
 
 
 def is_main_weights(name: str) -> bool:

@@ -7,7 +7,7 @@ from itertools import groupby
 import regex
 
 from tokengraft.vocab.scripts import characters_in
-from tokengraft.vocab.tokenizer_json import Document, steps
+from tokengraft.vocab.tokenizer_json import Document, split_step, steps
 
 # What a ByteLevel step applies when `use_regex` is on.
 GPT2_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
@@ -21,7 +21,7 @@ def _spelled_out(pre_tokenizer: Document) -> list[Document]:
     spelled = []
     for step in steps(pre_tokenizer):
         if step["type"] == "ByteLevel" and step.get("use_regex", True):
-            split = {"type": "Split", "pattern": {"Regex": GPT2_PATTERN}, "behavior": "Isolated", "invert": False}
+            split = split_step(GPT2_PATTERN)
             spelled += [split, step | {"use_regex": False}]
         else:
             spelled.append(step)

@@ -10,7 +10,8 @@ from tokengraft.vocab.scripts import characters_in
 from tokengraft.vocab.tokenizer_json import piece_bytes, spell_bytes
 from tokengraft.vocab.vocabulary import Shape, count_parts
 
-_OPEN_END = regex.compile(rb"(?:[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]?|[\xf0-\xf4][\x80-\xbf]{0,2})\Z")
+# The first bytes of a character whose last ones are missing.
+OPEN_END = regex.compile(rb"(?:[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]?|[\xf0-\xf4][\x80-\xbf]{0,2})\Z")
 _LAST_THREE = regex.compile(rb"[\x80-\xbf]{3}")
 _UNASSIGNED = regex.compile(r"\p{Cn}")
 
@@ -20,7 +21,7 @@ def starts_inside(raw: bytes) -> bool:
 
 
 def ends_inside(raw: bytes) -> bool:
-    return _OPEN_END.search(raw[-3:]) is not None
+    return OPEN_END.search(raw[-3:]) is not None
 
 
 @cache
@@ -36,7 +37,7 @@ def _completions(lead: bytes) -> str:
 def possible_characters(raw: bytes) -> list[str]:
     """For each end that is cut and narrows the choice, the characters that it can be a part of."""
     found = []
-    if (lead := _OPEN_END.search(raw[-3:])) and not (len(lead[0]) == 1 and lead[0][0] >= 0xF0):
+    if (lead := OPEN_END.search(raw[-3:])) and not (len(lead[0]) == 1 and lead[0][0] >= 0xF0):
         found.append(_completions(lead[0]))
     if tail := _LAST_THREE.match(raw):
         whole = b"".join(bytes([first]) + tail[0] for first in range(0xF0, 0xF5))

@@ -16,7 +16,8 @@ _LONGEST_RUN = 1024
 def _word_classes(targets: Sequence[str]) -> list[str]:
     """One class for each set of characters that may share a piece. Han and kana are one, as in SentencePiece."""
     groups = [[script] for script in targets if script not in JAPANESE]
-    groups += [japanese] if (japanese := sorted(JAPANESE.intersection(targets))) else []
+    if japanese := sorted(JAPANESE.intersection(targets)):
+        groups.append(japanese)
     classes = []
     for group in groups:
         own = "".join(rf"\p{{sc={script}}}" for script in group)  # its own punctuation too, such as Tibetan's ་
@@ -30,7 +31,7 @@ def _word_classes(targets: Sequence[str]) -> list[str]:
 class ScriptShape(Shape):
     def __init__(self, habits: Habits, targets: Sequence[str], phrases: bool) -> None:
         target, letters = matcher(extended=targets).pattern, _word_classes(targets)
-        self._longest = max(habits.max_length or 0, PHRASE_LENGTH * phrases)
+        self._longest = max(habits.max_length or 0, PHRASE_LENGTH if phrases else 0)
         self._classes = [*letters, rf"[{target}--[{''.join(letters)}\p{{Nd}}\p{{Z}}\p{{Cf}}]]"]
         if not habits.split_scripts:
             self._classes = [rf"[[{''.join(self._classes)}\p{{L}}\p{{M}}\p{{P}}\p{{S}}]--▁]"]

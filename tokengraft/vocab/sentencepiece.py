@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import regex
@@ -17,11 +17,15 @@ from tokengraft.errors import Faults, TokengraftError
 from tokengraft.vocab.configs import Added
 from tokengraft.vocab.encoders import Encoder, SentencePieceEncoder
 from tokengraft.vocab.merging import Merger, splits
-from tokengraft.vocab.names import MODEL
+from tokengraft.vocab.names import JSON, MODEL
 from tokengraft.vocab.script_shape import ScriptShape
 from tokengraft.vocab.scripts import JAPANESE, scripts_in
 from tokengraft.vocab.tokenizer_json import Document, edit_bpe, edit_unigram, refuse_lfs_pointer
 from tokengraft.vocab.vocabulary import Habits, Ids, Scored, Shape, Vocabulary
+
+if TYPE_CHECKING:
+    from tokengraft.vocab.load import LoadedTokenizer
+
 
 PieceType = ModelProto.SentencePiece
 _NOTE = "tokengraft:"
@@ -96,6 +100,15 @@ class SentencePieceVocabulary(Vocabulary):
             max_length=spec.max_sentencepiece_length,
             normalizer=normalizer.name,
         )
+
+    @classmethod
+    def read(cls, tokens: "LoadedTokenizer") -> Self | None:
+        if not tokens.uses_sentencepiece:
+            return None
+        vocabulary = cls.loads(tokens.files[tokens.model_file or ""])
+        listed = (tokens.document.get("added_tokens") if JSON in tokens.files else []) or []
+        vocabulary.added = frozenset([token["content"] for token in listed] + [t.content for t in tokens.declared])
+        return vocabulary
 
     @classmethod
     def loads(cls, content: bytes) -> Self:
@@ -194,8 +207,9 @@ class SentencePieceVocabulary(Vocabulary):
             missing = set(filter(scripts_in, missing))
         faults = {
             "hold characters that are not pieces": [piece for piece in scores if missing.intersection(piece)],
-            "join digits": list(filter(_JOINED_DIGIT.search, scores)) * habits.split_digits,
         }
+        if habits.split_digits:
+            faults["join digits"] = list(filter(_JOINED_DIGIT.search, scores))
         if self.kind == "bpe":
             counts = Counter(scores.values())
             faults["have tied scores"] = [piece for piece, score in scores.items() if counts[score] > 1]
@@ -204,7 +218,8 @@ class SentencePieceVocabulary(Vocabulary):
             longest = self.proto.trainer_spec.max_sentencepiece_length
             faults["are too long"] = [piece for piece in scores if len(piece) > longest]
             faults["span words"] = [piece for piece in scores if "▁" in piece[1:]]
-            faults["cross scripts"] = list(filter(_crosses_scripts, scores)) * habits.split_scripts
+            if habits.split_scripts:
+                faults["cross scripts"] = list(filter(_crosses_scripts, scores))
         return faults
 
     def is_irreplaceable(self, piece: str) -> bool:

@@ -18,8 +18,8 @@ def can_evict(base: Vocabulary, i: int) -> bool:
 def evictable(base: Vocabulary, replaced: Sequence[str]) -> list[int]:
     """The ids whose pieces occur only in text of a replaced script. Whatever is built from one is among them too."""
     ids = {i for i in base.confined_ids(matcher(own=replaced)) if can_evict(base, i)}
-    pinned = [base.pieces[i] for i in ids & base.pinned]
-    ids -= {base.ids.get(piece) for piece in with_merge_tree(pinned, base.merge_tree(pinned))} if pinned else set()
+    if pinned := [base.pieces[i] for i in ids & base.pinned]:
+        ids -= {base.ids.get(piece) for piece in with_merge_tree(pinned, base.merge_tree(pinned))}
     return sorted(ids.union(base.placeholders if PLACEHOLDERS in replaced else ()))
 
 
@@ -48,7 +48,7 @@ class Slots:
     """The evictable ids, least useful first, and each only after every piece that is built from it."""
 
     def __init__(self, base: Vocabulary, replaced: Sequence[str], usage: Mapping[int, int]) -> None:
-        self._base, (self.candidates, self._ingredients) = base, _with_parts(base, tuple(replaced))
+        self._base, (self.candidates, self._merge_tree) = base, _with_parts(base, tuple(replaced))
         pieces = [base.pieces[i] for i in self.candidates if base.ordinary[i]]
         # Placeholders and pieces that never occur go first. Then each script gives up its rarest, in proportion.
         by_script = defaultdict(list)
@@ -60,20 +60,20 @@ class Slots:
             for rank, i in enumerate(ids, 1)
         }
         for piece in sorted(pieces, key=len, reverse=True):
-            for part in self._ingredients.get(piece, ()):
+            for part in self._merge_tree.get(piece, ()):
                 if part in worth:
                     worth[part] = max(worth[part], worth[piece])
         self._order = sorted(self.candidates, key=lambda i: (worth[base.pieces[i]], -len(base.pieces[i]), -i))
 
     def free(self, needed: Iterable[str]) -> list[int]:
         """The ids in order of eviction, without the needed pieces and what those are built from."""
-        kept = set(with_merge_tree(needed, self._ingredients))
+        kept = set(with_merge_tree(needed, self._merge_tree))
         return [i for i in self._order if self._base.pieces[i] not in kept]
 
     def with_dependents(self, ids: set[int]) -> set[int]:
         """These ids, and those of the pieces that cannot be produced without them."""
         lost = {self._base.pieces[i] for i in ids}
-        for piece in sorted(self._ingredients, key=len):
-            if lost.intersection(self._ingredients[piece]):
+        for piece in sorted(self._merge_tree, key=len):
+            if lost.intersection(self._merge_tree[piece]):
                 lost.add(piece)
         return {self._base.ids[piece] for piece in lost}

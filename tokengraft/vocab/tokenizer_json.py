@@ -2,7 +2,7 @@
 
 import codecs
 import json
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -12,6 +12,7 @@ from tokengraft.errors import TokengraftError
 
 Document = dict[str, Any]
 Pair = tuple[str, str]
+BYTE_LEVEL: Document = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False}
 KEPT = 3  # parsed files: a base, its adapted vocabulary and the result's folder
 
 # A byte-level piece spells each byte as one printable character.
@@ -98,6 +99,11 @@ def is_byte_level(document: Document) -> bool:
     return any(step["type"] == "ByteLevel" for step in steps(document.get("pre_tokenizer")))
 
 
+def word_mark(document: Document) -> str | None:
+    """What marks the inside or the end of a word, as `##` and `</w>` do."""
+    return document["model"].get("continuing_subword_prefix") or document["model"].get("end_of_word_suffix")
+
+
 def token_ids(document: Document) -> dict[str, int]:
     vocab = document["model"]["vocab"]
     ids = {piece: i for i, (piece, _) in enumerate(vocab)} if isinstance(vocab, list) else dict(vocab)
@@ -165,3 +171,22 @@ def edit_bpe(
         "merges": [" ".join(pair) for pair in pairs] if as_strings else pairs,
     }
     return without_added(document, gone) | {"model": model | edits}
+
+
+def new_document(added: Iterable[Document], **parts: Any) -> Document:
+    """A tokenizer.json with these added tokens, and with its steps and its model by their keys."""
+    start = {"version": "1.0", "truncation": None, "padding": None}
+    return start | {"added_tokens": sorted(added, key=lambda token: token["id"])} | parts
+
+
+def split_step(pattern: str) -> Document:
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+
+
+def replace_step(content: str, **pattern: str) -> Document:
+    """The pattern is given as `Regex` or as `String`."""
+    return {"type": "Replace", "pattern": pattern, "content": content}
+
+
+def dumps_config(config: Document) -> bytes:
+    return json.dumps(config, ensure_ascii=False, indent=2).encode() + b"\n"

@@ -1,4 +1,4 @@
-"""One interface over every kind of vocabulary. A kind is a subclass, listed in `kinds.py`.
+"""One interface over every kind of vocabulary. A kind is a subclass in `kinds/`, listed in its `KINDS`.
 
 A *piece* is a string as the vocabulary spells it (`▁the`, `Ġthe`); its *text* is what it stands for (` the`).
 """
@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 import numpy as np
 import regex
@@ -23,6 +23,10 @@ from tokengraft.vocab.encoders import Encoder, Span
 from tokengraft.vocab.merging import Merger
 from tokengraft.vocab.scripts import matcher, scripts_in
 from tokengraft.vocab.tokenizer_json import Document
+
+if TYPE_CHECKING:
+    from tokengraft.vocab.load import LoadedTokenizer
+
 
 _BATCH = 20_000
 
@@ -96,6 +100,11 @@ class Vocabulary(ABC):
     added: frozenset[str] = frozenset()
     configs: str = ""
     pinned: frozenset[int] = frozenset()  # ids that a config gives by number
+
+    @classmethod
+    @abstractmethod
+    def read(cls, tokens: "LoadedTokenizer") -> Self | None:
+        """The tokenizer's vocabulary, or None if that is of another kind."""
 
     @cached_property
     @abstractmethod

@@ -1,7 +1,7 @@
 """A WordPiece `tokenizer.json`, as BERT's. A word is read longest piece first, and is unknown if that gets stuck."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, chain
 from typing import Self
@@ -12,8 +12,13 @@ import regex
 from tokengraft.errors import Faults
 from tokengraft.vocab.json_vocabulary import JsonVocabulary
 from tokengraft.vocab.scripts import matcher
-from tokengraft.vocab.tokenizer_json import Document, token_ids, without_added
+from tokengraft.vocab.tokenizer_json import Document, edit_bpe, model_type
 from tokengraft.vocab.vocabulary import Habits, Ids, Scored, Shape, count_parts
+
+
+def longest_match(text: str, prefix: str, pieces: Container[str]) -> int:
+    """How many characters at the start of the text WordPiece reads as one piece, or 0 if it gets stuck."""
+    return next((size for size in range(len(text), 0, -1) if prefix + text[:size] in pieces), 0)
 
 
 class WordPieceVocabulary(JsonVocabulary):
@@ -28,6 +33,10 @@ class WordPieceVocabulary(JsonVocabulary):
         self.unknown_id = self.ids.get(document["model"].get("unk_token"))
         for i in self.reserved_ids() + ([] if self.unknown_id is None else [self.unknown_id]):
             self.ordinary[i] = False
+
+    @staticmethod
+    def is_kind_of(document: Document) -> bool:
+        return model_type(document) == "WordPiece" and bool(document["model"].get("continuing_subword_prefix", "##"))
 
     @cached_property
     def habits(self) -> Habits:
@@ -135,13 +144,9 @@ class WordPieceVocabulary(JsonVocabulary):
         }
 
     def edited(self, changes: Mapping[int, Scored]) -> Self:
-        document, gone = self.document, {self.pieces[i] for i in changes if i < len(self.pieces)}
-        # Added tokens are numbered from the end of the vocabulary. Entered in it, they stay put when it grows.
-        vocab = document["model"]["vocab"]
-        vocab = token_ids(document) if max(changes, default=0) >= len(vocab) else vocab
-        by_id = {i: piece for piece, i in vocab.items()} | {i: scored.piece for i, scored in changes.items()}
-        model = document["model"] | {"vocab": {by_id[i]: i for i in sorted(by_id)}}
-        return self._with_context(type(self)(without_added(document, gone) | {"model": model}))
+        gone = {self.pieces[i] for i in changes if i < len(self.pieces)}
+        written = {i: scored.piece for i, scored in changes.items()}
+        return self._with_context(type(self)(edit_bpe(self.document, written, gone, [])))
 
     def token_piece(self, text: str) -> str:
         return self.normalize([text])[0].strip()

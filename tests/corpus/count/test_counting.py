@@ -158,9 +158,10 @@ def test_bad_options_are_refused(options):
 def test_a_script_without_a_main_guard_counts_and_loads_no_engine(write, tmp_path):
     script = f"""import sys, tokengraft
 print(tokengraft.PreTokenizer().count_file({write("a.txt", "a b a")!r}, workers=2, chunk_size=1).most_common(1))
-from tokengraft.corpus.stages import CountOptions, ReadOptions, Store, list_files, read_corpus
+from tokengraft.corpus.stages import CountOptions, ReadOptions, Store, count_shards, filter_counts, list_files
 store = Store({str(tmp_path / "store")!r})
-read_corpus(store, list_files(store, [{write("b.txt", "aaa 日本。aaa")!r}], ReadOptions()), CountOptions())
+files = list_files(store, [{write("b.txt", "aaa 日本。aaa")!r}], ReadOptions())
+filter_counts(store, files, count_shards(store, files, False)[1], CountOptions(), False, False)
 print({{"prefect", "datasets", "pandas"}} & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, write("script.py", script)], text=True) == "[('a', 2)]\nset()\n"
 

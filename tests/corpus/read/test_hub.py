@@ -15,10 +15,10 @@ from urllib.parse import unquote, urlsplit
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from corpora import prepare_corpus
+from corpora import fingerprint, prepare_corpus
 from loopback import TOKEN, on_loopback
 
-from tokengraft.corpus.read.sources import fingerprint, listing
+from tokengraft.corpus.read.sources import listing
 from tokengraft.errors import NetworkError, TokengraftError
 from tokengraft.settings.corpus import CountOptions, ReadOptions
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from corpora import prepare_corpus
+from corpora import prepare_corpus, read_corpus
 
 from tokengraft import PreTokenizer, TokengraftError
 from tokengraft.corpus import stages
@@ -107,14 +107,12 @@ def test_a_file_that_changes_after_it_was_listed_is_not_counted(store, listed, w
 def test_a_fault_in_a_pack_names_its_file(many, store, listed):
     PreTokenizer().count("saved").save(many / "saved.counts")
     with pytest.raises(TokengraftError, match=r"saved\.counts holds saved word counts"):
-        stages.read_corpus(store, listed(many), CountOptions(), hold_out=True)
+        read_corpus(store, listed(many), CountOptions(), hold_out=True)
     (many / "bad.txt").write_bytes(b"good\n\xff")
     with pytest.raises(TokengraftError, match=r"bad\.txt, line 2"):
-        stages.read_corpus(store, listed(many), CountOptions())
+        read_corpus(store, listed(many), CountOptions())
 
 
 def test_a_build_holds_out_the_lines_that_the_filter_does(many, store, listed):
     text = stages.download_text(store, found := listed(many))
-    assert (
-        stages.hold_out_lines(store, text) == stages.read_corpus(store, found, CountOptions(), hold_out=True).held_out
-    )
+    assert stages.hold_out_lines(store, text) == read_corpus(store, found, CountOptions(), hold_out=True).held_out

@@ -8,11 +8,12 @@ from pathlib import Path
 
 import datasets
 import pytest
+from corpora import fingerprint
 
 from tokengraft import TokengraftError
 from tokengraft.corpus.read.files import DataFile, read_each
 from tokengraft.corpus.read.readers import read_blocks, read_lines
-from tokengraft.corpus.read.sources import Listing, as_sources, fingerprint, listing, resolve
+from tokengraft.corpus.read.sources import Listing, as_sources, listing, resolve
 from tokengraft.settings.corpus import ReadOptions
 from tokengraft.storage.locations import filesystem
 from tokengraft.storage.store import Store, write_whole

@@ -6,8 +6,8 @@ module("torch")
 from tokengraft.distill.calibration import calibrate, fitting  # noqa: E402
 from tokengraft.distill.calibration.language_model import LanguageModel  # noqa: E402
 from tokengraft.model import generation  # noqa: E402
+from tokengraft.model.measuring import whole  # noqa: E402
 from tokengraft.model.weights.checkpoint import Checkpoint  # noqa: E402
-from tokengraft.vocab.load import load  # noqa: E402
 from tokengraft.vocab.scripts import scripts_in  # noqa: E402
 from tokengraft.vocab.tokenizer_json import piece_bytes  # noqa: E402
 
@@ -82,8 +82,8 @@ def test_steps_train_the_new_rows_and_nothing_else(cli, grown, small, arabic, tm
 @pytest.mark.parametrize("tied", [False, True])
 def test_the_new_rows_get_the_gradient_that_the_whole_matrix_would_give(small, tmp_path, tied):
     torch, folder = module("torch"), llama(tmp_path, small, tie_word_embeddings=tied)
-    files = {path.name: path for path in folder.iterdir()}
-    model, new = LanguageModel(files, load({"tokenizer.model": small.read_bytes()})), torch.tensor([7001, 12, 300])
+    with whole(Checkpoint(str(folder))) as files:
+        model, new = LanguageModel(files, "F32"), torch.tensor([7001, 12, 300])
 
     def backward():
         (batch,) = model.predict([[1, 12, 55, 300, 7001, 12], [1, 300, 9]])
@@ -91,8 +91,8 @@ def test_the_new_rows_get_the_gradient_that_the_whole_matrix_would_give(small, t
 
     with fitting._differentiable(model, new) as rows:
         backward()
-    assert len(rows) == 2 - tied and all(parameter.grad is None for parameter in model.model.parameters())
-    model.model.requires_grad_(True)
+    assert len(rows) == 2 - tied and all(parameter.grad is None for parameter in model.network.parameters())
+    model.network.requires_grad_(True)
     backward()
     for role, copy in rows.items():
         assert copy.grad.abs().sum(1).all()
@@ -102,8 +102,8 @@ def test_the_new_rows_get_the_gradient_that_the_whole_matrix_would_give(small, t
 def test_text_starts_as_it_does_when_the_model_reads_it(hub_model, small, tmp_path):
     def start(name):
         checkpoint = Checkpoint(str(name))
-        with checkpoint.local() as files:
-            return checkpoint.tokens.pieces[LanguageModel(files, checkpoint.tokens).windows(["Hello"])[0][0]]
+        with whole(checkpoint) as files:
+            return checkpoint.tokens.pieces[LanguageModel(files, "F32").windows(["Hello"])[0][0]]
 
     assert start(hub_model(SMOL)) == "Ċ"  # not <|im_start|>, which only a role's name follows
     assert start(llama(tmp_path, small)) == "<s>"
@@ -111,7 +111,7 @@ def test_text_starts_as_it_does_when_the_model_reads_it(hub_model, small, tmp_pa
 
 def test_broken_text_is_warned_of_and_shown(cli, grown, arabic, tmp_path, monkeypatch):
     written = iter([" sound", " bro\ufffdken"])  # by the base, then by the result
-    monkeypatch.setattr(LanguageModel, "continuations", lambda _, prompts, tokens: [next(written)] * len(prompts))
+    monkeypatch.setattr(LanguageModel, "continuations", lambda _, prompts, *__: [next(written)] * len(prompts))
     result = cli("weights", grown, "--output", tmp_path / "out", "--calibrate", *UNMEASURED, "--training-data", arabic)
     assert "after 6 of 6 prompts" in result.out and "is not valid UTF-8, unlike the base's" in result.out
     assert (tmp_path / "out/report.html").read_text().count("This is not valid UTF-8.") == 6

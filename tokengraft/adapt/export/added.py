@@ -10,11 +10,15 @@ from tokengraft.vocab.export.classes import can_follow_file, family, loaded_clas
 from tokengraft.vocab.load import LoadedTokenizer
 from tokengraft.vocab.names import CONFIG, Files
 from tokengraft.vocab.probing import splitter
-from tokengraft.vocab.tokenizer_json import Document, is_byte_level, piece_bytes, read_json, spell_bytes, steps
-
-
-def _replace(pattern: str, content: str) -> Document:
-    return {"type": "Replace", "pattern": {"Regex": pattern}, "content": content}
+from tokengraft.vocab.tokenizer_json import (
+    Document,
+    is_byte_level,
+    piece_bytes,
+    read_json,
+    replace_step,
+    spell_bytes,
+    steps,
+)
 
 
 def _flagged(document: Document, texts: Sequence[str], *, normalized: bool) -> Document:
@@ -44,7 +48,7 @@ def with_token_steps(files: Files, document: Document, added: Sequence[Added]) -
                 f"This model needs its own tokenizer class, which would garble {misread[0]!r} in what the model "
                 "writes. Give such words with --add-pieces, or leave them out."
             )
-        mending = [_replace(rf"\A{re.escape(text)}\z", spell_bytes(text.encode())) for text in misread]
+        mending = [replace_step(spell_bytes(text.encode()), Regex=rf"\A{re.escape(text)}\z") for text in misread]
         return document | {"decoder": {"type": "Sequence", "decoders": [*mending, document["decoder"]]}}
     texts = [token.text for token in added]
     if not has_prepend(document):
@@ -55,7 +59,7 @@ def with_token_steps(files: Files, document: Document, added: Sequence[Added]) -
     listed = "|".join(re.escape(normalize(text).removeprefix("▁")) for text in texts)
     # SentencePiece gives a prefix to a text that starts with a token, and LlamaTokenizer does not.
     end = "" if llama_scheme(files) else r"\z"
-    unprefixed = _replace(rf"\A▁(?=(?:{listed}){end})", "")
+    unprefixed = replace_step("", Regex=rf"\A▁(?=(?:{listed}){end})")
     normalizer = {"type": "Sequence", "normalizers": [*steps(document["normalizer"]), unprefixed]}
     return _flagged(document | {"normalizer": normalizer}, texts, normalized=True)
 

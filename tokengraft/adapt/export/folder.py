@@ -170,7 +170,8 @@ def export(
             else:
                 checks.append("tokenizer.json and tokenizer.model agree wherever the base's do")
         else:
-            notes += llama_cpp.pattern_notes(document, copies) if resplit else []
+            if resplit:
+                notes += llama_cpp.pattern_notes(document, copies)
             notes += llama_cpp.converter_notes(tokens, load(written))
         result = Export(written, checks, notes + class_notes(files, written))
         _for_llama_cpp(result, added, gguf)

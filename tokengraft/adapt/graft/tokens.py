@@ -11,6 +11,7 @@ from tokengraft.adapt.graft.replace import Replacement, replace
 from tokengraft.adapt.learn.trained import TrainedPieces
 from tokengraft.adapt.settings import Goal
 from tokengraft.errors import NothingToLearnError, TokengraftError
+from tokengraft.vocab.bytelevel import ByteLevelVocabulary
 from tokengraft.vocab.configs import Added, is_spare
 from tokengraft.vocab.load import LoadedTokenizer
 from tokengraft.vocab.merging import with_merge_tree
@@ -32,7 +33,7 @@ def _check_in_place(tokens: LoadedTokenizer, text: str, special: bool) -> None:
     """An added token takes the id of the piece that is spelled like it, so that piece must mean the same."""
     base = tokens.vocabulary
     i = base.ids.get(text)
-    if i is None or (base.kind == "byte-level" and base.texts[i] != text) or base.is_byte(i):
+    if i is None or (isinstance(base, ByteLevelVocabulary) and base.texts[i] != text) or base.is_byte(i):
         raise TokengraftError(
             f"{text!r} cannot be an added token, since the base spells another piece that way. "
             "Give it with --add-pieces, or leave it out."

@@ -52,7 +52,7 @@ class Excerpt:
 
     def __init__(self, *, sample: bool) -> None:
         self._sample = sample
-        self._budget = HELD_OUT_BYTES + SAMPLE_BYTES * sample
+        self._budget = HELD_OUT_BYTES + SAMPLE_BYTES if sample else HELD_OUT_BYTES
         self._lines: Counter[bytes] = Counter()
         self._added = 0
         self._highest = _HASHES - 1

@@ -110,9 +110,8 @@ def _capped(words: Tally, runs: Tally, options: CountOptions, advance: Advance) 
         runs = _sort_into(words, cut_clauses, _each(runs, advance))
         runs = _sort_into(words, _bigram_cutter(_each(runs, advance), options), _each(runs, advance))
         spaced, unspaced = pruning.Histogram(words), pruning.Histogram(runs)
-        notes += (
-            [] if options.cut_rare_bigrams else ["Unspaced runs were cut at punctuation and at rare character pairs."]
-        )
+        if not options.cut_rare_bigrams:
+            notes.append("Unspaced runs were cut at punctuation and at rare character pairs.")
     if pruning.fits(spaced, unspaced, cap):
         return [*words, *runs], notes and [" ".join([over, *notes])]
     least, share = pruning.threshold(spaced, unspaced, cap)
@@ -125,7 +124,7 @@ def _capped(words: Tally, runs: Tally, options: CountOptions, advance: Advance) 
         )
     if (unspaced.counts < least).any():
         notes.append(f"Unspaced runs seen fewer than {least} times were sampled, each standing in for others.")
-    return [*kept, *pruning.thin_runs(_each(runs, advance), least)], [" ".join([over, *notes])]
+    return [*kept, *pruning.subsample_runs(_each(runs, advance), least)], [" ".join([over, *notes])]
 
 
 def filter_words(counts: Iterable[Batch], again: Iterable[Batch], options: CountOptions) -> Inventory:

@@ -49,7 +49,8 @@ class PreTokenizer:
         script_boundary: Literal["keep", "split"] = "keep",
     ) -> None:
         tokens = {special_tokens} if isinstance(special_tokens, str) else set(special_tokens)
-        tokens |= {end_of_text} if end_of_text else set()
+        if end_of_text:
+            tokens.add(end_of_text)
         if any(token.split() != [token] for token in tokens):
             raise TokengraftError("A special token cannot be empty or hold whitespace. Leave that one out.")
         if script_boundary not in ("keep", "split"):

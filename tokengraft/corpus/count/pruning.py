@@ -58,7 +58,7 @@ def prune_words(batches: Iterable[Batch], least: int, share: float) -> Iterator[
         seen += int(tied.sum())
 
 
-def thin_runs(batches: Iterable[Batch], least: int) -> Iterator[Batch]:
+def subsample_runs(batches: Iterable[Batch], least: int) -> Iterator[Batch]:
     """Nearly every unspaced run is rare, so rare ones are sampled, and each survivor is counted for the others."""
     seen = 0
     for batch in batches:

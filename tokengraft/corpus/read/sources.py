@@ -140,11 +140,6 @@ def term_listing(source: str, options: ReadOptions) -> Listing:
     return Listing([file._replace(terms=file.format in ("csv", "tsv")) for file in files], notes)
 
 
-def fingerprint(sources: Sequence[str], options: ReadOptions) -> str:
-    """Changes when any file does, or a dataset's revision. No text is read or downloaded."""
-    return listing(sources, options).fingerprint
-
-
 def _names_a_source(item: Any) -> bool:
     if not isinstance(item, str):
         return isinstance(item, os.PathLike) or _is_dataset(item)

@@ -141,7 +141,8 @@ def checked_utf8(blocks: Iterable[bytes], name: str, offset: int = 0) -> Iterato
                 block.decode()
             except UnicodeDecodeError as error:
                 line += block.count(b"\n", 0, error.start)
-                raise _undecodable(name, "utf-8", block[error.start], offset + error.start, line * from_start) from None
+                known = line if from_start else None
+                raise _undecodable(name, "utf-8", block[error.start], offset + error.start, known) from None
         yield block if offset else block.removeprefix(codecs.BOM_UTF8)
         offset += len(block)
         line += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))

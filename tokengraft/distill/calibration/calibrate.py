@@ -16,6 +16,8 @@ from tokengraft.distill.calibration.language_model import LanguageModel
 from tokengraft.errors import TokengraftError
 from tokengraft.model import generation
 from tokengraft.model.lines import stretches
+from tokengraft.model.measuring import overlaid
+from tokengraft.model.memory import release_models
 from tokengraft.model.weights.changes import compare
 from tokengraft.model.weights.checkpoint import Checkpoint
 from tokengraft.model.weights.initialize import Weights, with_rows
@@ -82,12 +84,16 @@ def calibrated(
         yield start
         return
     fitting, measuring = split_text(text, test, steps)
-    prompts = generation.prompts_from(measuring)
+    prompts, stored = generation.prompts_from(measuring), checkpoint.tables[0].tensor.dtype
     with checkpoint.local() as paths:
-        model = LanguageModel(paths, checkpoint.tokens)
-        bits, written = {"base": model.bits_per_byte(measuring)}, model.continuations(prompts, generation.TOKENS)
+        model = LanguageModel(overlaid(checkpoint.files, paths), stored)
+        bits, written = (
+            {"base": model.bits_per_byte(measuring)},
+            model.continuations(prompts, generation.TOKENS, generation.TOP_K),
+        )
     del model  # two need not fit in memory
-    model = LanguageModel(start.files, tokens)
+    release_models()
+    model = LanguageModel(overlaid(tokenizer, start.files), stored)
     bits["before"] = model.bits_per_byte(measuring)
     windows = model.windows(fitting)
     if set(ids).isdisjoint(i for window in windows for i in window):
@@ -119,12 +125,12 @@ def calibrated(
         for name, values in averaged.items():
             put(name, values)
         notes.insert(0, "Calibration made the test text less likely, so the averaged rows were kept. Try more text.")
-    samples = generation.judged(prompts, written, model.continuations(prompts, generation.TOKENS))
+    samples = generation.judged(prompts, written, model.continuations(prompts, generation.TOKENS, generation.TOP_K))
     summary: dict[str, Any] = start.summary | {
         "bits_per_byte": {name: round(value, 4) for name, value in bits.items()},
         "test_bytes": sum(len(line.encode()) for line in measuring),
         "steps": steps,
-        "device": model.device,
+        "device": model.device.type,
         "generated": samples,
         "notes": [*generation.warnings(samples), *notes],
     }

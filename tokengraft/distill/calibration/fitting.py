@@ -111,7 +111,7 @@ def fit_output_rows(
     slots = _slots(model, new)
     start, successors, unread = weight[new].float(), Successors(windows), cycle(windows)
     offsets = 0 if model.head.bias is None else model.head.bias[new].float()
-    scale, others, read = model.logit_scale(), _states(model, new, _take(kept, tokens // 8)), []
+    scale, others, read = model.scale, _states(model, new, _take(kept, tokens // 8)), []
     rows, ridge, random = start, _RIDGE / start.square().sum(), torch.Generator().manual_seed(0)
 
     def some(states: States, count: int) -> States:
@@ -156,7 +156,8 @@ def _slots(model: LanguageModel, new: torch.Tensor) -> torch.Tensor:
 def _differentiable(model: LanguageModel, new: torch.Tensor) -> Iterator[dict[str, torch.Tensor]]:
     """Float32 copies of the new rows, by role. They get their gradient through terms whose value is zero."""
     slots, tied = _slots(model, new), model.matrices["input"] is model.matrices["output"]
-    rows = {role: model.matrices[role][new].float().requires_grad_() for role in ["input", "output"][tied:]}
+    roles = ["output"] if tied else ["input", "output"]
+    rows = {role: model.matrices[role][new].float().requires_grad_() for role in roles}
     inputs, outputs = rows.get("input", rows["output"]), rows["output"]
 
     def embed(module: Any, given: Any, made: torch.Tensor) -> torch.Tensor:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tokengraft.errors import TokengraftError
 from tokengraft.vocab.load import LoadedTokenizer
 from tokengraft.vocab.tokenizer_json import model_type, unknown_id
+from tokengraft.vocab.wordpiece import longest_match
 
 UNKNOWN = -1
 
@@ -15,7 +16,7 @@ def _word_parts(tokens: LoadedTokenizer, piece: str) -> list[int]:
     prefix, ids = model.get("continuing_subword_prefix", "##"), model["vocab"]
     lead, rest, parts = (prefix if piece.startswith(prefix) else ""), piece.removeprefix(prefix), []
     while rest:
-        size = next((size for size in range(len(rest), 0, -1) if lead + rest[:size] in ids), 1)
+        size = longest_match(rest, lead, ids) or 1
         parts.append(ids.get(lead + rest[:size], ids.get(rest[0], ids.get(prefix + rest[0], UNKNOWN))))
         lead, rest = prefix, rest[size:]
     return parts or [UNKNOWN]

@@ -133,34 +133,36 @@ def blocks(file: IO[bytes], start: int, size: int, block: int = _BLOCK) -> Itera
     return (file.read(min(block, size - done)) for done in range(0, size, block))
 
 
-def write_header(file: IO[bytes], header: Mapping[str, object]) -> None:
+def copy_header(old: IO[bytes], new: IO[bytes], tensors: Iterable[Tensor], rows: Mapping[str, int]) -> None:
+    """The header of a file whose `tensors` these are, for when some of them have so many rows."""
+    (header, _), position = read_header(old), 0
+    for tensor in tensors:
+        entry, size = header[tensor.name], tensor.size
+        if tensor.name in rows:
+            entry["shape"][tensor.axis] = rows[tensor.name]
+            size = rows[tensor.name] * tensor.row_bytes
+        entry["data_offsets"] = [position, position + size]
+        position += size
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
-    file.write(len(text).to_bytes(8, "little") + text)
+    new.write(len(text).to_bytes(8, "little") + text)
 
 
 def rewrite(source: Path, target: Path, edits: Mapping[str, Rows], advance: Callable[[float], None]) -> None:
     """Copy a file with these rows of these tensors changed, and every other value as it was."""
     with source.open("rb") as old, target.open("wb") as new:
-        tensors, (header, data) = read_tensors(old, source.name), read_header(old)
-        growth, position = {}, 0
-        for tensor in tensors:
-            entry, extra = header[tensor.name], 0
-            if tensor.name in edits:
-                entry["shape"][tensor.axis] = rows = max(tensor.rows, int(edits[tensor.name].ids.max()) + 1)
-                extra = (rows - tensor.rows) * tensor.row_bytes
-            entry["data_offsets"] = [position, position := position + tensor.size + extra]
-            growth[tensor.name] = extra
-        if any(growth.values()):
-            write_header(new, header)
+        tensors = read_tensors(old, source.name)
+        needed = {tensor: int(edits[tensor.name].ids.max()) + 1 for tensor in tensors if tensor.name in edits}
+        if grown := {tensor.name: rows for tensor, rows in needed.items() if rows > tensor.rows}:
+            copy_header(old, new, tensors, grown)
         else:
-            new.writelines(blocks(old, 0, data))
+            new.writelines(blocks(old, 0, read_header(old)[1]))
         for tensor in tensors:
             start = new.tell()
             for raw in blocks(old, tensor.start, tensor.size):
                 advance(new.write(raw))
             if tensor.name in edits:
-                end = start + tensor.size + growth[tensor.name]
+                end = start + grown.get(tensor.name, tensor.rows) * tensor.row_bytes
                 for i, row in zip(*edits[tensor.name], strict=True):
                     new.seek(start + int(i) * tensor.row_bytes)
                     new.write(to_bytes(row, tensor.dtype))

@@ -15,19 +15,10 @@ from tokengraft.vocab.tokenizer_json import Document, read_json, token_ids
 # Tokenizer classes and model types whose ids are SentencePiece's own. Others shift them, or add some in code.
 _PLAIN = ("baichuan", "gemma", "internlm", "llama", "mistral", "mixtral", "phi3", "pretrained", "tokenizersbackend")
 # Those of the others for which transformers can write a tokenizer.json. M2M100's and Marian's are not among them.
-_CONVERTIBLE: tuple[str, ...] = (
-    "albert",
-    "barthez",
-    "bigbird",
-    "camembert",
-    "codellama",
-    "debertav2",
-    "mbart",
-    "mt5",
-    "nllb",
-    "pegasus",
+_CONVERTIBLE = re.compile(
+    "albert|barthez|bigbird|camembert|codellama|debertav2|mbart|mt5|nllb|pegasus|reformer|rembert|seamless|t5|umt5"
+    "|xglm|xlmroberta|xlnet|xmod"
 )
-_CONVERTIBLE += ("reformer", "rembert", "seamless", "t5", "umt5", "xglm", "xlmroberta", "xlnet", "xmod")
 _BERTS = re.compile("(?i)((|distil|mobile|conv|squeeze)bert|electra|ernie|layoutlm|lxmert)(tokenizer(fast)?)?")
 # For these model types AutoTokenizer takes its generic class, whichever the config names.
 _GENERIC_TYPES = ("internlm2", "internlm3", "mistral", "mixtral", "phi3")
@@ -43,7 +34,7 @@ def check_bare(files: Files) -> None:
     if not load(files).model_file or not (name := family(files)) or name.lower().startswith(_PLAIN):
         return
     remedy = "No way is known to write one, so only the .model can be adapted, alone in an empty folder"
-    if name.lower().replace("-", "").replace("_", "").startswith(_CONVERTIBLE):
+    if _CONVERTIBLE.match(name.lower().replace("-", "").replace("_", "")):
         remedy = "Add one to a copy of the folder: AutoTokenizer.from_pretrained(DIR).save_pretrained(DIR)"
     raise TokengraftError(
         f"The base has no tokenizer.json, and a {name} tokenizer may number its ids otherwise than its .model does. "

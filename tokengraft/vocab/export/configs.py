@@ -17,7 +17,7 @@ from tokengraft.vocab.formats import is_vocabulary_name
 from tokengraft.vocab.load import load
 from tokengraft.vocab.names import ADDED_TOKENS, JSON, LEFT_OUT, SPECIAL_TOKENS, TOKENIZER_CONFIG, Files
 from tokengraft.vocab.numbering import Numbering
-from tokengraft.vocab.tokenizer_json import Document, read_json
+from tokengraft.vocab.tokenizer_json import Document, dumps_config, read_json
 
 
 def dumps_tokenizer(document: Document) -> bytes:
@@ -88,7 +88,7 @@ def _lists(configs: Sequence[Document]) -> list[list[str | Document]]:
 def _changed(files: Files, edits: Mapping[str, Document]) -> dict[str, bytes]:
     """A file that needs no edit keeps its bytes."""
     changed = {name: edited for name, edited in edits.items() if edited != read_json(files, name)}
-    return {name: json.dumps(edited, ensure_ascii=False, indent=2).encode() + b"\n" for name, edited in changed.items()}
+    return {name: dumps_config(edited) for name, edited in changed.items()}
 
 
 def carried(files: Files, gone: Collection[str], rows: int, settings: Document) -> dict[str, bytes]:

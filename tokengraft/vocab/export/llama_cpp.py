@@ -10,7 +10,7 @@ from tokengraft.vocab.load import LoadedTokenizer
 from tokengraft.vocab.names import Files
 from tokengraft.vocab.patterns import GPT2_PATTERN
 from tokengraft.vocab.probing import LLAMA3_PATTERN, QWEN_PATTERN, cuts, probes, splitter, whole_words
-from tokengraft.vocab.tokenizer_json import Document, backend, is_byte_level, model_type, steps
+from tokengraft.vocab.tokenizer_json import BYTE_LEVEL, Document, backend, is_byte_level, model_type, split_step, steps
 
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _CASED_CAVEAT = (
@@ -35,11 +35,8 @@ class Builtin(NamedTuple):
 
     @property
     def document(self) -> Document:
-        split = [
-            {"type": "Split", "pattern": {"Regex": p}, "behavior": "Isolated", "invert": False} for p in self.patterns
-        ]
-        spell = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False}
-        return {"pre_tokenizer": {"type": "Sequence", "pretokenizers": [*split, spell]}}
+        split = [split_step(p) for p in self.patterns]
+        return {"pre_tokenizer": {"type": "Sequence", "pretokenizers": [*split, BYTE_LEVEL]}}
 
 
 def _cased(suffix: str, digits: str) -> str:

@@ -9,7 +9,16 @@ from tokengraft.errors import TokengraftError
 from tokengraft.vocab.configs import added_token, declared_tokens, post_processor
 from tokengraft.vocab.formats.format import Format, misplaced
 from tokengraft.vocab.names import JSON, TOKENIZER_CONFIG, Files
-from tokengraft.vocab.tokenizer_json import Document, merge_pairs, merges_by_id, read_json, spell_bytes
+from tokengraft.vocab.tokenizer_json import (
+    BYTE_LEVEL,
+    Document,
+    merge_pairs,
+    merges_by_id,
+    new_document,
+    read_json,
+    spell_bytes,
+    split_step,
+)
 
 _LONGEST = 10_000  # finding a piece's merges takes the square of its length
 
@@ -70,16 +79,12 @@ class RankedFormat(Format):
         # The library numbers added tokens from the end of the vocabulary, unless they are entered in it.
         vocab = ids if max(taken) < len(taken) else dict(sorted(every.items(), key=lambda entry: entry[1]))
         stated = {key: value for key, value in read_json(files, TOKENIZER_CONFIG).items() if value is not None}
-        byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False}
-        split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
-        return {
-            "version": "1.0",
-            "truncation": None,
-            "padding": None,
-            "added_tokens": [added[i] for i in sorted(added)],
-            "normalizer": None,
-            "pre_tokenizer": {"type": "Sequence", "pretokenizers": [split, byte_level]},
-            "post_processor": post_processor(self.settings(files, name) | stated, every),
-            "decoder": byte_level,
-            "model": {"type": "BPE", "ignore_merges": True, "vocab": vocab, "merges": merges_by_id(ids)},
-        }
+        split = split_step(pattern)
+        return new_document(
+            added.values(),
+            normalizer=None,
+            pre_tokenizer={"type": "Sequence", "pretokenizers": [split, BYTE_LEVEL]},
+            post_processor=post_processor(self.settings(files, name) | stated, every),
+            decoder=BYTE_LEVEL,
+            model={"type": "BPE", "ignore_merges": True, "vocab": vocab, "merges": merges_by_id(ids)},
+        )

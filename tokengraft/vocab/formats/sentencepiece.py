@@ -12,7 +12,7 @@ from tokengraft.vocab.formats.format import Format
 from tokengraft.vocab.merging import splits
 from tokengraft.vocab.names import MODEL, Files
 from tokengraft.vocab.sentencepiece import PieceType, parse_model
-from tokengraft.vocab.tokenizer_json import Document, Pair
+from tokengraft.vocab.tokenizer_json import Document, Pair, new_document, replace_step, split_step
 
 _STRIP = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
 
@@ -27,10 +27,6 @@ def merges_by_score(scores: Mapping[str, float]) -> list[Pair]:
     return [pair for piece in ranked for pair in splits(piece, scores.__contains__)]
 
 
-def _replace(pattern: Document, content: str) -> Document:
-    return {"type": "Replace", "pattern": pattern, "content": content}
-
-
 def _normalizer(proto: ModelProto) -> Document:
     spec, steps = proto.normalizer_spec, []
     if spec.precompiled_charsmap:
@@ -38,14 +34,14 @@ def _normalizer(proto: ModelProto) -> Document:
             {"type": "Precompiled", "precompiled_charsmap": base64.b64encode(spec.precompiled_charsmap).decode()}
         )
     if spec.remove_extra_whitespaces:
-        steps += [_replace({"Regex": " {2,}"}, " "), _replace({"Regex": r"\A | \z"}, "")]
+        steps += [replace_step(" ", Regex=" {2,}"), replace_step("", Regex=r"\A | \z")]
     if spec.add_dummy_prefix:
         steps.append({"type": "Prepend", "prepend": "▁"})
-    return {"type": "Sequence", "normalizers": [*steps, _replace({"String": " "}, "▁")]}
+    return {"type": "Sequence", "normalizers": [*steps, replace_step("▁", String=" ")]}
 
 
 def _decoder(proto: ModelProto) -> Document:
-    steps = [_replace({"String": "▁"}, " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
+    steps = [replace_step(" ", String="▁"), {"type": "ByteFallback"}, {"type": "Fuse"}]
     if proto.normalizer_spec.add_dummy_prefix:
         steps.append(_STRIP)
     return {"type": "Sequence", "decoders": steps}
@@ -75,7 +71,7 @@ def tokenizer_json(proto: ModelProto, *, isolate: bool = False) -> Document:
     if user and (isolate or spec.add_dummy_prefix or spec.remove_extra_whitespaces or spec.precompiled_charsmap):
         # As added tokens they would be normalized themselves, or give the text after them a prefix of its own.
         pattern = "|".join(map(re.escape, sorted(user, key=lambda piece: (-len(piece), piece))))
-        pre_tokenizer = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+        pre_tokenizer = split_step(pattern)
     else:
         added += [added_token(i, piece, special=False) for piece, i in user.items()]
     if proto.trainer_spec.model_type == TrainerSpec.BPE:
@@ -89,17 +85,14 @@ def tokenizer_json(proto: ModelProto, *, isolate: bool = False) -> Document:
         }
     else:
         model = {"type": "Unigram", "unk_id": unknown, "vocab": [[e.piece, e.score] for e in proto.pieces]}
-    return {
-        "version": "1.0",
-        "truncation": None,
-        "padding": None,
-        "added_tokens": sorted(added, key=lambda token: token["id"]),
-        "normalizer": _normalizer(proto),
-        "pre_tokenizer": pre_tokenizer,
-        "post_processor": None,
-        "decoder": _decoder(proto),
-        "model": model | {"byte_fallback": proto.trainer_spec.byte_fallback},
-    }
+    return new_document(
+        added,
+        normalizer=_normalizer(proto),
+        pre_tokenizer=pre_tokenizer,
+        post_processor=None,
+        decoder=_decoder(proto),
+        model=model | {"byte_fallback": proto.trainer_spec.byte_fallback},
+    )
 
 
 class SentencePieceModel(Format):

@@ -7,7 +7,7 @@ from tokengraft.vocab.configs import added_token, content, declared_tokens, sett
 from tokengraft.vocab.formats.format import Format, misplaced
 from tokengraft.vocab.formats.lists import lines_of, listed_ids
 from tokengraft.vocab.names import TOKENIZER_CONFIG, VOCAB, Files
-from tokengraft.vocab.tokenizer_json import Document, refuse_lfs_pointer
+from tokengraft.vocab.tokenizer_json import Document, new_document, refuse_lfs_pointer
 
 _ROLES = {"unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "pad": "[PAD]", "mask": "[MASK]"}
 
@@ -48,29 +48,26 @@ class VocabTxt(Format):
         added = {ids[token]: added_token(ids[token], token, special=True) for token in roles.values() if token in ids}
         for _, i, text, flags in declared_tokens(files):
             added[i] = added_token(i, text, special=i in added) | flags
-        return {
-            "version": "1.0",
-            "truncation": None,
-            "padding": None,
-            "added_tokens": [added[i] for i in sorted(added)],
-            "normalizer": {
+        return new_document(
+            added.values(),
+            normalizer={
                 "type": "BertNormalizer",
                 "clean_text": True,
                 "handle_chinese_chars": bool(config.get("tokenize_chinese_chars", True)),
                 "strip_accents": config.get("strip_accents"),
                 "lowercase": _lowercases(files, pieces),
             },
-            "pre_tokenizer": {"type": "BertPreTokenizer"},
-            "post_processor": {"type": "BertProcessing", **{r: [roles[r], ids[roles[r]]] for r in ("sep", "cls")}},
-            "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
-            "model": {
+            pre_tokenizer={"type": "BertPreTokenizer"},
+            post_processor={"type": "BertProcessing", **{r: [roles[r], ids[roles[r]]] for r in ("sep", "cls")}},
+            decoder={"type": "WordPiece", "prefix": "##", "cleanup": True},
+            model={
                 "type": "WordPiece",
                 "unk_token": roles["unk"],
                 "continuing_subword_prefix": "##",
                 "max_input_chars_per_word": 100,
                 "vocab": ids,
             },
-        }
+        )
 
     def assumed(self, files: Files, name: str) -> Iterator[str]:
         if "do_lower_case" not in settings_of(files):
