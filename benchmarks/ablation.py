@@ -12,7 +12,7 @@ from unittest.mock import patch
 from inputs import corpus, location
 from measuring import print_table
 
-from tokengraft.adapt.learn import learning, refining, unigram
+from tokengraft.adapt.learn import bpe, learning, unigram
 from tokengraft.adapt.learn.trained import base_for
 from tokengraft.adapt.settings import Goal
 from tokengraft.corpus.stages import count_shards, filter_counts, list_files, load_corpus
@@ -36,7 +36,7 @@ ROWS = [
 ]
 # What switches each one off: a module, a name in it, and its new value.
 WITHOUT = {
-    "Reordering": [(refining, "_reorder", lambda trials: None)],
+    "Reordering": [(bpe, "_reorder", lambda trials: None)],
     "Surplus": [(unigram, "_SURPLUS", (1,))],
     "Damping": [(learning, "_DAMPING", 1)],
 }

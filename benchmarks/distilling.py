@@ -21,11 +21,10 @@ from tokengraft.distill.course import Text
 from tokengraft.distill.distilling import prepare
 from tokengraft.distill.objectives import CausalObjective
 from tokengraft.distill.settings import RECIPES
-from tokengraft.model import passages
-from tokengraft.model.evaluation import evaluate_models
-from tokengraft.model.lines import FULL, choose_lines, english_lines
-from tokengraft.model.scoring import bits
-from tokengraft.model.weights.initialize import initialized
+from tokengraft.model.comparing import bits
+from tokengraft.model.lines import FULL, choose_lines, english_lines, sample_passages, without_lines
+from tokengraft.model.measuring import evaluate_models
+from tokengraft.model.rows import initialized
 from tokengraft.report.models import Weights
 from tokengraft.results.destination import Destination
 from tokengraft.settings.corpus import ReadOptions
@@ -96,7 +95,7 @@ def run(language: str, method: str, tokens: int, folder: Path) -> dict:
         "translation": ([f"English: {line}\nTranslation:\n" for line in kept], target[:30]),
     }
     filled = filter(str.strip, corpus.read_text(encoding="utf-8").split("\n"))
-    text = Text(passages.without(passages.sample(filled, 6_000_000), target))
+    text = Text(without_lines(sample_passages(filled, 6_000_000), target))
     recipe = RECIPES["causal"]
     if method in ("plain", "base"):  # the same optimizer and windows, less the kept text and the repeats
         recipe = dataclasses.replace(recipe, repeated=0)

@@ -18,10 +18,10 @@ from tokengraft.distill.distilling import prepare
 from tokengraft.distill.settings import RECIPES
 from tokengraft.distill.student import RANK
 from tokengraft.distill.training import PASS_TOKENS
+from tokengraft.model.checkpoint import Checkpoint
 from tokengraft.model.lines import english_lines
+from tokengraft.model.rows import initialized
 from tokengraft.model.running import batches
-from tokengraft.model.weights.checkpoint import Checkpoint
-from tokengraft.model.weights.initialize import initialized
 from tokengraft.vocab.source import fetch_tokenizer
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"

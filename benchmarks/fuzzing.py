@@ -27,7 +27,7 @@ with atheris.instrument_imports(include=["tokengraft"]):
     from tokengraft.corpus.read.files import DataFile
     from tokengraft.corpus.read.readers import read_blocks
     from tokengraft.errors import TokengraftError
-    from tokengraft.model.weights import safetensors
+    from tokengraft.model import safetensors
     from tokengraft.settings.corpus import CountOptions
     from tokengraft.tokenizer import Tokenizer
     from tokengraft.vocab.export.bare import with_tokenizer_json

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from measuring import DATA, print_table
 
-from tokengraft.distill.weights import write_model
-from tokengraft.model.evaluation import evaluate_models
+from tokengraft.distill.stages import write_model
+from tokengraft.model.measuring import evaluate_models
 from tokengraft.settings.corpus import ReadOptions
 
 BASE, SIBLING = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-135M"

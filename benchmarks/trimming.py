@@ -9,10 +9,10 @@ from pathlib import Path
 
 from measuring import DATA, print_table
 
-from tokengraft.model.weights.checkpoint import SINGLE, Checkpoint
+from tokengraft.model.checkpoint import SINGLE, Checkpoint
 from tokengraft.trim.base import TrimBase
 from tokengraft.trim.choosing import Chooser, Usage, count_usage
-from tokengraft.trim.measuring import Evaluator
+from tokengraft.trim.stages import Evaluator
 from tokengraft.trim.weights import slice_file
 from tokengraft.vocab.source import fetch_tokenizer
 

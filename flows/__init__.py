@@ -1,1 +1,1 @@
-"""Prefect flows: wiring only."""
+"""Prefect flows: wiring, and the tasks that only one of them has."""

@@ -8,14 +8,19 @@ from typing import Any
 
 from prefect import flow
 
-from tokengraft.flows.corpus import list_text
-from tokengraft.flows.naming import named_after_settings
-from tokengraft.flows.session import Future, finished, last_result, session
+from tokengraft.flows.corpus import download_text, hold_out_lines, list_text
+from tokengraft.flows.session import Future, finished, last_result, named_after_settings, session
+from tokengraft.scratch import stages
+from tokengraft.scratch.recipe_file import recipe_for
 from tokengraft.scratch.report import Build
 from tokengraft.scratch.settings import BuildSettings
-from tokengraft.tasks.build import evaluate_built, filter_text, read_recipe, train_by_recipe
-from tokengraft.tasks.corpus import download_text, hold_out_lines
+from tokengraft.tasks.caching import cached, uncached
 from tokengraft.tasks.publish import check_output, publish
+
+read_recipe = uncached(recipe_for, "read recipe")
+filter_text = cached(stages.filter_text, "filter")
+train_by_recipe = cached(stages.train_by_recipe, "train", version=2)
+evaluate_built = cached(stages.evaluate_built, "evaluate")
 
 
 @flow(name="build", flow_run_name=named_after_settings, persist_result=False)

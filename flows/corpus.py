@@ -11,27 +11,41 @@ from typing import Any
 from prefect import unmapped
 from prefect.task_runners import ThreadPoolTaskRunner
 
+from tokengraft.adapt import sources
 from tokengraft.adapt.settings import Settings
 from tokengraft.adapt.sources import Source, by_source
+from tokengraft.corpus import stages
 from tokengraft.corpus.threads import cores
 from tokengraft.errors import NetworkError, TokengraftError
 from tokengraft.flows.session import Future, last_result
 from tokengraft.progress import stoppable, working
 from tokengraft.settings.corpus import ReadOptions
 from tokengraft.storage.store import Store
-from tokengraft.tasks.corpus import (
-    count,
-    download,
-    download_text,
-    filter_counts,
-    list_files,
-    list_terms,
-    split_held_out,
-    split_text,
-)
+from tokengraft.tasks.caching import cached, uncached
 from tokengraft.tasks.distill import choose_text
 from tokengraft.tasks.run import Run
 
+list_files = uncached(stages.list_files, "list")
+list_terms = uncached(stages.list_terms, "list")
+download = cached(stages.download, "download", key=lambda files, **_: {"files": files.files})
+split_text = cached(stages.split_text, "split")
+download_text = cached(stages.download_text, "download", key=lambda files, **_: {"files": files.fingerprint})
+count = cached(stages.count, "count", "{shard.name}", key=lambda shard, **_: {"shard": shard.digest})
+filter_counts = cached(
+    stages.filter_counts,
+    "filter",
+    # The listing only names files in error messages, and the order of shards changes nothing.
+    key=lambda counts, weights, **_: {
+        "files": None,
+        "weights": None,
+        "counts": sorted(map(str, zip(counts, weights, strict=True))),
+    },
+)
+measure_sources = cached(
+    sources.measure_sources, "measure sources", "{base.name}", version=2, key=lambda base, **_: {"base": base.tokenizer}
+)
+split_held_out = cached(sources.split_held_out, "split", key=lambda corpus, **_: {"corpus": corpus.held_out})
+hold_out_lines = cached(stages.hold_out_lines, "hold out")
 # Each shard uses every core as it is. A few at once hide the time spent on decompressing, and on Prefect.
 _SHARDS_AT_ONCE = max(2, cores() // 2)
 _NO_WORKER_SECONDS = 30  # time for Dask to restart one

@@ -11,8 +11,7 @@ from prefect import flow
 
 from tokengraft.distill.settings import DistillSettings
 from tokengraft.flows.corpus import list_text
-from tokengraft.flows.naming import named_after_settings
-from tokengraft.flows.session import Future, finished, last_result, session
+from tokengraft.flows.session import Future, finished, last_result, named_after_settings, session
 from tokengraft.tasks.adapt import initialize
 from tokengraft.tasks.distill import (
     choose_text,

@@ -1,29 +1,61 @@
 """Retraining: a new version whenever the corpus, the base or the settings have changed, and no work otherwise."""
 
+from datetime import UTC, datetime
 from typing import Any
 
 from prefect import flow, get_run_logger
 
+from tokengraft.adapt import versions
+from tokengraft.adapt.report import Adaptation
 from tokengraft.adapt.settings import Settings
 from tokengraft.adapt.versions import digest_inputs
-from tokengraft.flows.adapt import adapt_base, fetch_base
-from tokengraft.flows.bases import Bases, Branch
+from tokengraft.flows.adapt import Bases, Branch, adapt_base, fetch_base
 from tokengraft.flows.corpus import Texts, list_texts, read_texts
-from tokengraft.flows.naming import named_after_settings, show_outcome
-from tokengraft.flows.session import finished, session, task_runner
-from tokengraft.output.history_log import Version
+from tokengraft.flows.session import finished, named_after_settings, session, show_outcome, task_runner
+from tokengraft.metrics.models import Metrics
+from tokengraft.output.history import History, Version
 from tokengraft.report.models import Report
 from tokengraft.report.verdict import verdict
+from tokengraft.storage.store import Artifacts, Store
 from tokengraft.tasks.adapt import classify, fetch, inspect_checkpoint
-from tokengraft.tasks.run import Run
-from tokengraft.tasks.versions import (
-    add_version,
-    evaluate_previous,
-    fetch_latest,
-    note_same_text,
-    open_history,
-    promote,
+from tokengraft.tasks.caching import cached, uncached
+from tokengraft.tasks.publish import announce
+from tokengraft.tasks.run import Run, current_run, require_not_cancelled
+
+
+def _add_version(
+    store: Store,
+    history: History,
+    result: Adaptation,
+    previous_files: Artifacts | None,
+    previous: Metrics | None,
+    fingerprint: str,
+    content: str,
+) -> dict[str, Any] | None:
+    """Write the next version, and return its report. None if another run added to the history first."""
+    started, used = datetime.now(UTC), current_run.get().used.copy()
+    if written := versions.add_version(
+        store, history, result, previous_files, previous, fingerprint, content, used, require_not_cancelled
+    ):
+        announce(written, started, cached=False)
+    return written
+
+
+def _promote(history: History, written: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Put the version in place, and move `latest`. As a task of its own, a retry of it cannot add a second version."""
+    if written:
+        history.settle()
+    return written
+
+
+open_history = uncached(versions.open_history, "history")
+fetch_latest = uncached(versions.fetch_latest, "fetch previous")
+evaluate_previous = cached(
+    versions.evaluate_previous, "evaluate", "previous version", key=lambda corpus, **_: {"corpus": corpus.held_out}
 )
+note_same_text = uncached(versions.note_same_text, "note")
+add_version = uncached(_add_version, "publish", "{result.base.name}")
+promote = uncached(_promote, "promote")
 
 
 @flow(name="retrain", flow_run_name=named_after_settings, persist_result=False, task_runner=task_runner())
@@ -64,7 +96,7 @@ def _update(run: Run, settings: Settings, bases: Bases, branches: list[Branch]) 
     if branches := [branch for branch in bases.alive if branch.name in changed]:
         texts = read_texts(run, settings, listed, evaluate=True)
         for branch in branches:
-            _add_version(run, settings, branch, listed, texts, changed[branch.name])
+            _submit_version(run, settings, branch, listed, texts, changed[branch.name])
         bases.wait()
 
 
@@ -73,7 +105,9 @@ def _digest(settings: Settings, branch: Branch, texts: Any) -> str:
     return digest_inputs(settings, texts, branch[fetch].result().files, weights)
 
 
-def _add_version(run: Run, settings: Settings, branch: Branch, listed: Texts, texts: Texts, fingerprint: str) -> None:
+def _submit_version(
+    run: Run, settings: Settings, branch: Branch, listed: Texts, texts: Texts, fingerprint: str
+) -> None:
     store, history, submit = run.store, branch[open_history], branch.submit
     entries, content = history.result().entries, _digest(settings, branch, texts.results())
     if entries and entries[-1].content == content:

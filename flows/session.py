@@ -1,19 +1,26 @@
-"""What every flow sets up around its tasks: the hub token, the store, cancellation and progress."""
+"""What every flow sets up around its tasks: its name, the hub token, the store, cancellation and progress."""
 
 import logging
 import os
+import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import PurePosixPath
 from typing import Any
+from uuid import UUID
 
+import httpx
+from prefect import get_client
 from prefect.blocks.system import Secret
+from prefect.client.schemas.filters import FlowRunFilter
 from prefect.context import FlowRunContext
 from prefect.exceptions import Abort
-from prefect.states import Completed
+from prefect.runtime import flow_run
+from prefect.states import Cancelled, Completed
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from tokengraft.errors import TokengraftError
-from tokengraft.flows.ticks import skip_missed_ticks
 from tokengraft.output.pruning import in_use
 from tokengraft.progress import stoppable
 from tokengraft.report.models import Report
@@ -24,9 +31,28 @@ from tokengraft.storage.store import Store, write_whole
 from tokengraft.tasks.artifacts import curve_artifacts, progress_artifacts
 from tokengraft.tasks.caching import record_stage, uncached
 from tokengraft.tasks.run import Run, caching_in, is_cancelled
+from tokengraft.vocab.names import short_name
 
 Future = Any  # Prefect hands a task the result in a future's place, which a type checker cannot follow
 _open_store = uncached(write_whole, "open store")
+
+
+def skip_missed_ticks() -> None:
+    """Prefect would run each in turn. A tick that starts now does the work of all that are due."""
+    context: Any = FlowRunContext.get()
+    run = context.flow_run
+    if not run.auto_scheduled or not run.created_by:
+        return
+    waiting = {
+        "created_by": {"id_": [run.created_by.id]},
+        "state": {"type": {"any_": ["SCHEDULED"]}},
+        "expected_start_time": {"before_": datetime.now(UTC)},
+    }
+    message = f"This tick was missed. The run {run.id} does its work."
+    with suppress(httpx.HTTPError):  # then they run, and find their work done
+        while missed := context.client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(waiting)):
+            for tick in missed:
+                context.client.set_flow_run_state(tick.id, Cancelled(name="Skipped", message=message), force=True)
 
 
 def _is_not_about_our_hook(record: logging.LogRecord) -> bool:
@@ -105,3 +131,42 @@ def session(settings: Form) -> Iterator[Run]:
                 raise Abort(str(error)) from error  # any other error would turn Cancelled into Failed
             error.args = (in_users_terms(str(error)),)
             raise
+
+
+def describe_settings() -> str:
+    """Such as `gemma-2b, t5-small on thai.txt`, `bert on thai.txt` or `xlm-roberta-base for Latin`."""
+    settings = dict(flow_run.parameters["settings"])
+
+    def listed(names: list[str]) -> str:
+        return ", ".join(names[:2]) + (f" and {len(names) - 2} more" if len(names) > 2 else "")
+
+    if "training_data" not in settings:
+        kept = [
+            *settings.get("keep_languages", []),
+            *(PurePosixPath(text).name for text in settings.get("keep_text", [])),
+        ]
+        return f"{short_name(settings['original'])} for {listed(kept)}"
+    bases = [short_name(base) for base in settings.get("original") or [settings.get("folder") or settings["recipe"]]]
+    texts = [
+        next((part for part in reversed(PurePosixPath(text).parts) if "*" not in part), text)
+        for text in settings["training_data"]
+    ]
+    return f"{listed(bases)} on {listed(texts)}"
+
+
+def named_after_settings() -> str:
+    """Prefect does not record whether a name was typed, so one that may have been is never lost."""
+    context: Any = FlowRunContext.get()
+    run = context.flow_run
+    if not run.deployment_id or (run.created_by and run.created_by.type in ("SCHEDULE", "AUTOMATION")):
+        return describe_settings()
+    if run.name.istitle() and re.fullmatch(r"[^\W\d]+-[^\W\d]+", run.name):  # as the form suggests: Rustic-Dog
+        return f"{describe_settings()} ({run.name})"
+    return run.name
+
+
+def show_outcome(outcome: str) -> None:
+    """Add the outcome to the run's name, unless the user chose that."""
+    if (name := flow_run.name or "").startswith(describe_settings()):
+        with suppress(httpx.HTTPError):
+            get_client(sync_client=True).set_flow_run_name(UUID(flow_run.id), f"{name}: {outcome}")

@@ -9,26 +9,36 @@ from typing import Any
 
 from prefect import flow
 
-from tokengraft.flows.corpus import list_text
-from tokengraft.flows.naming import named_after_settings
-from tokengraft.flows.session import Future, finished, last_result, session
+from tokengraft.flows.corpus import download_text, list_text, split_text
+from tokengraft.flows.session import Future, finished, last_result, named_after_settings, session
+from tokengraft.model.stages import CheckpointRef
+from tokengraft.results.base import Base
 from tokengraft.settings.languages import scripts_named
 from tokengraft.tasks.adapt import fetch, inspect_checkpoint
-from tokengraft.tasks.corpus import download_text, split_text
+from tokengraft.tasks.caching import cached, uncached
 from tokengraft.tasks.distill import choose_text, measure_model
 from tokengraft.tasks.publish import check_output, publish
-from tokengraft.tasks.trim import (
-    count_pieces,
-    evaluate_trimmed,
-    hold_out,
-    slice_weights,
-    survey,
-    trim_vocabulary,
-    weigh,
-)
+from tokengraft.trim import stages
+from tokengraft.trim.report import Trim
 from tokengraft.trim.settings import TrimSettings
-from tokengraft.trim.stages import Trim
-from tokengraft.vocab.names import short_name
+from tokengraft.vocab.names import ID_MAP, short_name
+
+
+def _by_files(base: Base, **_: Any) -> dict[str, Any]:
+    return {"base": base.files}
+
+
+def _slice_key(checkpoint: CheckpointRef, trimmed: stages.Trimmed, **_: Any) -> dict[str, Any]:
+    return {"checkpoint": [checkpoint.location, checkpoint.fingerprint], "trimmed": trimmed.files[ID_MAP]}
+
+
+survey = cached(stages.survey, "survey", "{base.name}", key=_by_files)
+hold_out = cached(stages.hold_out_if_possible, "hold out")
+count_pieces = cached(stages.count_pieces, "count", "{base.name}", version=2, key=_by_files)
+trim_vocabulary = cached(stages.trim, "trim", "{base.name}", version=2, key=_by_files)
+evaluate_trimmed = cached(stages.evaluate_trimmed, "evaluate", "{base.name}", version=3, key=_by_files)
+weigh = uncached(stages.weigh, "weigh")
+slice_weights = cached(stages.slice_weights, "slice", "{checkpoint.name}", version=2, key=_slice_key)
 
 
 @flow(name="trim", flow_run_name=named_after_settings, persist_result=False)

@@ -21,8 +21,8 @@ from prefect.runtime import flow_run, task_run
 from tokengraft import progress
 from tokengraft.adapt import comparison
 from tokengraft.errors import BasesFailedError
-from tokengraft.metrics.quality import Checked
-from tokengraft.report import drawing, plots, quality, summary, tables
+from tokengraft.metrics.models import Checked
+from tokengraft.report import plots, quality, summary, tables
 from tokengraft.report.markdown import bullets, literal, table
 from tokengraft.report.models import Report
 from tokengraft.report.verdict import job_part, verdict
@@ -54,11 +54,11 @@ def _delete(artifact: UUID | None) -> None:
             get_client(sync_client=True).delete_artifact(artifact)
 
 
-def _image(plot: drawing.Plot | None) -> str:
+def _image(plot: plots.Plot | None) -> str:
     """Under an artifact of the image type, the UI would print its whole address."""
     if not plot:
         return ""
-    return f"![{plot.title}](data:image/svg+xml;base64,{base64.b64encode(drawing.image(plot).encode()).decode()})"
+    return f"![{plot.title}](data:image/svg+xml;base64,{base64.b64encode(plots.image(plot).encode()).decode()})"
 
 
 def _opening(report: Report) -> list[str]:
@@ -106,7 +106,7 @@ def curve_artifacts() -> Iterator[None]:
 
     def display(measure: str, curve: Sequence[Checked]) -> None:
         get_run_logger().info(quality.point(measure, curve[-1]))
-        if not (plot := quality.curve_plot(measure, curve)):
+        if not (plot := plots.curve_plot(measure, curve)):
             return
         name = task_run.name or "distill"
         if artifact := posted.get(name):

@@ -20,8 +20,7 @@ from tokengraft.errors import OUT_OF_MEMORY, NetworkError, TokengraftError
 from tokengraft.progress import working
 from tokengraft.settings.forms import in_users_terms
 from tokengraft.storage.store import library_versions
-from tokengraft.tasks.results import RESULT_TYPES, StageSerializer, StoreResults
-from tokengraft.tasks.run import current_run
+from tokengraft.tasks.run import RESULT_TYPES, StageSerializer, StoreResults, current_run
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -6,7 +6,7 @@ from typing import Any
 from tokengraft.corpus.stages import FileList
 from tokengraft.distill import VERSION, stages
 from tokengraft.distill.settings import DistillSettings
-from tokengraft.metrics.quality import Quality
+from tokengraft.metrics.models import Quality
 from tokengraft.model import stages as quality
 from tokengraft.model.stages import CheckpointRef, HasFiles, ModelFiles
 from tokengraft.results.destination import Destination

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from tokengraft.adapt.comparison import publish_comparison
-from tokengraft.adapt.result import Adaptation
+from tokengraft.adapt.report import Adaptation
 from tokengraft.model.measuring import require_quality
 from tokengraft.output import ownership
 from tokengraft.output.publish import check_output_for_weights, publish_folder
@@ -16,7 +16,7 @@ from tokengraft.storage.store import Store
 from tokengraft.tasks.artifacts import post_report
 from tokengraft.tasks.caching import uncached
 from tokengraft.tasks.run import current_run, require_not_cancelled
-from tokengraft.trim.stages import Trim
+from tokengraft.trim.report import Trim
 
 
 def announce(written: dict[str, Any], started: datetime, *, cached: bool) -> None:

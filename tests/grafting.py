@@ -19,7 +19,7 @@ from tokengraft.adapt.learn.learning import learn
 from tokengraft.adapt.settings import Goal
 from tokengraft.settings.corpus import CountOptions
 from tokengraft.vocab.load import load_vocabulary
-from tokengraft.vocab.samples import sample_lines
+from tokengraft.vocab.scripts import sample_lines
 from tokengraft.vocab.source import fetch_tokenizer
 
 ARABIC = EXAMPLES / "arabic.txt"

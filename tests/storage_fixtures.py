@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 from support import EXAMPLES
 
-from tokengraft.storage import locks
+from tokengraft.storage import folders
 from tokengraft.storage.locations import filesystem
 
 
@@ -112,7 +112,7 @@ def overtaken_at(monkeypatch):
     @contextmanager
     def block(step, other):
         count, started, stopped = itertools.count(), [], threading.Event()
-        monkeypatch.setattr(locks, "time", SimpleNamespace(sleep=lambda pause: (stopped.set(), time.sleep(pause))))
+        monkeypatch.setattr(folders, "time", SimpleNamespace(sleep=lambda pause: (stopped.set(), time.sleep(pause))))
 
         def overtake():
             if next(count) == step:

@@ -12,7 +12,7 @@ from support import ROOT
 from tokengraft import TokengraftError, Tokenizer, WordCounts
 from tokengraft.corpus.countfile import is_saved_counts
 from tokengraft.corpus.read.readers import read_lines
-from tokengraft.model.weights.safetensors import read_tensors
+from tokengraft.model.safetensors import read_tensors
 from tokengraft.settings.corpus import ReadOptions
 from tokengraft.vocab.load import load, load_vocabulary
 from tokengraft.vocab.source import fetch_tokenizer

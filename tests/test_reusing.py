@@ -10,7 +10,7 @@ from small_models import adapt, add_tensor, llama, tensors, tiny
 from support import ROOT, module
 
 from tokengraft.cli import main
-from tokengraft.distill.weights import write_model
+from tokengraft.distill.stages import write_model
 from tokengraft.vocab.load import load
 from tokengraft.vocab.source import fetch_tokenizer
 

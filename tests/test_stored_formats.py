@@ -13,7 +13,7 @@ from tokengraft.output.history import History
 from tokengraft.report.models import Report
 from tokengraft.report.page import render
 from tokengraft.report.summary import details
-from tokengraft.results.id_map import read_id_map
+from tokengraft.results.base import read_id_map
 from tokengraft.vocab.load import load_vocabulary
 from tokengraft.vocab.source import fetch_tokenizer
 
@@ -128,7 +128,7 @@ def test_a_trimming_is_read_whole_shown_and_verified(second, cli):
 
 
 def test_a_store_with_stage_results_is_read_used_and_pruned(second, cli, prefect_server):
-    from tokengraft.tasks.results import StoreResults
+    from tokengraft.tasks.run import StoreResults
 
     records, results = list((second / "store/results").iterdir()), StoreResults(location=str(second / "store"))
     assert len(records) == 14 and all(results.read_path(path.name) == path.read_bytes() for path in records)

@@ -9,6 +9,7 @@ from tokengraft.results.publish import publish
 from tokengraft.settings.corpus import ReadOptions
 from tokengraft.storage.store import Store
 from tokengraft.trim import stages
+from tokengraft.trim.report import Trim
 from tokengraft.trim.settings import TrimSettings
 
 
@@ -27,7 +28,7 @@ def trim(tmp_path_factory):
         trimmed = stages.trim(store, base, list(scripts), usage, size)
         files = stages.slice_weights(store, inspect_checkpoint(str(original), "", False), trimmed) if weights else None
         settings = TrimSettings(original=str(original), output=str(root / "out"), keep_languages="Latin")
-        result = stages.Trim(settings, base, trimmed, None, None, files)
+        result = Trim(settings, base, trimmed, None, None, files)
         publish(store, settings.output, result.files(), result.report())
         return root / "out"
 

@@ -11,9 +11,8 @@ os.environ.setdefault("PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY", "false")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
-    from tokengraft.corpus.count.counters import BigramCounts, WordCounts
-    from tokengraft.corpus.count.pretokenizer import PreTokenizer
-    from tokengraft.corpus.read.chunks import chunk_boundaries
+    from tokengraft.corpus.count.pretokenizer import BigramCounts, PreTokenizer, WordCounts
+    from tokengraft.corpus.read.readers import chunk_boundaries
     from tokengraft.errors import TokengraftError
     from tokengraft.manager import TokenizerManager
     from tokengraft.running import build_tokenizer
@@ -33,14 +32,14 @@ __all__ = [
 
 # Loaded on first use, so that `tokenizer --help` imports none of it.
 _MODULES = {
-    "BigramCounts": "corpus.count.counters",
+    "BigramCounts": "corpus.count.pretokenizer",
     "PreTokenizer": "corpus.count.pretokenizer",
     "TokengraftError": "errors",
     "Tokenizer": "tokenizer",
     "TokenizerManager": "manager",
-    "WordCounts": "corpus.count.counters",
+    "WordCounts": "corpus.count.pretokenizer",
     "build_tokenizer": "running",
-    "chunk_boundaries": "corpus.read.chunks",
+    "chunk_boundaries": "corpus.read.readers",
 }
 
 

@@ -7,22 +7,19 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any, Literal, TypeVar
 
-from tokengraft import notebook
+from tokengraft import notebook, running
 from tokengraft.adapt.commands import Trained, merge, train
 from tokengraft.adapt.settings import AdaptOptions, Settings
 from tokengraft.corpus.read.readers import read_lines
 from tokengraft.corpus.read.sources import as_sources
 from tokengraft.distill.settings import DistillSettings
-from tokengraft.distill.weights import write_model
+from tokengraft.distill.stages import write_model
 from tokengraft.errors import TokengraftError
-from tokengraft.metrics.analysis import analyze
 from tokengraft.metrics.tokens import measure
-from tokengraft.model.evaluation import evaluate_models
+from tokengraft.model.measuring import evaluate_models
 from tokengraft.output.ownership import read_report
-from tokengraft.results import given
 from tokengraft.running import checked, run_job
-from tokengraft.settings.forms import Measuring
-from tokengraft.settings.gguf import GgufSettings
+from tokengraft.settings.forms import GgufSettings, Measuring
 from tokengraft.storage.hub import using_token
 from tokengraft.storage.locations import absolute, is_s3
 from tokengraft.storage.store import Store
@@ -30,6 +27,7 @@ from tokengraft.tokenizer import Tokenizer, configured_backend, loadable_files
 from tokengraft.trim.settings import TrimSettings
 from tokengraft.verify.checks import verify
 from tokengraft.vocab.load import load_vocabulary
+from tokengraft.vocab.slots import analyze
 from tokengraft.vocab.source import fetch_tokenizer
 
 Location = str | os.PathLike[str]
@@ -65,12 +63,12 @@ class TokenizerManager:
         self._store = Store(self._options.get("store"))
         # A flow takes only locations, and an iterator can be read only once, so objects are saved now.
         base = original_tokenizer_path
-        several = isinstance(base, Iterable) and not isinstance(base, str) and not given.is_tokenizer(base)
+        several = isinstance(base, Iterable) and not isinstance(base, str) and not running.is_tokenizer(base)
         self._checkpoints: dict[str, str | None] = dict(map(self._located, base if several else [base]))
         self._bases = list(self._checkpoints)
         for key in ("add_pieces", "add_tokens"):
             if isinstance(terms := self._options.get(key), Iterable) and not isinstance(terms, str):
-                self._options[key] = given.save_terms(self._store, key, terms)
+                self._options[key] = running.save_terms(self._store, key, terms)
         self._reading = self._settings(AdaptOptions, keep_text=[], test_text=[], translations=None).reading
         self._options |= {key: self._sources(self._options.get(key)) for key in ("keep_text", "test_text")}
         self._options["training_data"] = self._sources(training_data)
@@ -80,22 +78,22 @@ class TokenizerManager:
         """A base's location, and that of its weights."""
         if isinstance(base, str | os.PathLike):
             return os.fspath(base), os.fspath(base)
-        if not given.is_tokenizer(base):
+        if not running.is_tokenizer(base):
             raise TokengraftError(f"Cannot use a {type(base).__name__} as a base. Give a location or a tokenizer.")
         with using_token(self._token):
-            return given.save_tokenizer(self._store, base), given.origin_of(base)
+            return running.save_tokenizer(self._store, base), running.origin_of(base)
 
     def _protect_bases(self, output: str) -> None:
         """A flow sees only the store's copy of a loaded tokenizer, so it cannot tell the folder that it came from."""
         folders = [output]
         if len(self._bases) > 1:
-            from tokengraft.flows.bases import base_names
+            from tokengraft.flows.adapt import base_names
 
             folders += [f"{output.rstrip('/')}/{name}" for name in base_names(self._bases).values()]
         for base, origin in self._checkpoints.items():
             if origin != base:
                 for folder in folders:
-                    given.check_not_origin(folder, base, origin)
+                    running.check_not_origin(folder, base, origin)
 
     def _sources(self, data: Any) -> list[str]:
         return [] if data is None else as_sources(data, self._store, self._reading)
@@ -296,7 +294,7 @@ class TokenizerManager:
         outtype: str | None = None,
     ) -> dict[str, Any]:
         """Write the result's vocabulary for llama.cpp, or with `model` its whole model."""
-        from tokengraft.model.llama_cpp.converting import write_gguf
+        from tokengraft.model.converting import write_gguf
 
         places = {"folder": self._result, "output": os.fspath(output_path), "llama_cpp": llama_cpp and str(llama_cpp)}
         with self._working():

@@ -1,10 +1,10 @@
-"""One small class for using any tokenizer: a base, an adapted one or a built one."""
+"""One small class for using any tokenizer, and what each of its steps makes of a text."""
 
 import operator
 import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import tokenizers
 
@@ -115,3 +115,34 @@ class Tokenizer:
     def token_to_id(self, token: str) -> int | None:
         """The token's id, or None if the vocabulary lacks it."""
         return self._backend.token_to_id(checked_text(token))
+
+
+def _steps_before_the_model(tokenizer: tokenizers.Tokenizer, text: str, *, split: bool) -> tokenizers.Encoding:
+    """The stretches that the model is given, and the added tokens between them, with offsets into the text itself.
+
+    A Unigram model that knows nothing hands each stretch back whole, as an unknown token that keeps its text.
+    """
+    probe = tokenizers.Tokenizer(tokenizers.models.Unigram([("\0unknown\0", 0.0)], unk_id=0))
+    probe.normalizer, probe.pre_tokenizer = tokenizer.normalizer, tokenizer.pre_tokenizer if split else None
+    probe.add_tokens(list(tokenizer.get_added_tokens_decoder().values()))
+    probe.encode_special_tokens = tokenizer.encode_special_tokens
+    return probe.encode(text)
+
+
+def steps_of(tokenizer: tokenizers.Tokenizer, text: str) -> dict[str, Any]:
+    """Offsets count characters of `text`. A piece that the template adds has none."""
+    encoded, words = tokenizer.encode(text), _steps_before_the_model(tokenizer, text, split=True)
+    offsets = [
+        None if added else span for added, span in zip(encoded.special_tokens_mask, encoded.offsets, strict=True)
+    ]
+    return {
+        "text": text,
+        "normalized": "".join(_steps_before_the_model(tokenizer, text, split=False).tokens),
+        "pre_tokens": [{"text": word, "offsets": span} for word, span in zip(words.tokens, words.offsets, strict=True)],
+        "pieces": list(map(tokenizer.id_to_token, encoded.ids)),
+        "ids": encoded.ids,
+        "offsets": offsets,
+        "decoded": tokenizer.decode(
+            [i for i, span in zip(encoded.ids, offsets, strict=True) if span], skip_special_tokens=False
+        ),
+    }

@@ -9,18 +9,16 @@ from grafting import AMHARIC, lines_of
 from real_bases import LLAMA3_PATTERN, converted, first_ranks
 from support import EXAMPLES
 
-from tokengraft.adapt.costs import Costs, writing_of
-from tokengraft.adapt.evaluation import evaluate_graft
+from tokengraft.adapt.evaluation import Costs, evaluate_graft, writing_of
 from tokengraft.adapt.graft.placing import place
 from tokengraft.adapt.learn.learning import learn
 from tokengraft.adapt.settings import Goal
-from tokengraft.metrics import excerpts
+from tokengraft.metrics import tokens as excerpts
 from tokengraft.metrics.models import share_interval
 from tokengraft.metrics.tokens import measure_all
 from tokengraft.settings.corpus import CountOptions, ReadOptions
 from tokengraft.vocab.load import load_vocabulary
-from tokengraft.vocab.samples import prose_lines, sample_lines
-from tokengraft.vocab.scripts import JAPANESE, scripts_in
+from tokengraft.vocab.scripts import JAPANESE, prose_lines, sample_lines, scripts_in
 from tokengraft.vocab.source import fetch_tokenizer
 
 LINES = (EXAMPLES / "arabic.txt").read_text().splitlines()

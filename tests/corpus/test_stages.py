@@ -14,11 +14,10 @@ from support import EXAMPLES, background, free_port, module
 from tokengraft import PreTokenizer, TokengraftError
 from tokengraft.adapt.settings import Settings
 from tokengraft.corpus import stages as corpus
-from tokengraft.flows.corpus import list_texts, read_texts
+from tokengraft.flows.corpus import download_text, list_files, list_texts, read_texts
 from tokengraft.flows.engine import run_flow
 from tokengraft.settings.corpus import CountOptions, ReadOptions
 from tokengraft.storage.store import Store, write_whole
-from tokengraft.tasks.corpus import download_text, list_files
 from tokengraft.tasks.run import caching_in
 
 READING, COUNTING = ReadOptions(), CountOptions()

@@ -13,7 +13,7 @@ from support import ROOT
 from tokengraft.adapt.settings import Settings
 from tokengraft.deployments import register
 from tokengraft.deployments.definitions import read_definitions
-from tokengraft.deployments.schema import parameter_schema
+from tokengraft.deployments.register import parameter_schema
 from tokengraft.deployments.server import repeating_when_busy
 from tokengraft.errors import TokengraftError, describe_invalid
 from tokengraft.jobs import JOBS

@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from small_models import SMOL, adapt
 
-from tokengraft.distill.alignment import align, example
+from tokengraft.distill.sampling import align, example
+from tokengraft.model.rows import compare
 from tokengraft.model.text import Encoded, TextEncoder
-from tokengraft.model.weights.changes import compare
 from tokengraft.vocab.load import load
 from tokengraft.vocab.source import fetch_tokenizer
 from tokengraft.vocab.tokenizer_json import piece_bytes

@@ -15,7 +15,7 @@ def computed(report):
 
 def plant_loss(monkeypatch):
     """A random model needs fewer bits for fewer tokens, so it loses nothing by itself."""
-    monkeypatch.setattr("tokengraft.metrics.quality.Quality.losses", lambda _: {"plain": 0.05, "english": 0})
+    monkeypatch.setattr("tokengraft.metrics.models.Quality.losses", lambda _: {"plain": 0.05, "english": 0})
 
 
 def test_distill_is_cached_in_place_and_shows_its_curve(cli, prefect_server, adapted, arabic, tmp_path, monkeypatch):

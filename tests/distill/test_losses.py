@@ -6,7 +6,7 @@ import pytest
 from support import module
 
 torch = module("torch")
-from tokengraft.distill.targets import Groups, next_token_loss, span_means, state_loss, stray_byte_loss  # noqa: E402
+from tokengraft.distill.objectives import Groups, next_token_loss, span_means, state_loss, stray_byte_loss  # noqa: E402
 
 A, B, C, AB, AC = range(5)
 X = AB

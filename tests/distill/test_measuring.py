@@ -8,7 +8,7 @@ import pytest
 from small_models import SMOL, tiny
 from support import EXAMPLES, module
 
-from tokengraft.metrics.quality import Quality, Score
+from tokengraft.metrics.models import Quality, Score
 from tokengraft.model.measuring import excess_loss, not_measured
 
 torch = module("torch")
@@ -92,7 +92,7 @@ def test_weights_says_what_it_measured_or_why_not(cli, base, adapted, tmp_path, 
         assert "not measured: it fails when it runs (KeyError" in said()
     shutil.rmtree(tmp_path / "out")
 
-    monkeypatch.setattr("tokengraft.model.memory.available_memory", lambda: 10**9)
+    monkeypatch.setattr("tokengraft.model.kinds.available_memory", lambda: 10**9)
     assert "--max-model-loss cannot measure" in said("--max-model-loss", 50) and not (tmp_path / "out").exists()
     assert "not measured: it is too large for this machine" in said() and (tmp_path / "out/config.json").exists()
     monkeypatch.setattr("tokengraft.model.kinds.find_spec", lambda name: None)
@@ -100,9 +100,9 @@ def test_weights_says_what_it_measured_or_why_not(cli, base, adapted, tmp_path, 
 
 
 def test_text_starts_as_it_does_when_the_model_reads_it(hub_model, base, tmp_path):
+    from tokengraft.model.checkpoint import Checkpoint
     from tokengraft.model.measuring import whole
     from tokengraft.model.running import Model
-    from tokengraft.model.weights.checkpoint import Checkpoint
 
     def start(folder):
         with whole(Checkpoint(str(folder))) as files:

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from tokengraft.distill.sampling import Window, plan, windows
 from tokengraft.distill.settings import RECIPES
-from tokengraft.model import passages
+from tokengraft.model.lines import PASSAGE, sample_passages
 from tokengraft.model.text import TextEncoder
 from tokengraft.vocab.load import load
 
@@ -29,6 +29,6 @@ def test_windows_lose_nothing_but_spaces(small, text, size):
 
 def test_a_sample_is_bounded_and_keeps_neighbouring_lines_together():
     lines = [f"    line {n} of a program" for n in range(20_000)]
-    chosen = passages.sample(lines, 12_000)
+    chosen = sample_passages(lines, 12_000)
     assert len(chosen) == 10 and all(text in "\n".join(lines) and text.count("\n") > 30 for text in chosen)
-    assert max(map(len, passages.sample(["word " * 100_000], 12_000))) < 2 * passages.PASSAGE + 2
+    assert max(map(len, sample_passages(["word " * 100_000], 12_000))) < 2 * PASSAGE + 2

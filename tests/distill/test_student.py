@@ -9,8 +9,8 @@ from support import module
 torch, transformers, _ = module("torch"), module("transformers"), module("peft")
 from tokengraft.distill import distilling  # noqa: E402
 from tokengraft.distill.course import Text  # noqa: E402
-from tokengraft.model.weights.checkpoint import Checkpoint  # noqa: E402
-from tokengraft.model.weights.initialize import initialized  # noqa: E402
+from tokengraft.model.checkpoint import Checkpoint  # noqa: E402
+from tokengraft.model.rows import initialized  # noqa: E402
 from tokengraft.vocab.source import fetch_tokenizer  # noqa: E402
 
 HEADS = {"num_key_value_heads": 2, "head_dim": 8}

@@ -3,10 +3,9 @@ import sentencepiece
 from support import EXAMPLES
 from tokenizers import Tokenizer, models
 
-from tokengraft.metrics.analysis import analyze
 from tokengraft.settings.languages import parse_languages
 from tokengraft.vocab.load import load_vocabulary
-from tokengraft.vocab.slots import evictable
+from tokengraft.vocab.slots import analyze, evictable
 from tokengraft.vocab.source import fetch_tokenizer
 
 

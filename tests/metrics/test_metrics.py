@@ -12,8 +12,17 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from tokengraft.errors import TokengraftError
 from tokengraft.metrics import tokens as metrics
-from tokengraft.metrics.excerpts import PART_CHARACTERS, cut_sentences, direction, fair_part, segments
-from tokengraft.metrics.tokens import compare, fertility_misleads, measure, measure_all
+from tokengraft.metrics.tokens import (
+    PART_CHARACTERS,
+    compare,
+    cut_sentences,
+    direction,
+    fair_part,
+    fertility_misleads,
+    measure,
+    measure_all,
+    segments,
+)
 from tokengraft.report.tables import side_by_side
 from tokengraft.storage.locations import filesystem
 from tokengraft.vocab.load import encoder_in

@@ -1,6 +1,6 @@
 import pytest
 
-from tokengraft.model.generation import ENGLISH, fault, judged, prompts_from, warnings
+from tokengraft.model.comparing import ENGLISH, fault, judged, prompts_from, warnings
 
 
 @pytest.mark.parametrize(

@@ -6,12 +6,12 @@ import pytest
 from support import EXAMPLES, ROOT, tokenizer
 from tokenizers import Tokenizer, models
 
-from tokengraft.metrics.excerpts import cut_sentences, direction
+from tokengraft.metrics.tokens import cut_sentences, direction
 from tokengraft.report import page as pages
 from tokengraft.report.models import Report
 from tokengraft.results.publish import publish
 from tokengraft.storage.store import Store
-from tokengraft.vocab.bytelevel import ByteLevelVocabulary
+from tokengraft.vocab.kinds.bytelevel import ByteLevelVocabulary
 from tokengraft.vocab.load import encoder_in
 from tokengraft.vocab.tokenizer_json import spell_bytes
 

@@ -2,7 +2,7 @@ import shlex
 from xml.etree import ElementTree
 
 from tokengraft.adapt import comparison
-from tokengraft.report import drawing, plots, summary, tables
+from tokengraft.report import plots, summary, tables
 from tokengraft.report.models import Report
 from tokengraft.report.tables import change, percent
 
@@ -136,12 +136,12 @@ def test_the_comparison_has_a_row_for_every_base(report):
 def test_bars_are_as_long_as_their_values_and_labels_stay_text(report):
     report["evaluation"]["costs"][0]["language"] = "</text><script>&"
     drawn = plots.plots(Report(**report))
-    fertility, costs = (ElementTree.fromstring(drawing.svg(drawn[name])) for name in ("fertility", "costs"))
+    fertility, costs = (ElementTree.fromstring(plots.svg(drawn[name])) for name in ("fertility", "costs"))
     before, after = (float(bar.get("width")) for bar in fertility.findall("{*}rect"))
     assert before == 2 * after
     loss, gain = ({key: float(bar.get(key)) for key in ("x", "width")} for bar in costs.findall("{*}rect"))
     assert abs(gain["x"] + gain["width"] - loss["x"]) < 0.2 and round(loss["width"] / gain["width"], 1) == 2.8
-    assert "</text><script>&" in ElementTree.fromstring(drawing.image(drawn["costs"])).itertext()
+    assert "</text><script>&" in ElementTree.fromstring(plots.image(drawn["costs"])).itertext()
 
 
 def test_a_run_says_what_came_from_the_cache(report):

@@ -8,9 +8,9 @@ import pytest
 from small_models import SMOL, adapt, add_tensor, cut_down, editing, llama, tensors
 from support import EXAMPLES, ROOT
 
-from tokengraft.distill.weights import write_model
+from tokengraft.distill.stages import write_model
 from tokengraft.errors import TokengraftError
-from tokengraft.results.id_map import renumbered_table
+from tokengraft.results.base import renumbered_table
 from tokengraft.verify.checks import verify
 from tokengraft.vocab.load import load
 from tokengraft.vocab.source import fetch_tokenizer
@@ -136,7 +136,7 @@ def test_a_result_of_an_earlier_release_starts_a_lineage(base, trim, tmp_path):
 
 @pytest.mark.parametrize("path", sorted((ROOT / "tests/data").rglob("report.json")), ids=lambda path: path.parent.name)
 def test_every_stored_report_gives_its_steps(path):
-    from tokengraft.results.lineage import lineage_in
+    from tokengraft.results.base import lineage_in
     from tokengraft.vocab.source import ModelFolder
 
     kind = json.loads(path.read_bytes())["kind"]

@@ -6,7 +6,7 @@ import pytest
 from support import module
 
 from tokengraft.scratch.recipe_file import load_recipe
-from tokengraft.scratch.train import train
+from tokengraft.scratch.stages import train
 
 
 @pytest.fixture(scope="session")

@@ -2,8 +2,7 @@ import pytest
 
 from tokengraft import TokengraftError
 from tokengraft.scratch import BUILT_IN
-from tokengraft.scratch.catalog import BLOCKS, REQUIRED
-from tokengraft.scratch.recipe import Block
+from tokengraft.scratch.recipe import BLOCKS, REQUIRED, Block
 from tokengraft.scratch.recipe_file import load_recipe, recipe_text
 
 

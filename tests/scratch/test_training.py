@@ -17,10 +17,9 @@ from tokenizers import Tokenizer, trainers
 
 from tokengraft import TokengraftError, progress
 from tokengraft.scratch import BUILT_IN, text, with_tokenizers
-from tokengraft.scratch.feed import feed_lines, feed_words, works_word_by_word
 from tokengraft.scratch.recipe_file import load_recipe, recipe_text
-from tokengraft.scratch.text import MAX_LINE, TrainingText
-from tokengraft.scratch.train import train
+from tokengraft.scratch.stages import train
+from tokengraft.scratch.text import MAX_LINE, TrainingText, feed_lines, feed_words, works_word_by_word
 
 WHITESPACE = [char for char in map(chr, range(0x3001)) if char.isspace()]
 LINES = st.lists(st.sampled_from([*"aÉ's1-\u0301ةー\0\n    ", "  ", "cat", *WHITESPACE]), max_size=40).map("".join)

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from support import wait_until
 
 from tokengraft.progress import showing
-from tokengraft.storage import folders, locks
-from tokengraft.storage.locks import locked
+from tokengraft.storage import folders
+from tokengraft.storage.folders import locked
 from tokengraft.storage.store import write_whole
 
 
@@ -37,7 +37,7 @@ def test_a_killed_runs_marker_holds_until_it_has_been_silent_long_enough(s3, mon
     with ThreadPoolExecutor(1) as pool:
         taking = pool.submit(take)
         done, _ = wait([taking], timeout=1)
-        monkeypatch.setattr(locks, "SILENCE_SECONDS", 0.5)
+        monkeypatch.setattr(folders, "SILENCE_SECONDS", 0.5)
     assert not done
     assert "lock-killed" not in taking.result() and not folders.names(s3)
 
@@ -65,8 +65,8 @@ def test_only_a_writer_that_has_to_wait_says_so(place):
 
 
 def test_a_marker_is_rewritten_while_its_run_lasts(tmp_path, monkeypatch):
-    monkeypatch.setattr(locks, "HEARTBEAT_SECONDS", 0.01)
-    with locks.heartbeat(str(marker := tmp_path / "marker")):
+    monkeypatch.setattr(folders, "HEARTBEAT_SECONDS", 0.01)
+    with folders.heartbeat(str(marker := tmp_path / "marker")):
         marker.unlink()
         wait_until(marker.exists, what="the next beat")
     assert not list(tmp_path.iterdir())

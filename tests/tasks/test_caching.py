@@ -6,7 +6,7 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelled
 from support import ROOT
 
-from tokengraft.adapt.result import Adaptation
+from tokengraft.adapt.report import Adaptation
 from tokengraft.errors import NetworkError, TokengraftError
 from tokengraft.flows.engine import run_flow
 from tokengraft.storage.store import Store

@@ -8,9 +8,9 @@ from small_models import adapt, editing
 from support import EXAMPLES, ROOT, module
 from tokenizers import Tokenizer
 
-from tokengraft.distill.weights import write_model
+from tokengraft.distill.stages import write_model
 from tokengraft.errors import TokengraftError
-from tokengraft.results.id_map import read_id_map
+from tokengraft.results.base import read_id_map
 from tokengraft.verify.checks import verify
 from tokengraft.verify.completeness import sizes
 from tokengraft.verify.folder import CheckedFolder

@@ -4,7 +4,7 @@ import pytest
 from small_models import cut_down
 from support import EXAMPLES
 
-from tokengraft.deployments.schema import parameter_schema
+from tokengraft.deployments.register import parameter_schema
 from tokengraft.jobs import JOBS
 from tokengraft.running import run_job
 from tokengraft.trim.settings import TrimSettings

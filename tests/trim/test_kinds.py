@@ -14,12 +14,11 @@ from support import EXAMPLES, module
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 from tokengraft.errors import TokengraftError
-from tokengraft.trim.base import TrimBase
+from tokengraft.trim.base import KeptScripts, TrimBase
 from tokengraft.trim.choosing import Chooser, Usage, count_usage
 from tokengraft.trim.folder import trimmed_document, trimmed_files
 from tokengraft.trim.promises import Promises
-from tokengraft.trim.scripts import KeptScripts
-from tokengraft.vocab.samples import sample_lines
+from tokengraft.vocab.scripts import sample_lines
 from tokengraft.vocab.source import fetch_base
 from tokengraft.vocab.tokenizer_json import backend
 

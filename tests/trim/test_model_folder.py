@@ -11,7 +11,7 @@ from small_models import cut_down, editing, llama, tensors
 from support import module
 
 from tokengraft.errors import BrokenPromiseError, TokengraftError
-from tokengraft.results.id_map import read_id_map, write_id_map
+from tokengraft.results.base import read_id_map, write_id_map
 from tokengraft.trim import choosing
 from tokengraft.trim import weights as slicing
 from tokengraft.verify.checks import verify

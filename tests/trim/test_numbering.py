@@ -10,8 +10,7 @@ from tokenizers import Tokenizer, models, processors
 from tokengraft.errors import TokengraftError
 from tokengraft.trim.base import TrimBase
 from tokengraft.trim.choosing import Chooser, Usage
-from tokengraft.trim.folder import trimmed_files
-from tokengraft.trim.numbering import renumbered_configs
+from tokengraft.trim.folder import renumbered_configs, trimmed_files
 from tokengraft.vocab.configs import vocab_size
 from tokengraft.vocab.numbering import Numbering, class_defaults, ids_in_use, with_roles
 

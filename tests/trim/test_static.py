@@ -9,7 +9,7 @@ from small_models import adapt
 from support import EXAMPLES, ROOT, module
 from tokenizers import Tokenizer
 
-from tokengraft.distill.weights import write_model
+from tokengraft.distill.stages import write_model
 from tokengraft.verify.checks import verify
 
 TOKENIZER = Tokenizer.from_file(str(ROOT / "tests/data/format1/byte-base/tokenizer.json"))

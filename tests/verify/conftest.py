@@ -3,7 +3,7 @@ import shutil
 import pytest
 from small_models import adapt, cut_down, llama
 
-from tokengraft.distill.weights import write_model
+from tokengraft.distill.stages import write_model
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,7 @@ import pytest
 from small_models import SMOL, T5, adapt, editing, llama
 
 from tokengraft import Tokenizer
-from tokengraft.model.weights.checkpoint import Checkpoint
+from tokengraft.model.checkpoint import Checkpoint
 
 MODEL, JSON, CONFIG = "tokenizer.model", "tokenizer.json", "tokenizer_config.json"
 

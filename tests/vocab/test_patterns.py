@@ -12,7 +12,7 @@ from tokenizers.pre_tokenizers import ByteLevel, Digits, Sequence, Split
 
 from tokengraft import TokengraftError
 from tokengraft.adapt.graft.promises import broken_promises
-from tokengraft.vocab.bytelevel import ByteLevelVocabulary
+from tokengraft.vocab.kinds.bytelevel import ByteLevelVocabulary
 
 WORDS = {
     "Devanagari": "किताबें",

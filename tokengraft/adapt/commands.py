@@ -9,10 +9,10 @@ from typing import Any
 from tokengraft.adapt import stages
 from tokengraft.adapt.graft.replace import without_rare
 from tokengraft.adapt.graft.tokens import require_pieces
-from tokengraft.adapt.learn.standalone import DEFAULT_SIZE, is_standalone, train_standalone
-from tokengraft.adapt.learn.terms import read_notes
+from tokengraft.adapt.learn.constraints import read_notes
+from tokengraft.adapt.learn.external import DEFAULT_SIZE, is_standalone, train_standalone
 from tokengraft.adapt.learn.trained import Metadata, TrainedPieces, base_for, dump_learnt, read_learnt
-from tokengraft.adapt.result import Adaptation
+from tokengraft.adapt.report import Adaptation
 from tokengraft.adapt.settings import Goal
 from tokengraft.adapt.sources import Source, by_source, gains_of
 from tokengraft.corpus.stages import (
@@ -25,16 +25,15 @@ from tokengraft.corpus.stages import (
     stored_lines,
 )
 from tokengraft.errors import TokengraftError
-from tokengraft.output.ownership import check_output
-from tokengraft.output.trained import check_beside_no_model
+from tokengraft.output.ownership import check_beside_no_model, check_output
 from tokengraft.results.base import Base, fetch
 from tokengraft.results.publish import publish
 from tokengraft.settings.corpus import CountOptions, ReadOptions
 from tokengraft.storage.locations import absolute, accessing, filesystem
 from tokengraft.storage.store import Artifact, Store, write_whole
+from tokengraft.vocab.kinds.sentencepiece import parse_model
 from tokengraft.vocab.load import load_vocabulary
 from tokengraft.vocab.names import MODEL
-from tokengraft.vocab.sentencepiece import parse_model
 from tokengraft.vocab.vocabulary import Scored
 
 Files = Mapping[str, bytes]

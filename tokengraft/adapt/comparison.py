@@ -7,7 +7,7 @@ from tokengraft.adapt.report import worst_cost
 from tokengraft.metrics.tokens import UNREADABLE
 from tokengraft.output.local_paths import without_paths
 from tokengraft.output.publish import publish_folder
-from tokengraft.report import drawing, tables
+from tokengraft.report import plots, tables
 from tokengraft.report.models import Report
 from tokengraft.report.page import render_template
 from tokengraft.report.summary import PAGE
@@ -41,7 +41,7 @@ def table(reports: Sequence[Report], failures: Mapping[str, str]) -> Table:
     return tables.with_columns(_COLUMNS, rows + [{"Base": name, "Fertility": "failed"} for name in failures])
 
 
-def plot(reports: Sequence[Report]) -> drawing.Plot | None:
+def plot(reports: Sequence[Report]) -> plots.Plot | None:
     """Without the budgets that leave text unknown, where fertility would look low."""
     series, names = [], {text_name(report, leading(report)) for report in reports}
     for report in reports:
@@ -52,8 +52,8 @@ def plot(reports: Sequence[Report]) -> drawing.Plot | None:
         unknown = curve[0].unknown_character_rate or 0
         start = f"{percent(unknown)} unknown" if unknown >= UNREADABLE else f"{curve[0].fertility:.2f}"
         text = f", on {text_name(report, leading(report))}" if len(names) > 1 else ""
-        series.append(drawing.Series(f"{report.name}{text}", f"{start} -> {points[-1][1]:.2f}", points))
-    return drawing.curves("Tokens a word against new pieces", "new pieces", series) if series else None
+        series.append(plots.Series(f"{report.name}{text}", f"{start} -> {points[-1][1]:.2f}", points))
+    return plots.curves("Tokens a word against new pieces", "new pieces", series) if series else None
 
 
 def render_comparison(reports: Sequence[Report], failures: Mapping[str, str]) -> bytes:

@@ -3,19 +3,18 @@
 from pydantic import BaseModel, TypeAdapter
 
 from tokengraft.adapt.evaluation import evaluate_graft
-from tokengraft.adapt.export import folder
+from tokengraft.adapt.graft import export as exporting
 from tokengraft.adapt.graft import replace as grafting
 from tokengraft.adapt.graft.promises import changed_ids
 from tokengraft.adapt.graft.tokens import replace_with_tokens, wanted_tokens
+from tokengraft.adapt.learn.constraints import read_notes
 from tokengraft.adapt.learn.languages import replaced_scripts, used_scripts
 from tokengraft.adapt.learn.learning import learn
-from tokengraft.adapt.learn.terms import read_notes
 from tokengraft.adapt.learn.trained import Metadata, TrainedPieces
 from tokengraft.adapt.settings import Goal
 from tokengraft.corpus.stages import CorpusRef, load_corpus, stored_lines
 from tokengraft.corpus.threads import release_memory
 from tokengraft.errors import NothingToLearnError, TokengraftError
-from tokengraft.metrics.analysis import analyze
 from tokengraft.metrics.models import Evaluation
 from tokengraft.report.models import Analysis, Model
 from tokengraft.results.base import Base
@@ -25,7 +24,7 @@ from tokengraft.vocab.configs import Added
 from tokengraft.vocab.load import load, load_vocabulary
 from tokengraft.vocab.names import JSON
 from tokengraft.vocab.scripts import count_by_script
-from tokengraft.vocab.slots import evictable, no_slots_error
+from tokengraft.vocab.slots import analyze, evictable, no_slots_error
 from tokengraft.vocab.vocabulary import Vocabulary
 
 _TRAINED = TypeAdapter(TrainedPieces)
@@ -64,7 +63,7 @@ def load_learnt(store: Store, learnt: Artifact) -> TrainedPieces:
 
 def _can_grow(files: dict[str, bytes], vocabulary: Vocabulary) -> bool:
     try:
-        folder.check_exportable(files, vocabulary, phrases=False, grow=1)
+        exporting.check_exportable(files, vocabulary, phrases=False, grow=1)
     except TokengraftError:
         return False
     return True
@@ -74,7 +73,7 @@ def classify(store: Store, base: Base, goal: Goal, gguf: bool = False) -> Classi
     """Sort the base's pieces by script. A goal that it cannot meet is refused here, before any corpus is read."""
     vocabulary, named = vocabulary_in(store, base.tokenizer), goal.replacement_languages
     files = store.read_all(base.files)
-    folder.check_exportable(
+    exporting.check_exportable(
         files, vocabulary, phrases=goal.phrases, grow=goal.grow, join_marks=goal.join_marks, gguf=gguf
     )
     if named and AUTO not in named and not goal.grow and not evictable(vocabulary, named):
@@ -132,7 +131,7 @@ def export(store: Store, base: Base, replaced: Replaced, gguf: bool, previous: A
     """Write the adapted vocabulary for each runtime, and check that they agree."""
     release_memory()
     before, after = vocabulary_in(store, base.tokenizer), vocabulary_in(store, replaced.files)
-    written = folder.export(
+    written = exporting.export(
         store.read_all(base.files), before, after, gguf=gguf, added=replaced.added, counts=replaced.replacement.counts
     )
     result, pieces = load(written.files), [i for i in changed_ids(before, after) if after.ordinary[i]]
@@ -145,7 +144,7 @@ def export(store: Store, base: Base, replaced: Replaced, gguf: bool, previous: A
         checks=written.checks,
         notes=written.notes,
         new_ids=sorted(result.changed_from(load(store.read_all(base.tokenizer)))),
-        changed_ids=folder.changed_rows(store.read(previous[JSON]), written.files[JSON]) if previous else None,
+        changed_ids=exporting.changed_rows(store.read(previous[JSON]), written.files[JSON]) if previous else None,
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from tokengraft.adapt.result import Adaptation
+from tokengraft.adapt.report import Adaptation
 from tokengraft.adapt.settings import Settings
 from tokengraft.corpus.stages import CorpusRef
 from tokengraft.errors import TokengraftError

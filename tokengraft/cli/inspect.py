@@ -3,13 +3,13 @@
 from argparse import Namespace
 from typing import TYPE_CHECKING, Any
 
-from tokengraft.cli.options import BASE, MANY, add_command, add_flags, from_flags
+from tokengraft.cli.commands import BASE, MANY, add_command, add_flags, from_flags
 from tokengraft.errors import TokengraftError
 from tokengraft.settings.corpus import ReadOptions
 from tokengraft.settings.forms import Form, Measuring
 
 if TYPE_CHECKING:
-    from tokengraft.metrics.quality import Quality
+    from tokengraft.metrics.models import Quality
     from tokengraft.vocab.load import LoadedTokenizer
 
 
@@ -27,10 +27,10 @@ def register(commands: Any) -> None:
 
 def _analyze(args: Namespace) -> None:
     from tokengraft.cli.terminal import print_json, print_table, visible
-    from tokengraft.metrics.analysis import analyze
     from tokengraft.progress import working
     from tokengraft.settings.languages import PLACEHOLDERS
     from tokengraft.vocab.load import load_vocabulary
+    from tokengraft.vocab.slots import analyze
     from tokengraft.vocab.source import fetch_tokenizer
 
     with working("Reading the vocabulary"):
@@ -78,7 +78,7 @@ def _check_model_options(args: Namespace) -> None:
 def _models(args: Namespace, text: str) -> "list[tuple[str, Quality]]":
     if not args.models:
         return []
-    from tokengraft.model.evaluation import evaluate_models
+    from tokengraft.model.measuring import evaluate_models
 
     translations, reading = [args.translations] if args.translations else [], from_flags(args, ReadOptions)
     measured = evaluate_models(args.tokenizer, [text], translations, reading, args.lines)

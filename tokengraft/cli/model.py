@@ -4,11 +4,10 @@ from argparse import Namespace
 from typing import Any
 
 from tokengraft.adapt.settings import Goal
-from tokengraft.cli.options import MANY, add_command, add_flags, from_flags
+from tokengraft.cli.commands import MANY, add_command, add_flags, from_flags
 from tokengraft.errors import TokengraftError
 from tokengraft.settings.corpus import ReadOptions
-from tokengraft.settings.forms import Form, Measuring
-from tokengraft.settings.gguf import GgufSettings
+from tokengraft.settings.forms import Form, GgufSettings, Measuring
 
 
 def register(commands: Any) -> None:
@@ -48,7 +47,7 @@ def register(commands: Any) -> None:
 
 def _weights(args: Namespace) -> None:
     from tokengraft.cli.terminal import print_json
-    from tokengraft.distill.weights import write_model
+    from tokengraft.distill.stages import write_model
     from tokengraft.report.models import Report
     from tokengraft.report.summary import model_summary_lines
 
@@ -121,7 +120,7 @@ def _verify(args: Namespace) -> None:
 
 def _gguf(args: Namespace) -> None:
     from tokengraft.cli.terminal import print_json, visible
-    from tokengraft.model.llama_cpp.converting import write_gguf
+    from tokengraft.model.converting import write_gguf
 
     written = write_gguf(from_flags(args, GgufSettings))
     if args.json:

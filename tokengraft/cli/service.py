@@ -4,7 +4,7 @@ import signal
 from argparse import Namespace
 from typing import Any
 
-from tokengraft.cli.options import add_command, add_flags
+from tokengraft.cli.commands import add_command, add_flags
 from tokengraft.errors import BasesFailedError, TokengraftError
 from tokengraft.jobs import JOBS
 from tokengraft.settings.forms import Form

@@ -4,8 +4,7 @@ from argparse import Namespace
 from typing import Any
 
 from tokengraft.adapt.settings import Goal, Settings
-from tokengraft.cli.jobs import show
-from tokengraft.cli.options import BASE, MANY, add_command, add_flags, from_flags
+from tokengraft.cli.commands import BASE, MANY, add_command, add_flags, from_flags, show
 from tokengraft.errors import TokengraftError
 from tokengraft.settings.corpus import CountOptions, ReadOptions
 
@@ -94,8 +93,8 @@ def _merge(args: Namespace) -> None:
 
 def _count(args: Namespace) -> None:
     from tokengraft.cli.terminal import print_json, print_table, visible
+    from tokengraft.corpus.count.counting import count_to_file
     from tokengraft.corpus.count.pretokenizer import PreTokenizer
-    from tokengraft.corpus.count.saving import count_to_file
 
     counting = from_flags(args, CountOptions)
     summary = count_to_file(

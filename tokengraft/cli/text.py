@@ -8,7 +8,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from typing import Any
 
-from tokengraft.cli.options import BASE, add_command
+from tokengraft.cli.commands import BASE, add_command
 from tokengraft.errors import TokengraftError
 from tokengraft.scratch import BUILT_IN
 
@@ -92,8 +92,7 @@ def _decode(args: Namespace) -> None:
 
 def _explain(args: Namespace) -> None:
     from tokengraft.cli.terminal import print_json, visible
-    from tokengraft.scratch.explain import steps_of
-    from tokengraft.tokenizer import checked_text, configured_backend, loadable_files
+    from tokengraft.tokenizer import checked_text, configured_backend, loadable_files, steps_of
 
     steps = steps_of(configured_backend(loadable_files(args.tokenizer)), checked_text(args.text))
     if args.json:

@@ -8,28 +8,60 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import chain
 
+import pyarrow as pa
 from pydantic import BaseModel
 
 from tokengraft.corpus.batch import Batch
 from tokengraft.corpus.count.counting import WORDS, Counting, add_each, spacing_tallies
 from tokengraft.corpus.count.excerpt import Excerpt
-from tokengraft.corpus.count.filtering import filter_words
-from tokengraft.corpus.count.prepare import CorpusRef
-from tokengraft.corpus.count.prepare import load_corpus as load_corpus
+from tokengraft.corpus.count.filtering import Summary, filter_words
+from tokengraft.corpus.count.spacing import with_whitespace
 from tokengraft.corpus.count.tally import Tally, weighted
-from tokengraft.corpus.countfile import is_saved_counts, read_counts, store_counts
+from tokengraft.corpus.countfile import COLUMNS, is_saved_counts, read_counts, store_counts
 from tokengraft.corpus.read import streams
 from tokengraft.corpus.read.files import load_files, read_each, save_files
 from tokengraft.corpus.read.readers import NoTextError, filled_blocks, no_text
+from tokengraft.corpus.read.records import needs_running_text
 from tokengraft.corpus.read.shards import Shard, make_shards
 from tokengraft.corpus.read.sources import Listing, listing, term_listing
-from tokengraft.corpus.read.tables import needs_running_text
 from tokengraft.progress import working
 from tokengraft.settings.corpus import CountOptions, ReadOptions
 from tokengraft.storage.locations import scratch_file
 from tokengraft.storage.store import Artifact, Store
+
+
+@dataclass
+class Corpus:
+    """All of it depends on the text alone, and not on its form, order or sharding."""
+
+    words: pa.Table  # word, count, starts; sorted. `starts` is false for a part that follows a cut.
+    characters: dict[str, int]  # those that may be learnt
+    held_out: list[str]
+    sample: list[str]
+    summary: Summary
+    spacing: pa.Table | None = None  # first, tabbed and last, for each row of `words`
+
+    def as_written(self) -> pa.Table:
+        """The words as `text` and `count`, with the whitespace that a piece could hold: " cat", "The", " sat.\\n"."""
+        return with_whitespace(self.words, self.spacing)
+
+
+class CorpusRef(BaseModel):
+    words: Artifact
+    characters: Artifact
+    held_out: Artifact | None
+    sample: Artifact | None
+    summary: Summary
+
+
+def load_corpus(store: Store, ref: CorpusRef) -> Corpus:
+    held_out, sample = (store.read(x).decode().split("\n") if x else [] for x in (ref.held_out, ref.sample))
+    words = pa.ipc.open_file(store.read(ref.words)).read_all().replace_schema_metadata().combine_chunks()
+    characters, spacing = json.loads(store.read(ref.characters)), words.drop_columns(COLUMNS.names)
+    return Corpus(words.select(COLUMNS.names), characters, held_out, sample, ref.summary, spacing)
 
 
 class FileList(BaseModel):

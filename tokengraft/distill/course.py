@@ -9,14 +9,13 @@ from dataclasses import dataclass
 from importlib.resources import files
 from itertools import accumulate, cycle, islice
 
-from tokengraft.distill.alignment import Example, Parts, example
-from tokengraft.distill.sampling import Window, plan, windows
+from tokengraft.distill.sampling import Example, Parts, Window, example, plan, windows
 from tokengraft.distill.settings import Recipe
 from tokengraft.errors import TokengraftError
 from tokengraft.model.running import Model
 from tokengraft.model.text import TextEncoder
 from tokengraft.progress import working
-from tokengraft.vocab.samples import prose_lines
+from tokengraft.vocab.scripts import prose_lines
 
 _PROMPTS = tomllib.loads(files("tokengraft.distill").joinpath("prompts.toml").read_text(encoding="utf-8"))
 _BATCH, _TOP_K = 48, 50

@@ -9,24 +9,19 @@ import torch
 from accelerate import PartialState
 
 from tokengraft.distill.course import Course, Text
-from tokengraft.distill.objectives import CausalObjective, EncoderObjective
+from tokengraft.distill.objectives import CausalObjective, EncoderObjective, Groups
 from tokengraft.distill.settings import RECIPES, Recipe
-from tokengraft.distill.stored import StoredTensors
-from tokengraft.distill.student import Student
-from tokengraft.distill.targets import Groups
+from tokengraft.distill.student import StoredTensors, Student
 from tokengraft.distill.training import Training, best_of
 from tokengraft.errors import TokengraftError
-from tokengraft.metrics.quality import Distillation
-from tokengraft.model import memory
-from tokengraft.model.checks import distillable_kind
-from tokengraft.model.kinds import UnloadableError
-from tokengraft.model.loading import has_fast_bfloat16
+from tokengraft.metrics.models import Distillation
+from tokengraft.model import kinds
+from tokengraft.model.checkpoint import Checkpoint, list_tensors
+from tokengraft.model.kinds import UnloadableError, distillable_kind
 from tokengraft.model.measuring import overlaid
-from tokengraft.model.running import Model
+from tokengraft.model.rows import UNKNOWN, UNTRAINED, Weights, compare
+from tokengraft.model.running import Model, has_fast_bfloat16
 from tokengraft.model.text import TextEncoder
-from tokengraft.model.weights.changes import UNKNOWN, compare
-from tokengraft.model.weights.checkpoint import Checkpoint, list_tensors
-from tokengraft.model.weights.initialize import UNTRAINED, Weights
 from tokengraft.vocab.load import load
 
 
@@ -38,8 +33,8 @@ def processes() -> PartialState:
 def _load(checkpoint: Checkpoint, paths: Mapping[str, Path]) -> Model:
     device = processes().device
     dtype = torch.bfloat16 if has_fast_bfloat16(device) else torch.float32
-    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else memory.available_memory()
-    memory.require_memory(memory.parameters(list_tensors(checkpoint.folder)) * dtype.itemsize + memory.ROOM, free)
+    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else kinds.available_memory()
+    kinds.require_memory(kinds.parameters(list_tensors(checkpoint.folder)) * dtype.itemsize + kinds.ROOM, free)
     try:
         return Model(overlaid(checkpoint.files, paths), distillable_kind(checkpoint), device, dtype)
     except UnloadableError as error:
@@ -98,7 +93,7 @@ def distilled(
     """
     with ExitStack() as stack:
         paths = stack.enter_context(checkpoint.local())
-        with memory.running_models(" or GPU, or --rows-only. Nothing was written."), torch.enable_grad():
+        with kinds.running_models(" or GPU, or --rows-only. Nothing was written."), torch.enable_grad():
             training = prepare(checkpoint, paths, tokenizer, start.files, text, tokens, rows_only, state)
             training.run()
             summary, files = _summary(training), {}
@@ -106,7 +101,7 @@ def distilled(
                 scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="tokengraft-"))
                 files = training.objective.student.write(Path(scratch))
         del training  # the comparison that follows loads models of its own
-        memory.release_models()
+        kinds.release_models()
         notes = [*_notes(summary), *(note for note in start.summary["notes"] if note != UNTRAINED)]
         yield Weights(start.files | files, start.summary | {"notes": notes, "distillation": summary})
 

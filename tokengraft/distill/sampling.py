@@ -1,14 +1,59 @@
-"""Which text each step reads. The whole order is fixed beforehand, so a resumed run reads the same."""
+"""Which text each step reads, in the student's tokens and in the teacher's, and where both have read the same.
+
+The whole order is fixed beforehand, so a resumed run reads the same.
+"""
 
 import random
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from tokengraft.distill.settings import Recipe
-from tokengraft.model.text import Encoded, TextEncoder
+from tokengraft.model.text import Encoded, TextEncoder, shared_borders
+
+Parts = Mapping[int, Sequence[int]]  # the teacher's tokens that spell each new one
+
+
+@dataclass
+class Example:
+    student: list[int]
+    teacher: list[int]
+    borders: list[tuple[int, int]]  # how many tokens each has read
+    kept: bool = False  # text on which the model is to stay as it was
+    repeated_at: int | None = None  # the student's token at which the text starts over
+
+
+def align(student: Encoded, teacher: Encoded, parts: Parts) -> list[tuple[int, int]]:
+    """The shared borders. Offsets give those between characters, and the parts those inside a character."""
+    borders, read, taught = [], 0, 0
+    for student_end, teacher_end in shared_borders(student, teacher):
+        while read < student_end - 1:
+            spelling = list(parts.get(student.ids[read], [student.ids[read]]))
+            after = taught + len(spelling)
+            if after >= teacher_end or teacher.ids[taught:after] != spelling:
+                break
+            read, taught = read + 1, after
+            borders.append((read, taught))
+        read, taught = student_end, teacher_end
+        borders.append((read, taught))
+    return borders
+
+
+def example(
+    student: Encoded, teacher: Encoded, parts: Parts, before: Sequence[int], after: Sequence[int], limit: int
+) -> Example:
+    """Between the special tokens that both share, and cut at a border where either would pass `limit` tokens."""
+    room = limit - len(before) - len(after)
+    inner = [border for border in align(student, teacher, parts) if max(border) <= room]
+    read, taught = inner[-1] if inner else (0, 0)
+    lead = len(before)
+    borders = [(n, n) for n in range(1, lead + 1)]
+    borders += [(lead + i, lead + j) for i, j in inner]
+    borders += [(lead + read + n, lead + taught + n) for n in range(1, len(after) + 1)]
+    return Example([*before, *student.ids[:read], *after], [*before, *teacher.ids[:taught], *after], borders)
 
 
 class Window(NamedTuple):

@@ -1,10 +1,11 @@
-"""The stage that trains the model, and the stages around it that `tokenizer distill` runs on a result's folder."""
+"""The stages that train a model, and `tokenizer distill` and `tokenizer weights` on a result's folder."""
 
 import hashlib
 import json
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,20 +14,23 @@ from pydantic_core import to_jsonable_python
 from tokengraft.corpus.stages import list_files, stored_lines
 from tokengraft.distill import VERSION
 from tokengraft.distill.settings import DistillSettings
-from tokengraft.metrics.quality import Quality
-from tokengraft.model.measuring import require_quality
+from tokengraft.metrics.models import Quality
+from tokengraft.model.checkpoint import Checkpoint
+from tokengraft.model.kinds import check_checkpoint
+from tokengraft.model.lines import FULL, MOST_LINES, SHORT, choose_lines, sample_passages, without_lines
+from tokengraft.model.measuring import measure_models, overlaid, require_measurable, require_quality
+from tokengraft.model.rows import Weights, initialized
 from tokengraft.model.stages import (
     CheckpointRef,
     HasFiles,
     ModelFiles,
     ModelText,
     choose_text,
+    held_out_lines,
     initialize,
     inspect_checkpoint,
     measure_model,
 )
-from tokengraft.model.weights.checkpoint import Checkpoint
-from tokengraft.model.weights.initialize import Weights
 from tokengraft.report import models
 from tokengraft.results.destination import Destination
 from tokengraft.storage.locations import accessing, filesystem
@@ -86,7 +90,7 @@ def calibrate(
     steps: int,
 ) -> ModelFiles:
     """Fit the new rows to the corpus's passages. Without a test text, some of their lines measure the fit."""
-    from tokengraft.distill.calibration.calibrate import calibrated
+    from tokengraft.distill.calibrating import calibrated
 
     assert text.passages
     lines = "\n".join(json.loads(store.read(text.passages))).split("\n")
@@ -155,3 +159,41 @@ def distill_together(settings: DistillSettings) -> dict[str, Any] | None:
         return None
     quality = measure_model(store, checkpoint, tokenizer, weights, text) if settings.measure_model else None
     return publish_model(store, settings, destination, weights, quality)
+
+
+def write_model(
+    tokenizer: str,
+    checkpoint: str | None = None,
+    output: str | None = None,
+    *,
+    text: Iterable[str] | None = None,
+    test: Iterable[str] = (),
+    steps: int = 0,
+    translations: Iterable[str] | None = None,
+    measure: bool = True,
+    max_loss: float | None = None,
+) -> tuple[str, dict[str, Any]]:
+    """Publish the tokenizer with the checkpoint's weights, calibrated on `text` if given.
+
+    Returns the folder written, and its report.
+    """
+    destination = Destination(tokenizer, checkpoint, output)
+    source, files = destination.source, destination.files
+    check_checkpoint(source, calibrate=text is not None)
+    if max_loss is not None:
+        require_measurable(source, "--max-model-loss")
+    size = SHORT if max_loss is None else FULL
+    test = list(islice(test, MOST_LINES))
+    lines = choose_lines("the test text", test, translations, size)
+    with ExitStack() as stack:
+        weights = stack.enter_context(initialized(source, files))
+        if text is not None:
+            from tokengraft.distill.calibrating import calibrated
+
+            sampled = sample_passages(text)
+            lines = lines if lines.target else held_out_lines(sampled, size)
+            unmeasured = "\n".join(without_lines(sampled, lines.every_line())).split("\n")
+            weights = stack.enter_context(calibrated(source, files, weights, unmeasured, test, steps=steps))
+        quality = measure_models(source, [overlaid(files, weights.files)], lines, size.lines)[0] if measure else None
+        require_quality(quality, max_loss)
+        return destination.output, destination.publish(weights.files, models.Weights(**weights.summary), quality)

@@ -1,1 +1,1 @@
-"""Running a model: loading it, and comparing it with its base. Callers import torch only once they run one."""
+"""A model: its files, its embedding rows, and running it beside its base. Only running it imports torch."""

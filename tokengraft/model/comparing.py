@@ -1,27 +1,121 @@
-"""A model beside its base, on the same lines. The two are loaded one after the other."""
+"""A model beside its base, on the same lines. The two are loaded one after the other.
+
+What each writes is judged too: bits per byte can be good while the text is not even UTF-8.
+"""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from math import log
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from tokengraft.metrics.quality import Generated, Quality, Score
-from tokengraft.model import generation
-from tokengraft.model.kinds import Folder, Kind, UnloadableError, tokens_in
+from tokengraft.metrics.models import Generated, Quality, Score
+from tokengraft.model.kinds import Folder, Kind, UnloadableError, release_models, tokens_in
 from tokengraft.model.lines import Lines, chats, english_lines
-from tokengraft.model.loading import default_device
-from tokengraft.model.memory import release_models
-from tokengraft.model.running import Model, batches
-from tokengraft.model.scoring import bits, likeliest_tokens
+from tokengraft.model.running import Model, batches, default_device
 from tokengraft.model.text import TextEncoder
-from tokengraft.progress import working
+from tokengraft.progress import Advance, working
+from tokengraft.vocab.scripts import JAPANESE, script_shares, scripts_in
 
+ENGLISH = ["The city council said on Monday that", "To make a good cup of tea, you should"]
+TOKENS, TOP_K = 24, 20
+_PROMPTS, _PROMPT_LENGTH = 4, 40
+_LONGEST_LOOP, _REPEATS = 12, 6
 Array = NDArray[np.float64]
 _COPIED, _TRANSLATED = 0.4, 0.6  # shares of the lines, as these cost the most
 _RESAMPLES = 2000
+
+
+def prompts_from(lines: Sequence[str]) -> list[str]:
+    """The first words of some lines, then English."""
+    starts = (line[:_PROMPT_LENGTH].rsplit(" ", len(line) > _PROMPT_LENGTH)[0].strip() for line in lines)
+    return [
+        *sorted(filter(scripts_in, starts), key=lambda start: len(start) < _PROMPT_LENGTH // 2)[:_PROMPTS],
+        *ENGLISH,
+    ]
+
+
+def fault(prompt: str, text: str) -> str | None:
+    text = text.rstrip("\ufffd") or text  # the last character may only be cut short
+    if "\ufffd" in text:
+        return "is not valid UTF-8"
+    own = scripts_in(prompt) | (JAPANESE if scripts_in(prompt) & JAPANESE else set())
+    if sum(share for script, share in script_shares(Counter(text)).items() if script not in own) > 0.5:
+        return "leaves the prompt's script"
+    loops = (text[-size:] * _REPEATS for size in range(1, _LONGEST_LOOP + 1))
+    return "repeats itself" if text and any(map(text.endswith, loops)) else None
+
+
+def judged(prompts: Sequence[str], base: Sequence[str], adapted: Sequence[str]) -> list[dict[str, Any]]:
+    return [
+        {"prompt": prompt, "base": old, "base_fault": fault(prompt, old), "adapted": new, "fault": fault(prompt, new)}
+        for prompt, old, new in zip(prompts, base, adapted, strict=True)
+    ]
+
+
+def warnings(samples: Sequence[dict[str, Any]]) -> Iterator[str]:
+    """Where the adapted model's text has a fault that the base's has not."""
+    broken = [sample for sample in samples if sample["fault"] not in (None, sample["base_fault"])]
+    for kind, count in Counter(sample["fault"] for sample in broken).items():
+        prompt = next(sample["prompt"] for sample in broken if sample["fault"] == kind)
+        yield (
+            f"Warning: after {count} of {len(samples)} prompts, such as {prompt!r}, the model's text {kind}, unlike "
+            "the base's. Read the samples in the report."
+        )
+
+
+@torch.no_grad()
+def surprisals(model: Model, rows: Sequence[list[int]], skipped: Sequence[int] | None = None) -> list[torch.Tensor]:
+    """For each row, the bits of each token after the first `skipped`, which are at least one."""
+    found: dict[int, torch.Tensor] = {}
+    for batch in batches(rows):
+        states = model.states([rows[n] for n in batch]).last.split([len(rows[n]) for n in batch])
+        firsts = [skipped[n] if skipped else 1 for n in batch]
+        last = torch.cat([row[first - 1 : -1] for row, first in zip(states, firsts, strict=True)])
+        scored = [rows[n][first:] for n, first in zip(batch, firsts, strict=True)]
+        true = torch.tensor([i for row in scored for i in row], dtype=torch.long, device=model.device)
+        nats = torch.zeros(len(true))
+        for chunk in model.chunks(len(true)):
+            nats[chunk] = torch.nn.functional.cross_entropy(model.logits(last[chunk]), true[chunk], reduction="none")
+        found |= dict(zip(batch, (nats / log(2)).split([len(row) for row in scored]), strict=True))
+    return [found[n] for n in range(len(rows))]
+
+
+def bits(model: Model, prompts: Sequence[str], lines: Sequence[str], advance: Advance) -> NDArray[np.float64]:
+    """Of each line after its prompt. The two are encoded as one text, as a user would give them."""
+    rows, skipped = [], []
+    for prompt, encoded in zip(prompts, model.text.encode(list(map(str.__add__, prompts, lines))), strict=True):
+        row = [*model.start, *encoded.ids]
+        first = len(model.start) + sum(end <= len(prompt) for _, end in encoded.offsets)
+        over = max(0, len(row) - model.limit)
+        rows.append(row[over:])
+        skipped.append(max(1, first - over))
+    totals = np.zeros(len(rows))
+    for batch in batches(rows):
+        each = surprisals(model, [rows[n] for n in batch], [skipped[n] for n in batch])
+        totals[batch] = [float(row.sum()) for row in each]
+        advance(len(batch))
+    return totals
+
+
+@torch.no_grad()
+def likeliest_tokens(model: Model, prompts: Sequence[str], answers: Sequence[str]) -> list[dict[int, str]]:
+    """For each answer, the piece that the model would write next, by the number of characters that it has read."""
+    found = []
+    for prompt, encoded in zip(prompts, model.text.encode(list(map(str.__add__, prompts, answers))), strict=True):
+        lead = model.opening(prompt)
+        row = [*lead, *encoded.ids][: model.limit]
+        places = {end: len(lead) + n - 1 for end, n in encoded.borders().items() if end >= len(prompt)}
+        places = {end: place for end, place in places.items() if place < len(row)}
+        last = model.states([row]).last[list(places.values())]
+        ids = [i for chunk in model.chunks(len(last)) for i in model.logits(last[chunk]).argmax(1).tolist()]
+        found.append({end: model.tokens.pieces.get(i, "") for end, i in zip(places, ids, strict=True)})
+    return found
 
 
 @dataclass
@@ -53,7 +147,7 @@ class Comparison:
         if kind == "causal":
             self.english = self.english[: math.ceil(_TRANSLATED * count)]
         self.chats = chats(max(3, count // 3))
-        self.prompts = generation.prompts_from(self.target)
+        self.prompts = prompts_from(self.target)
         self.base = self._read(base, "the base")
 
     def _tasks(self) -> dict[str, tuple[list[str], list[str]]]:
@@ -87,7 +181,7 @@ class Comparison:
             raise UnloadableError(f"the outputs of {name} are not finite")
         if self.kind == "causal":
             with working(f"Sampling from {name}"):
-                found.written = model.continuations(self.prompts, generation.TOKENS, generation.TOP_K)
+                found.written = model.continuations(self.prompts, TOKENS, TOP_K)
         return found
 
     def quality(self, result: Folder) -> Quality:
@@ -109,14 +203,14 @@ class Comparison:
         if "queries" in base.vectors:
             was, now = (self._retrieved(one.vectors["queries"], one.vectors["sources"]) for one in (base, ours))
             scores["retrieval"] = paired(was, now, np.ones_like(was))
-        samples = generation.judged(self.prompts, base.written, ours.written) if base.written else []
+        samples = judged(self.prompts, base.written, ours.written) if base.written else []
         return Quality(
             measured=True,
             kind=self.kind,
             text=self.lines.name,
             scores=scores,
             generated=[Generated(**sample) for sample in samples],
-            notes=[*generation.warnings(samples), *self.notes],
+            notes=[*warnings(samples), *self.notes],
         )
 
     def _retrieved(self, queries: Array, sources: Array) -> Array:

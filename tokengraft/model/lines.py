@@ -1,8 +1,10 @@
-"""The lines that two models are compared on."""
+"""A model's text: the lines that it is measured on, and the passages without them that it is trained on."""
 
+import heapq
 import math
 import tomllib
-from collections.abc import Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from importlib.resources import files
 from itertools import islice
 from typing import NamedTuple
@@ -11,10 +13,12 @@ from pydantic import BaseModel
 
 from tokengraft.errors import TokengraftError
 from tokengraft.vocab.load import LoadedTokenizer
-from tokengraft.vocab.samples import prose_lines
+from tokengraft.vocab.scripts import prose_lines
 
 MOST_LINES = 100_000  # that are read to choose from
 _MOST_PAIRS = 1000
+PASSAGE = 1200  # characters
+MOST_CHARACTERS = 32_000_000
 
 
 class Size(NamedTuple):
@@ -86,3 +90,30 @@ def english_lines(count: int) -> Sequence[str]:
 def chats(count: int) -> list[list[str]]:
     """Questions with their answers."""
     return tomllib.loads(files("tokengraft.model").joinpath("probes.toml").read_text(encoding="utf-8"))["chat"][:count]
+
+
+def passages(lines: Iterable[str]) -> Iterator[str]:
+    """Neighbouring lines stay together, as those of a program or a dialogue make sense only so."""
+    waiting, size = [], 0
+    for line in lines:
+        for stretch in stretches(line, PASSAGE):
+            waiting.append(stretch)
+            size += len(stretch) + 1
+            if size >= PASSAGE:
+                yield "\n".join(waiting)
+                waiting, size = [], 0
+    if waiting:
+        yield "\n".join(waiting)
+
+
+def sample_passages(lines: Iterable[str], characters: int = MOST_CHARACTERS) -> list[str]:
+    """Passages from all over the text, in an order that depends on their content alone."""
+    chosen = heapq.nsmallest(characters // PASSAGE, passages(lines), key=lambda text: (zlib.crc32(text.encode()), text))
+    return list(dict.fromkeys(chosen))
+
+
+def without_lines(found: Iterable[str], measured: Collection[str]) -> list[str]:
+    """The passages without the lines that start as a measured one does, which may have been cut short."""
+    starts = {line.strip()[:40] for line in measured}
+    kept = ("\n".join(line for line in text.split("\n") if line.strip()[:40] not in starts) for text in found)
+    return [text for text in kept if text.strip()]

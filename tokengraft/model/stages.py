@@ -13,13 +13,23 @@ from tokengraft.corpus.read.files import load_files
 from tokengraft.corpus.read.readers import filled_blocks
 from tokengraft.corpus.stages import FileList
 from tokengraft.errors import TokengraftError
-from tokengraft.metrics.quality import Quality
-from tokengraft.model import passages
-from tokengraft.model.checks import check_checkpoint
-from tokengraft.model.lines import FULL, MOST_LINES, SHORT, Lines, Size, choose_lines
+from tokengraft.metrics.models import Quality
+from tokengraft.model.checkpoint import Checkpoint
+from tokengraft.model.kinds import check_checkpoint
+from tokengraft.model.lines import (
+    FULL,
+    MOST_CHARACTERS,
+    MOST_LINES,
+    PASSAGE,
+    SHORT,
+    Lines,
+    Size,
+    choose_lines,
+    sample_passages,
+    without_lines,
+)
 from tokengraft.model.measuring import measure_models, not_measured, obstacle, overlaid, require_measurable
-from tokengraft.model.weights.checkpoint import Checkpoint
-from tokengraft.model.weights.initialize import initialized
+from tokengraft.model.rows import initialized
 from tokengraft.report import models
 from tokengraft.storage.store import Artifact, Artifacts, Store
 
@@ -103,10 +113,10 @@ def choose_text(
     """Choose the lines to measure on, from the first test text or else the corpus, and the passages to train on."""
     size, lines, sampled = FULL if thorough else SHORT, Lines(), []
     if corpus and train:
-        sampled = passages.sample(_lines(store, corpus))
+        sampled = sample_passages(_lines(store, corpus))
     elif corpus and not test:
         with suppress(TokengraftError):  # saved counts have no lines, and built-in ones stand in
-            sampled = passages.sample(islice(_lines(store, corpus), MOST_LINES), _CANDIDATES * passages.PASSAGE)
+            sampled = sample_passages(islice(_lines(store, corpus), MOST_LINES), _CANDIDATES * PASSAGE)
     if test:
         name = "the first test text" if len(test.sources) > 1 else "the test text"
         lines = choose_lines(name, _lines(store, test, 0), _lines(store, translations) if translations else None, size)
@@ -116,9 +126,9 @@ def choose_text(
             lines.name = "lines of the given text"
     text = ModelText(lines=store.put(lines.model_dump_json().encode()), count=size.lines)
     if train:
-        kept = passages.sample(_lines(store, keep), passages.MOST_CHARACTERS // 8) if keep else []
+        kept = sample_passages(_lines(store, keep), MOST_CHARACTERS // 8) if keep else []
         text.passages, text.keep = (
-            store.put(json.dumps(passages.without(found, lines.every_line()), ensure_ascii=False).encode())
+            store.put(json.dumps(without_lines(found, lines.every_line()), ensure_ascii=False).encode())
             for found in (sampled, kept)
         )
     return text

@@ -15,8 +15,8 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 
 from tokengraft.errors import TokengraftError
+from tokengraft.storage.folders import SILENCE_SECONDS, heartbeat
 from tokengraft.storage.locations import absolute, accessing, filesystem
-from tokengraft.storage.locks import SILENCE_SECONDS, heartbeat
 from tokengraft.storage.store import Store, write_whole
 
 PIN_FORMAT = 1

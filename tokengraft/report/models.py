@@ -6,8 +6,7 @@ from pydantic import Field, field_validator
 
 from tokengraft.corpus.count.filtering import Dropped
 from tokengraft.jobs import package_of
-from tokengraft.metrics.models import Evaluation, Record, Sample
-from tokengraft.metrics.quality import Distillation, Generated, Quality
+from tokengraft.metrics.models import Distillation, Evaluation, Generated, Quality, Record, Sample
 
 
 class SizePoint(Record):

@@ -15,12 +15,13 @@ from markupsafe import Markup, escape
 
 from tokengraft.jobs import package_of
 from tokengraft.metrics.models import Segment
-from tokengraft.report import drawing, plots, quality, summary, tables
+from tokengraft.report import plots, quality, summary, tables
 from tokengraft.report.models import Report
 from tokengraft.report.tables import Table, evaluation_of, legible
 from tokengraft.report.verdict import job_module, own_text_command, verdict
-from tokengraft.vocab.bytelevel import ByteLevelVocabulary
-from tokengraft.vocab.load import KINDS, load
+from tokengraft.vocab.kinds import KINDS
+from tokengraft.vocab.kinds.bytelevel import ByteLevelVocabulary
+from tokengraft.vocab.load import load
 from tokengraft.vocab.names import JSON, TABLE
 
 
@@ -58,7 +59,7 @@ def _environment() -> Environment:
     hashes = (base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in (style, script))
     policy = "default-src 'none'; base-uri 'none'; form-action 'none'; style-src 'sha256-{}'; script-src 'sha256-{}'"
     environment.globals.update(style=Markup(style), script=Markup(script), policy=policy.format(*hashes))
-    environment.globals.update(svg=drawing.svg)
+    environment.globals.update(svg=plots.svg)
     return environment
 
 

@@ -1,9 +1,6 @@
 """The model's part of a report: what it does beside its base, and how it was trained."""
 
-from collections.abc import Sequence
-
-from tokengraft.metrics.quality import BITS, Checked, Distillation, Quality, Score
-from tokengraft.report.drawing import Plot, line
+from tokengraft.metrics.models import BITS, Checked, Distillation, Quality, Score
 from tokengraft.report.tables import Table
 
 _LABELS = {
@@ -91,8 +88,3 @@ def curve_table(summary: Distillation) -> Table:
         for one in summary.curve
     ]
     return Table(["Tokens", "Training loss", "Held out", "Kept text"], rows)
-
-
-def curve_plot(measure: str, curve: Sequence[Checked]) -> Plot | None:
-    points = [(one.tokens, one.held_out) for one in curve]
-    return line(f"Held-out {measure}", "tokens trained on", points) if len(points) > 1 else None

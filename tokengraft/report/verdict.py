@@ -8,10 +8,9 @@ from types import ModuleType
 from typing import NamedTuple
 
 from tokengraft.jobs import package_of
-from tokengraft.metrics.models import RARE_BELOW
-from tokengraft.metrics.quality import Quality
-from tokengraft.report.drawing import Plot
+from tokengraft.metrics.models import RARE_BELOW, Quality
 from tokengraft.report.models import Report
+from tokengraft.report.plots import Plot
 from tokengraft.report.tables import Table, legible, percent
 from tokengraft.settings.corpus import ReadOptions
 

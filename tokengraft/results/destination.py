@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from tokengraft.errors import TokengraftError
-from tokengraft.metrics.quality import Quality
+from tokengraft.metrics.models import Quality
+from tokengraft.model.checkpoint import INDEX, Checkpoint
 from tokengraft.model.measuring import TURNED_OFF, not_measured
 from tokengraft.model.stages import ROWS_NOTE
-from tokengraft.model.weights.checkpoint import INDEX, Checkpoint
 from tokengraft.output.local_paths import locate
 from tokengraft.output.ownership import read_report, resolved
 from tokengraft.output.publish import check_output_for_weights
 from tokengraft.report.models import Report, Weights
 from tokengraft.report.summary import PAGE
-from tokengraft.results.lineage import earlier_steps, own_steps
+from tokengraft.results.base import earlier_steps, own_steps
 from tokengraft.results.publish import CARD_NOTE, write_result
 from tokengraft.storage.locations import absolute
 from tokengraft.storage.store import Artifact

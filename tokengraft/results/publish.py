@@ -11,9 +11,8 @@ from tokengraft.output.publish import publish_folder
 from tokengraft.report.models import Report
 from tokengraft.report.page import render
 from tokengraft.report.summary import PAGE
+from tokengraft.results.base import own_steps, read_id_map, renumbered_table
 from tokengraft.results.card import kept_card, render_card
-from tokengraft.results.id_map import read_id_map, renumbered_table
-from tokengraft.results.lineage import own_steps
 from tokengraft.storage.store import Artifacts, Store, digest_at
 from tokengraft.vocab.load import load
 from tokengraft.vocab.names import CARD, CONFIG, ID_MAP, JSON, TABLE, TOKENIZER_CONFIG

@@ -12,8 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from tokengraft.errors import TokengraftError
 from tokengraft.scratch import BUILT_IN
-from tokengraft.scratch.catalog import BLOCKS, REQUIRED, TABLES, TRAINERS, Options
-from tokengraft.scratch.recipe import Block, Recipe
+from tokengraft.scratch.recipe import BLOCKS, REQUIRED, TABLES, TRAINERS, Block, Options, Recipe
 from tokengraft.scratch.settings import BuildSettings
 from tokengraft.storage.locations import accessing, filesystem
 

@@ -7,12 +7,11 @@ from itertools import chain
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
 from tokengraft.errors import TokengraftError
-from tokengraft.scratch.alphabet import too_small
-from tokengraft.scratch.catalog import Options
-from tokengraft.scratch.recipe import Recipe
+from tokengraft.scratch.recipe import Options, Recipe
 from tokengraft.scratch.text import MAX_LINE, TrainingText
+from tokengraft.scratch.with_tokenizers import too_small
 from tokengraft.vocab.formats.sentencepiece import tokenizer_json
-from tokengraft.vocab.sentencepiece import PieceType
+from tokengraft.vocab.kinds.sentencepiece import PieceType
 from tokengraft.vocab.tokenizer_json import Document, split_step
 from tokengraft.vocab.trainer import train_sentencepiece
 

@@ -1,28 +1,96 @@
 """The tokenizer to trim, of any kind. Ids are those of tokenizer.json, which are the model's rows."""
 
 import re
+import sys
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 
+import regex
 from jinja2 import Environment, TemplateSyntaxError
+from tokenizers import Tokenizer
 
 from tokengraft.errors import TokengraftError
-from tokengraft.trim.numbering import last_fixed_id, tokenizer_places
-from tokengraft.trim.scripts import KeptScripts
 from tokengraft.vocab.configs import chat_templates, extra_rows, named_tokens
 from tokengraft.vocab.export.bare import with_tokenizer_json
+from tokengraft.vocab.kinds.bytelevel import OPEN_END
 from tokengraft.vocab.load import load
 from tokengraft.vocab.merging import Merger
 from tokengraft.vocab.names import CONFIG, JSON, Files
-from tokengraft.vocab.numbering import Numbering, value_at
+from tokengraft.vocab.numbering import Numbering, Place, value_at
 from tokengraft.vocab.scripts import SHARED, script_of
-from tokengraft.vocab.tokenizer_json import is_byte_level, merge_pairs, model_type, piece_bytes, unknown_id
+from tokengraft.vocab.tokenizer_json import Document, is_byte_level, merge_pairs, model_type, piece_bytes, unknown_id
 
 _LEADING = 256  # special tokens below this keep their ids, since code relies on ones such as BERT's 100 to 103
 _BYTE = re.compile(r"<0x[0-9A-F]{2}>")
 _ROLES = ("system", "user", "assistant", "tool", "System", "User", "Assistant")
+
+
+@cache
+def _decomposable() -> str:
+    return "".join(filter(unicodedata.decomposition, map(chr, range(min(0x30000, sys.maxunicode)))))
+
+
+class KeptScripts:
+    def __init__(self, names: Iterable[str]) -> None:
+        classes = "".join(rf"\p{{sc={name}}}" for name in (*names, "Common", "Inherited", "Unknown"))
+        self._own, self.foreign = regex.compile(f"[{classes}]"), regex.compile(f"[^{classes}]")
+        self._can_complete = cache(self._completes)
+
+    def holds(self, text: str) -> bool:
+        return not self.foreign.search(text)
+
+    def holds_bytes(self, raw: bytes) -> bool:
+        """Whether these bytes can occur in kept text. They may start and end inside a character."""
+        lead = OPEN_END.search(raw)
+        return self.holds(raw.decode(errors="ignore")) and (not lead or self._can_complete(lead[0]))
+
+    def _completes(self, lead: bytes) -> bool:
+        size = 2 if lead[0] < 0xE0 else 3 if lead[0] < 0xF0 else 4
+        first = lead[0] & (0x7F >> size)
+        for byte in lead[1:].ljust(size - 1, b"\x80"):
+            first = first << 6 | byte & 0x3F
+        points = range(first, min(first + 64 ** (size - len(lead)), sys.maxunicode + 1))
+        return self._own.search("".join(map(chr, points))) is not None
+
+    def borrowed(self, tokenizer: Tokenizer) -> set[str]:
+        """Other scripts' letters that the normalizer makes of kept characters, as NFKC makes Greek μ of the sign µ."""
+        if not tokenizer.normalizer:
+            return set()
+        return set(
+            self.foreign.findall(tokenizer.normalizer.normalize_str(" ".join(self._own.findall(_decomposable()))))
+        )
+
+
+def _processor_places(processor: Document, place: Place) -> Iterator[Place]:
+    yield from ((*place, role, 1) for role in ("cls", "sep") if role in processor)
+    for name, token in processor.get("special_tokens", {}).items():
+        yield from ((*place, "special_tokens", name, "ids", n) for n in range(len(token["ids"])))
+    for n, inner in enumerate(processor.get("processors", [])):
+        yield from _processor_places(inner, (*place, "processors", n))
+
+
+def tokenizer_places(document: Document) -> Iterator[Place]:
+    """In tokenizer.json, outside its model."""
+    yield from (("added_tokens", n, "id") for n in range(len(document.get("added_tokens") or [])))
+    if document.get("padding"):
+        yield "padding", "pad_id"
+    yield from _processor_places(document.get("post_processor") or {}, ("post_processor",))
+
+
+def position_offset(config: Document) -> int | None:
+    """The padding id, if the model may count positions from it, as RoBERTa and its kin do."""
+    pad, positions = config.get("pad_token_id"), config.get("max_position_embeddings")
+    rotary = any("rope" in key or "rotary" in key for key in config)
+    return pad if type(pad) is int and type(positions) is int and 0 <= pad < positions and not rotary else None
+
+
+def last_fixed_id(config: Document) -> int:
+    """The highest id that the model's code has as a number. Grounding DINO's splits its prompt at `.` and `?`."""
+    in_code = 1029 if config.get("model_type") in ("grounding-dino", "mm-grounding-dino") else 0
+    return max(in_code, position_offset(config) or 0)
 
 
 class TrimBase:

@@ -10,13 +10,12 @@ from string import ascii_letters
 from tokengraft.corpus.count.excerpt import passages
 from tokengraft.errors import TokengraftError
 from tokengraft.metrics.tokens import batches
-from tokengraft.trim.base import TrimBase
+from tokengraft.trim.base import KeptScripts, TrimBase
 from tokengraft.trim.ranking import by_likelihood
-from tokengraft.trim.scripts import KeptScripts
-from tokengraft.vocab.probing import cuts
+from tokengraft.vocab.kinds.wordpiece import longest_match
+from tokengraft.vocab.patterns import cuts
 from tokengraft.vocab.scripts import script_shares
 from tokengraft.vocab.tokenizer_json import unknown_id
-from tokengraft.vocab.wordpiece import longest_match
 
 _SEAM = 200  # the most characters to take from each side of a line break
 

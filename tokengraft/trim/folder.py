@@ -1,18 +1,58 @@
-"""The trimmed tokenizer's files."""
+"""The trimmed tokenizer's files, with their ids renumbered."""
 
 from bisect import bisect_left
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from copy import deepcopy
+from functools import partial
 
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
-from tokengraft.results.id_map import write_id_map
-from tokengraft.trim.base import TrimBase
-from tokengraft.trim.numbering import renumbered, renumbered_configs, tokenizer_places
-from tokengraft.vocab.export.configs import carried, dumps_tokenizer
-from tokengraft.vocab.export.copies import rewritten
-from tokengraft.vocab.names import ADDED_TOKENS, ID_MAP, JSON, MODEL
-from tokengraft.vocab.numbering import Numbering
+from tokengraft.results.base import write_id_map
+from tokengraft.trim.base import TrimBase, tokenizer_places
+from tokengraft.vocab.export.configs import carried, dumps_tokenizer, rewritten
+from tokengraft.vocab.names import ADDED_TOKENS, CONFIG, ID_MAP, JSON, MODEL
+from tokengraft.vocab.numbering import Numbering, Place, mapped, value_at
 from tokengraft.vocab.tokenizer_json import Document, dumps_config, merge_pairs, read_json
+
+
+def renumbered(document: Document, places: Iterable[Place], new_ids: Mapping[int, int]) -> Document:
+    """A copy. A number that is no id, such as -1 for no padding, stays."""
+    document = deepcopy(document)
+    for place in dict.fromkeys(places):
+        old = value_at(document, place)
+        value_at(document, place[:-1])[place[-1]] = new_ids.get(old, old)
+    return document
+
+
+def _trimmed_copy(copy: Document, new_ids: Mapping[int, int]) -> Document:
+    if all(type(i) is int for i in copy.values()):
+        return {token: new_ids[i] for token, i in copy.items() if i in new_ids}
+    return {str(new_ids[int(i)]): token for i, token in copy.items() if i.isdecimal() and int(i) in new_ids}
+
+
+def renumbered_configs(numbering: Numbering, rows: int, kept: Sequence[int]) -> dict[str, Document]:
+    """The configs of a model with `rows` ids, for when only `kept` are left."""
+    new_ids, configs = {old: new for new, old in enumerate(kept)}, deepcopy(numbering.configs)
+    numbering.refuse_unknown(lambda _, i: new_ids.get(i) != i, "Trimming")
+
+    def new_id(i: int) -> int:
+        """A number that is no id, such as -1 for no padding, stays. One just past the rows keeps its distance."""
+        return i - rows + len(kept) if rows <= i < 1.01 * rows else new_ids.get(i, i)
+
+    for value in numbering.with_role("id", "offset", "size", "copy"):
+        section, key = value_at(configs[value.file], value.place[:-1]), value.place[-1]
+        if value.role == "copy":
+            section[key] = _trimmed_copy(section[key], new_ids)
+        elif value.role == "size":  # the number of kept ids below it, which also suits a table that ends early
+            section[key] = mapped(key, section[key], partial(bisect_left, kept))
+        else:
+            section[key] = mapped(key, section[key], new_id)
+    model = configs.get(CONFIG, {})
+    sections = numbering.sections(numbering.configs.get(CONFIG, {}))
+    has_size = any("vocab_size" in section and own is None for _, section, own in sections)
+    if model.get("model_type") not in (None, "model2vec") and not has_size:
+        (model.get("text_config") or model)["vocab_size"] = len(kept)  # or the class's default would hold
+    return configs
 
 
 def trimmed_document(original: TrimBase, kept: Sequence[int]) -> Document:

@@ -6,13 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tokengraft.errors import Faults
-from tokengraft.trim.base import TrimBase
-from tokengraft.trim.numbering import last_fixed_id
-from tokengraft.trim.scripts import KeptScripts
+from tokengraft.trim.base import KeptScripts, TrimBase, last_fixed_id
 from tokengraft.vocab.configs import vocab_size
 from tokengraft.vocab.names import CONFIG
 from tokengraft.vocab.numbering import ids_in, value_at
-from tokengraft.vocab.samples import sample_lines
+from tokengraft.vocab.scripts import sample_lines
 from tokengraft.vocab.tokenizer_json import Document, unknown_id
 
 

@@ -1,7 +1,12 @@
-"""A trimming's part of the report: its sentences, its next step, its plot and its tables."""
+"""What a trimming's stages found, as its files and its report, and that report's wording, plot and tables."""
 
-from tokengraft.report.drawing import AFTER, BEFORE, Bar, Plot, bars, shortened
+from dataclasses import dataclass
+
+from tokengraft.metrics.models import Quality
+from tokengraft.model.measuring import TURNED_OFF, not_measured
+from tokengraft.output.local_paths import short_names
 from tokengraft.report.models import Bytes, Report, SizePoint, TrimCost, Trimming
+from tokengraft.report.plots import AFTER, BEFORE, Bar, Plot, bars, shortened
 from tokengraft.report.tables import Table, change, counted, percent
 from tokengraft.report.verdict import (
     JobPart,
@@ -16,9 +21,72 @@ from tokengraft.report.verdict import (
     source_flags,
     token_change,
 )
+from tokengraft.results.base import Base
+from tokengraft.storage.store import Artifacts, library_versions
+from tokengraft.trim.settings import TrimSettings
+from tokengraft.trim.stages import Trimmed, Weighed
 from tokengraft.vocab.names import ID_MAP
 
 _MEASURES = ["Lines as before", "Fertility", "Tokens", "Unknown"]
+
+
+@dataclass
+class Trim:
+    """What the stages of a trimming found."""
+
+    settings: TrimSettings
+    base: Base
+    trimmed: Trimmed
+    cost: TrimCost | None
+    weighed: Weighed | None
+    weights: Artifacts | None
+    quality: Quality | None = None
+
+    def files(self) -> Artifacts:
+        return self.base.inherited("trim") | self.trimmed.files | (self.weights or {})
+
+    def _named_cost(self) -> tuple[TrimCost | None, list[str]]:
+        """With names for the sources' numbers, and notes on the sources that had no line to measure."""
+        if not self.cost or not self.cost.sources:
+            return self.cost, []
+        given = short_names(self.settings.test_text or self.settings.keep_text)
+        sources = [one.model_copy(update={"name": given[int(one.name) - 1]}) for one in self.cost.sources]
+        measured = {one.name for one in sources}
+        notes = [f"{name} was not measured, as it has too few lines." for name in given if name not in measured]
+        return self.cost.model_copy(update={"sources": sources}), notes
+
+    def report(self) -> Report:
+        trimmed, weighed, checks = self.trimmed, self.weighed, list(self.trimmed.checks)
+        cost, notes = self._named_cost()
+        if self.weights:
+            checks.append("The sampled rows of every sliced tensor are the base's")
+        else:
+            remedy = "--weights writes them." if weighed else f"{ID_MAP} says which rows to keep."
+            notes.append(f"The ids have changed, so the model needs sliced weights to use this tokenizer. {remedy}")
+        return Report(
+            kind="trim",
+            **self.base.in_report(),
+            digests=self.base.digests(),
+            vocabulary_size=trimmed.size,
+            checks=checks,
+            notes=trimmed.notes + notes,
+            scripts=trimmed.by_script,
+            trim=Trimming(
+                base_size=trimmed.base_size,
+                least_size=trimmed.least_size,
+                scripts=trimmed.scripts,
+                whole_scripts=trimmed.whole_scripts,
+                tokenizer_bytes=trimmed.tokenizer_bytes,
+                weight_bytes=weighed.size if weighed else None,
+                sliced=weighed.tables if weighed and self.weights else [],
+                rows=trimmed.rows,
+                row_bytes=weighed.row_bytes if weighed else 0,
+                cost=cost,
+            ),
+            quality=self.quality or (not_measured(TURNED_OFF) if self.weights else None),
+            settings=self.settings.model_dump(mode="json"),
+            libraries=library_versions(),
+        )
 
 
 def in_megabytes(size: int) -> str:

@@ -1,7 +1,6 @@
-"""The stages of trimming: survey, count ─► trim ─► evaluate and slice, and the trimming's report."""
+"""The stages of trimming: survey, count ─► trim ─► evaluate and slice."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import chain, islice
 
 from pydantic import BaseModel, TypeAdapter
@@ -9,34 +8,86 @@ from pydantic import BaseModel, TypeAdapter
 from tokengraft.corpus.count.excerpt import passages
 from tokengraft.corpus.stages import hold_out_lines, stored_lines
 from tokengraft.errors import NetworkError, TokengraftError, raise_on_faults
-from tokengraft.metrics.quality import Quality
 from tokengraft.metrics.tokens import batches
-from tokengraft.model.measuring import TURNED_OFF, not_measured
+from tokengraft.model.checkpoint import Checkpoint, list_tensors
 from tokengraft.model.stages import CheckpointRef
-from tokengraft.model.weights.checkpoint import Checkpoint, list_tensors
-from tokengraft.output.local_paths import short_names
 from tokengraft.progress import working
-from tokengraft.report.models import Bytes, Report, Scripts, TrimCost, Trimming
-from tokengraft.results.base import Base
-from tokengraft.results.id_map import read_id_map
+from tokengraft.report.models import Bytes, Scripts, SizePoint, TrimCost
+from tokengraft.results.base import Base, read_id_map
 from tokengraft.settings.languages import language_name
-from tokengraft.storage.store import Artifact, Artifacts, Store, library_versions
-from tokengraft.trim.base import TrimBase
+from tokengraft.storage.store import Artifact, Artifacts, Store
+from tokengraft.trim.base import KeptScripts, TrimBase
 from tokengraft.trim.choosing import Chooser, Usage, count_usage
-from tokengraft.trim.folder import trimmed_files
-from tokengraft.trim.measuring import Evaluator, measure_each, other_sizes, pooled
+from tokengraft.trim.folder import trimmed_document, trimmed_files
 from tokengraft.trim.promises import Promises
-from tokengraft.trim.scripts import KeptScripts
-from tokengraft.trim.settings import TrimSettings
 from tokengraft.trim.weights import rows_of, rows_to_keep, sliced
+from tokengraft.vocab.encoders import TokenizersEncoder
 from tokengraft.vocab.export.llama_cpp import converter_notes
 from tokengraft.vocab.formats import is_vocabulary_name
 from tokengraft.vocab.names import ID_MAP, JSON
-from tokengraft.vocab.samples import prose_lines
-from tokengraft.vocab.scripts import count_by_script, scripts_in
+from tokengraft.vocab.scripts import count_by_script, prose_lines, scripts_in
+from tokengraft.vocab.tokenizer_json import backend, unknown_id
 
+_OTHER_SIZES = 4
 _USAGE = TypeAdapter(Usage)
 _MEASURED_BATCHES = 4  # about two million characters, since each size encodes them again
+
+
+class Evaluator:
+    """A text, and how the base splits it."""
+
+    def __init__(self, original: TrimBase, lines: Sequence[str]) -> None:
+        self.original, self.lines = original, list(lines)
+        self._encoded = original.tokens.encode(self.lines)
+        self.words = sum(len(line.split()) for line in lines)
+        if not self.words or not any(self._encoded):
+            raise TokengraftError("The test text gives no tokens, so there is nothing to measure. Give other text.")
+
+    def point(self, size: int, encoded: list[list[int]]) -> SizePoint:
+        tokens, unknown = sum(map(len, encoded)), unknown_id(self.original.document)
+        return SizePoint(
+            size=size,
+            tokens=tokens,
+            fertility=tokens / self.words,
+            same_lines=sum(old == new for old, new in zip(self._encoded, encoded, strict=True)),
+            unknown_tokens=sum(ids.count(unknown) for ids in encoded) if unknown is not None else 0,
+        )
+
+    def untrimmed(self) -> SizePoint:
+        return self.point(self.original.tokens.size, self._encoded)
+
+    def measure(self, kept: Sequence[int]) -> SizePoint:
+        return measure_each([self], kept)[0]
+
+
+def measure_each(evaluators: Sequence[Evaluator], kept: Sequence[int]) -> list[SizePoint]:
+    """Texts of one base, with only these of its ids."""
+    document = trimmed_document(evaluators[0].original, kept)
+    encode = TokenizersEncoder(backend(document), document).encode
+    return [one.point(len(kept), [[kept[i] for i in ids] for ids in encode(one.lines)]) for one in evaluators]
+
+
+def other_sizes(least: int, chosen: int, most: int) -> list[int]:
+    """The least size, and a few round ones that double from there. None is close to the chosen size."""
+    round_sizes = [size for n in range(12) if 1.2 * least < (size := 250 << n) < most / 1.2][:_OTHER_SIZES]
+    return [size for size in (least, *round_sizes) if abs(size - chosen) > chosen / 10]
+
+
+def pooled(costs: list[TrimCost]) -> TrimCost:
+    """All the sources together, with each one's own figures."""
+    if len(costs) == 1 and not costs[0].name:
+        return costs[0]
+    words = sum(cost.words for cost in costs)
+
+    def total(*points: SizePoint) -> SizePoint:
+        sums = {key: sum(getattr(one, key) for one in points) for key in ("tokens", "same_lines", "unknown_tokens")}
+        return points[0].model_copy(update=sums | {"fertility": sums["tokens"] / words})
+
+    before, after, *others = map(total, *([cost.before, cost.after, *cost.other_sizes] for cost in costs))
+    lines = sum(cost.lines for cost in costs)
+    return TrimCost(
+        text=costs[0].text, lines=lines, words=words, before=before, after=after, other_sizes=others, sources=costs
+    )
 
 
 class Trimmed(BaseModel):
@@ -237,62 +288,3 @@ def slice_weights(store: Store, checkpoint: CheckpointRef, trimmed: Trimmed) -> 
     """Keep only the kept ids' rows, in every tensor that is indexed by token."""
     with sliced(Checkpoint(checkpoint.location), _kept(store, trimmed)) as files:
         return store.put_all(files)
-
-
-@dataclass
-class Trim:
-    """What the stages of a trimming found."""
-
-    settings: TrimSettings
-    base: Base
-    trimmed: Trimmed
-    cost: TrimCost | None
-    weighed: Weighed | None
-    weights: Artifacts | None
-    quality: Quality | None = None
-
-    def files(self) -> Artifacts:
-        return self.base.inherited("trim") | self.trimmed.files | (self.weights or {})
-
-    def _named_cost(self) -> tuple[TrimCost | None, list[str]]:
-        """With names for the sources' numbers, and notes on the sources that had no line to measure."""
-        if not self.cost or not self.cost.sources:
-            return self.cost, []
-        given = short_names(self.settings.test_text or self.settings.keep_text)
-        sources = [one.model_copy(update={"name": given[int(one.name) - 1]}) for one in self.cost.sources]
-        measured = {one.name for one in sources}
-        notes = [f"{name} was not measured, as it has too few lines." for name in given if name not in measured]
-        return self.cost.model_copy(update={"sources": sources}), notes
-
-    def report(self) -> Report:
-        trimmed, weighed, checks = self.trimmed, self.weighed, list(self.trimmed.checks)
-        cost, notes = self._named_cost()
-        if self.weights:
-            checks.append("The sampled rows of every sliced tensor are the base's")
-        else:
-            remedy = "--weights writes them." if weighed else f"{ID_MAP} says which rows to keep."
-            notes.append(f"The ids have changed, so the model needs sliced weights to use this tokenizer. {remedy}")
-        return Report(
-            kind="trim",
-            **self.base.in_report(),
-            digests=self.base.digests(),
-            vocabulary_size=trimmed.size,
-            checks=checks,
-            notes=trimmed.notes + notes,
-            scripts=trimmed.by_script,
-            trim=Trimming(
-                base_size=trimmed.base_size,
-                least_size=trimmed.least_size,
-                scripts=trimmed.scripts,
-                whole_scripts=trimmed.whole_scripts,
-                tokenizer_bytes=trimmed.tokenizer_bytes,
-                weight_bytes=weighed.size if weighed else None,
-                sliced=weighed.tables if weighed and self.weights else [],
-                rows=trimmed.rows,
-                row_bytes=weighed.row_bytes if weighed else 0,
-                cost=cost,
-            ),
-            quality=self.quality or (not_measured(TURNED_OFF) if self.weights else None),
-            settings=self.settings.model_dump(mode="json"),
-            libraries=library_versions(),
-        )

@@ -11,8 +11,8 @@ from typing import IO
 import numpy as np
 
 from tokengraft.errors import BrokenPromiseError
-from tokengraft.model.weights.checkpoint import INDEX, Checkpoint, resized_index
-from tokengraft.model.weights.safetensors import Tensor, blocks, copy_header, raw_rows, read_tensors
+from tokengraft.model.checkpoint import INDEX, Checkpoint, resized_index
+from tokengraft.model.safetensors import Tensor, blocks, copy_header, raw_rows, read_tensors
 from tokengraft.progress import working
 from tokengraft.storage.locations import accessing
 from tokengraft.vocab.configs import vocab_size

@@ -4,15 +4,15 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from tokengraft.adapt.export.checks import disagreements
+from tokengraft.adapt.graft.export import disagreements
 from tokengraft.verify.folder import CheckedFolder, Finding
 from tokengraft.verify.pieces import unreachable_in_json
 from tokengraft.vocab.configs import is_spare
 from tokengraft.vocab.formats import SENTENCEPIECE, formats_in
+from tokengraft.vocab.kinds.sentencepiece import PieceType, SentencePieceVocabulary
 from tokengraft.vocab.load import LoadedTokenizer
 from tokengraft.vocab.names import JSON, MODEL, MODEL_NAMES
-from tokengraft.vocab.probing import split_patterns
-from tokengraft.vocab.sentencepiece import PieceType, SentencePieceVocabulary
+from tokengraft.vocab.patterns import split_patterns
 from tokengraft.vocab.tokenizer_json import Pair, merge_pairs, model_type
 
 _PLAIN = ("The quick brown fox jumps over the lazy dog.", "In 1984, it cost $12.50 (tax included)!", "a = f(b[0], 'c')")

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from tokengraft.verify.folder import CheckedFolder, Finding
-from tokengraft.verify.splitting import joined_texts
+from tokengraft.verify.pieces import joined_texts
 from tokengraft.vocab.configs import settings_of
 from tokengraft.vocab.export import classes
 from tokengraft.vocab.names import CONFIG, JSON, TOKENIZER_CONFIG, Files
-from tokengraft.vocab.probing import probes
-from tokengraft.vocab.samples import sample_lines
+from tokengraft.vocab.patterns import probes
+from tokengraft.vocab.scripts import sample_lines
 
 Loaded = Any  # a tokenizer of transformers, which is an extra
 Outcome = tuple[list[int], object]  # the ids, and what else a use returns

@@ -9,13 +9,12 @@ from typing import Any
 
 from tokengraft.adapt.settings import Goal
 from tokengraft.errors import NetworkError, TokengraftError
-from tokengraft.model.weights.checkpoint import shard_names
+from tokengraft.model.checkpoint import shard_names
 from tokengraft.progress import working
-from tokengraft.verify import agreement, auto_tokenizer, completeness, pieces, splitting
-from tokengraft.verify.chain import Chain, steps_since
+from tokengraft.verify import agreement, auto_tokenizer, completeness, pieces
+from tokengraft.verify.chain import Chain, is_trimmed, kept_ids, sliced_rows, steps_since, trimming_promises
 from tokengraft.verify.folder import CheckedFolder, Finding
 from tokengraft.verify.promises import promises, same_ids, stale_rows
-from tokengraft.verify.trim import is_trimmed, kept_ids, sliced_rows, trimming_promises
 from tokengraft.vocab.export.classes import family, own_module
 from tokengraft.vocab.names import JSON, TABLE
 from tokengraft.vocab.tokenizer_json import model_type
@@ -80,7 +79,7 @@ def _own_checks(subject: CheckedFolder, base: CheckedFolder | None, lines: Seque
 
     def dead_pieces(one: CheckedFolder) -> list[Finding]:
         new = _new_pieces(one, base)
-        return [*pieces.dead_pieces(one, new), *splitting.cut_pieces(one, new)]
+        return [*pieces.dead_pieces(one, new), *pieces.cut_pieces(one, new)]
 
     checks: Checks = {"dead pieces": dead_pieces, "added tokens": agreement.added_tokens}
     if subject.names:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tokengraft.model.weights.checkpoint import shard_names
+from tokengraft.model.checkpoint import shard_names
 from tokengraft.verify.folder import CheckedFolder, Finding
 from tokengraft.vocab.configs import chat_templates, extra_rows, text_config, turn_end, vocab_size
 from tokengraft.vocab.formats import is_vocabulary_name

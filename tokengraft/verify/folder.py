@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-from tokengraft.model.weights.checkpoint import list_tensors
-from tokengraft.model.weights.tables import Table, named_tables
+from tokengraft.model.checkpoint import Table, list_tensors, named_tables
 from tokengraft.report.models import Step
-from tokengraft.results.lineage import lineage_in, report_in
+from tokengraft.results.base import lineage_in, report_in
 from tokengraft.vocab.load import LoadedTokenizer, load
 from tokengraft.vocab.names import CONFIG, JSON
 from tokengraft.vocab.source import ModelFolder, fetch_tokenizer, folder_of, stands_alone

@@ -7,15 +7,14 @@ from itertools import chain
 from tokengraft.adapt.graft.promises import Fault, broken_promises, changed_ids
 from tokengraft.adapt.graft.tokens import spare_ids
 from tokengraft.adapt.settings import Goal
-from tokengraft.model.weights.checkpoint import fetch_rows
+from tokengraft.model.checkpoint import fetch_rows
 from tokengraft.settings.languages import AUTO, PLACEHOLDERS, language_name
 from tokengraft.verify.folder import CheckedFolder, Finding
-from tokengraft.verify.splitting import changed_steps
+from tokengraft.verify.pieces import changed_steps
 from tokengraft.vocab.configs import Added
 from tokengraft.vocab.load import LoadedTokenizer
-from tokengraft.vocab.probing import whole_words
-from tokengraft.vocab.samples import sample_lines
-from tokengraft.vocab.scripts import JAPANESE, SHARED, count_by_script
+from tokengraft.vocab.patterns import whole_words
+from tokengraft.vocab.scripts import JAPANESE, SHARED, count_by_script, sample_lines
 from tokengraft.vocab.slots import evictable
 from tokengraft.vocab.vocabulary import Vocabulary
 

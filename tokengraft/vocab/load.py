@@ -10,13 +10,13 @@ from functools import cached_property, lru_cache
 from tokenizers import Tokenizer
 
 from tokengraft.errors import TokengraftError
-from tokengraft.vocab.bytelevel import ByteLevelVocabulary
 from tokengraft.vocab.configs import TOKEN_LISTS, Declared, declared_tokens, numbered_ids
 from tokengraft.vocab.encoders import Encoder, TokenizersEncoder
 from tokengraft.vocab.formats import SENTENCEPIECE, Format, formats_in, main_file
+from tokengraft.vocab.kinds import KINDS
+from tokengraft.vocab.kinds.sentencepiece import SentencePieceVocabulary, parse_model
 from tokengraft.vocab.names import JSON, SPECIAL_TOKENS, TOKENIZER_CONFIG, VOCAB, Files, is_setting, model_name
 from tokengraft.vocab.numbering import ids_in_use
-from tokengraft.vocab.sentencepiece import SentencePieceVocabulary, parse_model
 from tokengraft.vocab.tokenizer_json import (
     KEPT,
     Document,
@@ -30,15 +30,6 @@ from tokengraft.vocab.tokenizer_json import (
     word_mark,
 )
 from tokengraft.vocab.vocabulary import Vocabulary
-from tokengraft.vocab.wordpiece import WordPieceVocabulary
-
-KINDS: dict[str, type[Vocabulary]] = {
-    "bpe": SentencePieceVocabulary,
-    "unigram": SentencePieceVocabulary,
-    "byte-level": ByteLevelVocabulary,
-    "wordpiece": WordPieceVocabulary,
-}
-
 
 _NUMBERED = "numbered_ids_config.json"
 _OTHER_BASE = "Give a SentencePiece, byte-level BPE or BERT base, or train a new tokenizer with `tokenizer build`."

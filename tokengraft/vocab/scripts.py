@@ -1,8 +1,10 @@
-"""The Unicode script of characters and pieces."""
+"""The Unicode script of characters and pieces, and a little model-written text in many scripts."""
 
+import tomllib
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cache
+from importlib.resources import files
 
 import numpy as np
 import regex
@@ -68,3 +70,18 @@ def script_shares(characters: Mapping[str, int]) -> dict[str, float]:
         totals[script_of(char)] += count
     del totals[SHARED]
     return {script: count / totals.total() for script, count in totals.most_common()}
+
+
+def _read(name: str) -> dict[str, list[str]]:
+    texts = tomllib.loads(files("tokengraft.vocab").joinpath(name).read_text(encoding="utf-8"))
+    return {language: text.splitlines() for language, text in texts.items()}
+
+
+def sample_lines() -> dict[str, list[str]]:
+    """A dozen short lines by language, to probe a tokenizer with. Apart from the code, they say the same things."""
+    return _read("samples.toml")
+
+
+def prose_lines() -> dict[str, list[str]]:
+    """More languages, with enough varied sentences of each to estimate what it pays."""
+    return _read("prose.toml")

@@ -16,11 +16,11 @@ from small_models import SMOL, TEMPLATE, adapt, cut_down, editing
 from support import EXAMPLES, module, program
 
 from tokengraft import TokengraftError, Tokenizer
-from tokengraft.adapt.export.folder import check_exportable
+from tokengraft.adapt.graft.export import check_exportable
 from tokengraft.vocab.export import llama_cpp
-from tokengraft.vocab.export.llama_cpp_tokens import PLACES
+from tokengraft.vocab.export.gguf import PLACES
 from tokengraft.vocab.load import load_vocabulary
-from tokengraft.vocab.probing import cuts, probes, splitter
+from tokengraft.vocab.patterns import cuts, probes, splitter
 from tokengraft.vocab.source import fetch_tokenizer
 
 GPT2 = "openai-community/gpt2"

@@ -11,7 +11,7 @@ from small_models import adapt, cut_down, editing, llama, tiny
 from support import EXAMPLES, module, program
 
 from tokengraft import TokengraftError, TokenizerManager
-from tokengraft.model.llama_cpp.checking import check_ids
+from tokengraft.model.converting import check_ids
 from tokengraft.vocab.source import fetch_tokenizer
 
 ARABIC, GPT2 = EXAMPLES / "arabic.txt", "openai-community/gpt2"

@@ -8,12 +8,11 @@ from hypothesis import strategies as st
 from sentencepiece import SentencePieceTrainer
 
 from tokengraft import TokengraftError
-from tokengraft.adapt.export.checks import disagreements
-from tokengraft.adapt.export.folder import export
+from tokengraft.adapt.graft.export import disagreements, export
 from tokengraft.adapt.graft.promises import Fault, broken_promises
 from tokengraft.adapt.graft.replace import replace
+from tokengraft.adapt.learn.bpe import refine
 from tokengraft.adapt.learn.learning import learn
-from tokengraft.adapt.learn.refining import refine
 from tokengraft.adapt.learn.trained import Metadata, TrainedPieces
 from tokengraft.adapt.settings import Goal
 from tokengraft.errors import BrokenPromiseError

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from tokengraft import PreTokenizer, TokengraftError, WordCounts
 from tokengraft.corpus.count import excerpt
-from tokengraft.corpus.count.saving import count_to_file
+from tokengraft.corpus.count.counting import count_to_file
 from tokengraft.corpus.read.readers import read_lines
 from tokengraft.settings.corpus import CountOptions, ReadOptions
 

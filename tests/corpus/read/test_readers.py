@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 
 from tokengraft import PreTokenizer, TokengraftError
 from tokengraft.corpus.read import streams
-from tokengraft.corpus.read.json_records import json_records
 from tokengraft.corpus.read.readers import read_lines
+from tokengraft.corpus.read.records import json_records
 from tokengraft.corpus.stages import download_text, list_terms
 from tokengraft.settings.corpus import ReadOptions
 from tokengraft.storage.store import Store

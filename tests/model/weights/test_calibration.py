@@ -3,11 +3,11 @@ from small_models import SMOL, T5, adapt, llama, rows_that_differ
 from support import module
 
 module("torch")
-from tokengraft.distill.calibration import calibrate, fitting  # noqa: E402
-from tokengraft.distill.calibration.language_model import LanguageModel  # noqa: E402
-from tokengraft.model import generation  # noqa: E402
+from tokengraft.distill import calibrating, fitting  # noqa: E402
+from tokengraft.distill.fitting import LanguageModel  # noqa: E402
+from tokengraft.model import comparing  # noqa: E402
+from tokengraft.model.checkpoint import Checkpoint  # noqa: E402
 from tokengraft.model.measuring import whole  # noqa: E402
-from tokengraft.model.weights.checkpoint import Checkpoint  # noqa: E402
 from tokengraft.vocab.scripts import scripts_in  # noqa: E402
 from tokengraft.vocab.tokenizer_json import piece_bytes  # noqa: E402
 
@@ -17,8 +17,8 @@ UNMEASURED = ["--no-measure-model"]
 @pytest.fixture(autouse=True)
 def little_text(monkeypatch, request):
     module("torch").set_num_threads(1)
-    monkeypatch.setattr(calibrate, "CALIBRATION_TOKENS", 700)
-    monkeypatch.setattr(calibrate, "TEST_BYTES", 1000)
+    monkeypatch.setattr(calibrating, "CALIBRATION_TOKENS", 700)
+    monkeypatch.setattr(calibrating, "TEST_BYTES", 1000)
     if "hub_model" not in request.fixturenames:  # a random model has little to fit
         monkeypatch.setattr(fitting, "FIT_STEPS", 15)
 
@@ -43,7 +43,7 @@ def test_smollm2_closes_much_of_the_gap_and_keeps_its_english(cli, hub_model, ar
         "weights", plain, "--output", fitted, "--calibrate", *UNMEASURED, "--training-data", arabic, "--json"
     ).json
     bits, samples = summary["bits_per_byte"], summary["generated"]
-    assert [one["prompt"] for one in samples[-2:]] == generation.ENGLISH
+    assert [one["prompt"] for one in samples[-2:]] == comparing.ENGLISH
     assert all("Arabic" in scripts_in(one["adapted"]) for one in samples[:-2]) and samples[:-2]
     assert bits["before"] - bits["after"] > 0.4 * (bits["before"] - bits["base"]) > 0
     assert rows_that_differ(plain, fitted) == {"model.embed_tokens.weight": list(range(49152, 49452))}
@@ -121,7 +121,7 @@ def test_rows_that_calibration_made_worse_are_not_written(cli, grown, arabic, tm
     def overshoot(model, ids, *_):
         model.matrices["output"][ids] *= 1000
 
-    monkeypatch.setattr(calibrate, "fit_output_rows", overshoot)
+    monkeypatch.setattr(calibrating, "fit_output_rows", overshoot)
     assert cli("weights", grown, "--output", tmp_path / "plain").status == 0
     result = cli(
         "weights", grown, "--output", tmp_path / "fitted", "--calibrate", *UNMEASURED, "--training-data", arabic
@@ -142,6 +142,6 @@ def test_what_cannot_be_calibrated_is_refused(cli, grown, hub_model, shared, ara
 
 def test_the_text_measured_on_is_never_fitted_to():
     lines = [f"line {n} " * (1 + n % 90) for n in range(500)]
-    fitted, measured = calibrate.split_text(lines, (), 0)
+    fitted, measured = calibrating.split_text(lines, (), 0)
     assert fitted and measured and set(fitted).isdisjoint(measured)
-    assert calibrate.split_text(reversed(lines), (), 0) == (fitted, measured)
+    assert calibrating.split_text(reversed(lines), (), 0) == (fitted, measured)

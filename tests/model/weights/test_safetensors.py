@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import module
 
-from tokengraft.model.weights.safetensors import Rows, rewrite, to_bytes, to_floats
+from tokengraft.model.safetensors import Rows, rewrite, to_bytes, to_floats
 
 
 @given(st.lists(st.floats(width=32, allow_nan=False), min_size=1))

@@ -4,8 +4,8 @@ from support import module
 
 def test_the_stages_are_cached_until_the_checkpoint_changes(cli, prefect_server, small, arabic, tmp_path, monkeypatch):
     module("torch")
-    monkeypatch.setattr("tokengraft.distill.calibration.calibrate.CALIBRATION_TOKENS", 700)
-    monkeypatch.setattr("tokengraft.distill.calibration.fitting.FIT_STEPS", 15)
+    monkeypatch.setattr("tokengraft.distill.calibrating.CALIBRATION_TOKENS", 700)
+    monkeypatch.setattr("tokengraft.distill.fitting.FIT_STEPS", 15)
     base, out = llama(tmp_path / "base", small), tmp_path / "out"
 
     def computed(*more):

@@ -1,1 +1,1 @@
-"""Putting learnt pieces in a base's ids, and checking the promises."""
+"""Putting learnt pieces in a base's ids, checking the promises, and writing the folder."""

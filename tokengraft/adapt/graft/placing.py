@@ -3,10 +3,9 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Sequence
 
-from tokengraft.adapt.learn.overlaps import find_overlaps
+from tokengraft.adapt.learn.overlaps import find_overlaps, words_containing
 from tokengraft.adapt.learn.pre_tokens import WEIGHT, PreTokenCounts
 from tokengraft.adapt.learn.trained import Overlaps, TrainedPieces
-from tokengraft.adapt.learn.trials import words_containing
 from tokengraft.errors import TokengraftError
 from tokengraft.progress import working
 from tokengraft.vocab.merging import Merger, with_merge_tree

@@ -9,8 +9,7 @@ from tokengraft.adapt.graft.promises import broken_promises, promises_kept
 from tokengraft.adapt.learn.budget import counts_of, frequent_pieces, rare_notes
 from tokengraft.adapt.learn.constraints import PieceConstraints, ids_in, without_keep_changes
 from tokengraft.adapt.learn.external import adopt_texts
-from tokengraft.adapt.learn.languages import replaced_scripts
-from tokengraft.adapt.learn.marks import joined_base
+from tokengraft.adapt.learn.languages import joined_base, replaced_scripts
 from tokengraft.adapt.learn.reading import unknown_notes
 from tokengraft.adapt.learn.trained import TrainedPieces, base_for, fits, read_learnt
 from tokengraft.adapt.settings import Goal
@@ -19,8 +18,7 @@ from tokengraft.metrics.models import RARE_BELOW
 from tokengraft.progress import working
 from tokengraft.settings.languages import AUTO, PLACEHOLDERS, scripts_named
 from tokengraft.vocab.merging import with_merge_tree
-from tokengraft.vocab.samples import sample_lines
-from tokengraft.vocab.scripts import matcher, scripts_in
+from tokengraft.vocab.scripts import matcher, sample_lines, scripts_in
 from tokengraft.vocab.vocabulary import Vocabulary
 
 

@@ -11,8 +11,8 @@ from tokengraft.adapt.graft.replace import Replacement, replace
 from tokengraft.adapt.learn.trained import TrainedPieces
 from tokengraft.adapt.settings import Goal
 from tokengraft.errors import NothingToLearnError, TokengraftError
-from tokengraft.vocab.bytelevel import ByteLevelVocabulary
 from tokengraft.vocab.configs import Added, is_spare
+from tokengraft.vocab.kinds.bytelevel import ByteLevelVocabulary
 from tokengraft.vocab.load import LoadedTokenizer
 from tokengraft.vocab.merging import with_merge_tree
 from tokengraft.vocab.slots import Slots

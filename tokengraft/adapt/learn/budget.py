@@ -4,18 +4,17 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from tokengraft.adapt.learn.characters import character_gains, with_characters
+from tokengraft.adapt.learn.bpe import Trials, as_letter, as_words
 from tokengraft.adapt.learn.constraints import PieceConstraints
 from tokengraft.adapt.learn.greedy import Encoded, greedy_merges
-from tokengraft.adapt.learn.pre_tokens import WEIGHT, PreTokenCounts
-from tokengraft.adapt.learn.trials import Trials, as_letter, as_words
+from tokengraft.adapt.learn.pre_tokens import WEIGHT, PreTokenCounts, character_gains, with_characters
 from tokengraft.adapt.learn.wordpiece import letter_gains
 from tokengraft.adapt.settings import Goal
 from tokengraft.metrics.models import RARE_BELOW
 from tokengraft.settings.languages import AUTO
+from tokengraft.vocab.kinds.wordpiece import WordPieceVocabulary
 from tokengraft.vocab.merging import with_merge_tree
 from tokengraft.vocab.vocabulary import Scored, Vocabulary
-from tokengraft.vocab.wordpiece import WordPieceVocabulary
 
 _LEAST_GAIN = 0.01  # the share of the tokens that 1,000 more pieces must save
 _FEWEST = 100

@@ -7,9 +7,15 @@ import numpy as np
 
 from tokengraft.adapt.learn import bpe, unigram, wordpiece
 from tokengraft.adapt.learn.budget import corpus_budget, corpus_decides, count_pieces
-from tokengraft.adapt.learn.constraints import PieceConstraints, ids_in, without_keep_changes
-from tokengraft.adapt.learn.languages import choose_scripts
-from tokengraft.adapt.learn.marks import floor_of
+from tokengraft.adapt.learn.constraints import (
+    PieceConstraints,
+    ids_in,
+    put_terms_first,
+    read_notes,
+    term_pieces,
+    without_keep_changes,
+)
+from tokengraft.adapt.learn.languages import choose_scripts, floor_of
 from tokengraft.adapt.learn.overlaps import find_overlaps
 from tokengraft.adapt.learn.pre_tokens import (
     WEIGHT,
@@ -20,10 +26,9 @@ from tokengraft.adapt.learn.pre_tokens import (
     words_with,
 )
 from tokengraft.adapt.learn.reading import joiner_notes, normalizer_notes, unbuildable_note, unknown_shares
-from tokengraft.adapt.learn.terms import put_terms_first, read_notes, term_pieces
 from tokengraft.adapt.learn.trained import Metadata, TrainedPieces
 from tokengraft.adapt.settings import Goal
-from tokengraft.corpus.count.prepare import Corpus
+from tokengraft.corpus.stages import Corpus
 from tokengraft.corpus.threads import release_memory
 from tokengraft.errors import NothingToLearnError
 from tokengraft.progress import working

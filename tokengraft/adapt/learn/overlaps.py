@@ -1,16 +1,45 @@
-"""Where a new piece starts or ends inside a token of the base. Merged before that token, it could break it up."""
+"""Where pieces occur in a text, and where a new one starts or ends inside a token of the base."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from tokengraft.adapt.learn.greedy import Encoded
 from tokengraft.adapt.learn.pre_tokens import WEIGHT, PreTokenCounts
 from tokengraft.adapt.learn.trained import Overlaps
-from tokengraft.adapt.learn.trials import codes_of, occurrences
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab.vocabulary import Ids, Vocabulary
 
 _MOST = 0.9  # one stray token in a late id must not upset the order of all new pieces
+
+
+def codes_of(text: str) -> Ids:
+    return np.frombuffer(text.encode("utf-32-le"), np.uint32).astype(np.int64)
+
+
+def occurrences(pieces: Sequence[str], letters: Ids) -> Iterator[tuple[Ids, Ids]]:
+    """For each length from 1 up, the pieces that occur and where they start. It walks a trie from every place."""
+    at, states = np.arange(len(letters)), np.zeros(len(letters), np.int64)
+    numbers, index = {"": 0}, {piece: i for i, piece in enumerate(pieces)}
+    for size in range(1, max(map(len, pieces), default=0) + 1):
+        pieces = [piece for piece in pieces if len(piece) >= size]
+        edges = {numbers[piece[: size - 1]] << 21 | ord(piece[size - 1]): piece[:size] for piece in pieces}
+        keys = np.array(sorted(edges))
+        numbers = {edges[key]: number for number, key in enumerate(keys.tolist())}
+        steps = states << 21 | letters[at + size - 1]
+        states = np.searchsorted(keys, steps) % len(keys)
+        matched = keys[states] == steps
+        at, states = at[matched], states[matched]
+        found = np.array([index.get(prefix, -1) for prefix in numbers])[states]
+        yield found[found >= 0], at[found >= 0]
+
+
+def words_containing(pieces: Sequence[str], words: Sequence[str]) -> dict[str, Ids]:
+    letters = codes_of("\n".join(words) + "\n")
+    word_at = np.cumsum(letters == ord("\n"))
+    pairs = np.sort(np.concatenate([found * len(words) + word_at[at] for found, at in occurrences(pieces, letters)]))
+    pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+    bounds, numbers = np.searchsorted(pairs, np.arange(len(pieces) + 1) * len(words)).tolist(), pairs % len(words)
+    return {piece: numbers[start:end] for piece, start, end in zip(pieces, bounds, bounds[1:], strict=False)}
 
 
 def find_overlaps(

@@ -1,6 +1,8 @@
-"""Cutting counted words, or running text, into pre-tokens: the stretches that a new piece may lie in."""
+"""Counting pre-tokens, the stretches that a new piece may lie in, and their characters that the base lacks."""
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
@@ -12,15 +14,17 @@ import regex
 
 from tokengraft.adapt.learn.constraints import PieceConstraints
 from tokengraft.corpus.batch import arrow, as_numpy
-from tokengraft.corpus.count.prepare import Corpus
+from tokengraft.corpus.stages import Corpus
 from tokengraft.vocab.scripts import UNSPACED
-from tokengraft.vocab.vocabulary import Ids, Vocabulary
+from tokengraft.vocab.vocabulary import Ids, Scored, Vocabulary
 
 # Training needs about a hundred bytes for each character that it is given.
 MAX_CHARACTERS = 12_000_000
 _CHARACTERS_PER_SLOT = 400  # of distinct words; more of the rare ones changes little but the time
 _LINES_PER_TEXT = 4  # a corpus's lines are often texts of their own, so only some of its line breaks are real
 WEIGHT = 8  # of one occurrence of a pre-token, so that a damped count is still close to a whole number
+# An unknown character is lost to the model, which is counted as this many tokens.
+UNKNOWN_COST = 20
 
 
 @dataclass
@@ -144,3 +148,39 @@ def count_phrases(lines: Sequence[str], constraints: PieceConstraints) -> PreTok
     return count_pre_tokens(
         PreTokenCounts([" " + " ".join(line.split()) for line in lines], np.ones(len(lines), np.int64)), constraints
     )
+
+
+def _cost(vocabulary: Vocabulary, char: str) -> int:
+    return len(char.encode()) - 1 if vocabulary.habits.byte_fallback else UNKNOWN_COST
+
+
+def with_characters(vocabulary: Vocabulary, characters: Collection[str]) -> Vocabulary:
+    if not characters:
+        return vocabulary
+    return vocabulary.extended(vocabulary.rescored([Scored(char, 0) for char in characters]))
+
+
+def character_gains(
+    vocabulary: Vocabulary, pre_tokens: PreTokenCounts, constraints: PieceConstraints
+) -> dict[str, int]:
+    """The tokens that each missing character's piece saves, commonest first. They compete with longer pieces."""
+    missing = (char for char in pre_tokens.characters if char not in vocabulary.ids and constraints.allows(char))
+    return {char: pre_tokens.characters[char] * _cost(vocabulary, char) for char in missing}
+
+
+def carrier_gains(vocabulary: Vocabulary, pre_tokens: PreTokenCounts, constraints: PieceConstraints) -> dict[str, int]:
+    """The same for missing characters of no script, each with a neighbour: Uzbek's `oʻ` and `gʻ`.
+
+    A piece for `ʻ` alone would change the text of other scripts.
+    """
+    shared = "".join(
+        char for char in pre_tokens.characters if char not in vocabulary.ids and not constraints.is_targeted(char)
+    )
+    if not (shared := re.escape(shared)):
+        return {}
+    gains: Counter[str] = Counter()
+    find = re.compile(f"[^{vocabulary.space}{shared}][{shared}]|[{shared}][^{shared}]").findall
+    for text, count in zip(pre_tokens.texts, pre_tokens.counts.tolist(), strict=True):
+        for pair in find(text):
+            gains[pair] += count * _cost(vocabulary, pair[constraints.is_targeted(pair[0])])
+    return {pair: gain for pair, gain in gains.most_common() if constraints.allows(pair)}

@@ -9,7 +9,7 @@ import regex
 from tokengraft.adapt.learn import bpe
 from tokengraft.adapt.learn.constraints import PieceConstraints
 from tokengraft.adapt.learn.pre_tokens import PreTokenCounts, words_with
-from tokengraft.corpus.count.prepare import Corpus
+from tokengraft.corpus.stages import Corpus
 from tokengraft.vocab.scripts import SHARED, matcher, script_of
 from tokengraft.vocab.vocabulary import Scored, Vocabulary
 

@@ -10,10 +10,9 @@ from itertools import islice
 
 import numpy as np
 
-from tokengraft.adapt.learn.characters import carrier_gains, character_gains
 from tokengraft.adapt.learn.constraints import PieceConstraints
 from tokengraft.adapt.learn.greedy import Encoded, greedy_merges
-from tokengraft.adapt.learn.pre_tokens import PreTokenCounts
+from tokengraft.adapt.learn.pre_tokens import PreTokenCounts, carrier_gains, character_gains
 from tokengraft.vocab.merging import splits, with_merge_tree
 from tokengraft.vocab.vocabulary import Scored, Vocabulary
 

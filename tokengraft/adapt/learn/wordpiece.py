@@ -9,15 +9,14 @@ from itertools import compress, islice
 
 import numpy as np
 
-from tokengraft.adapt.learn.characters import UNKNOWN_COST
 from tokengraft.adapt.learn.constraints import PieceConstraints
 from tokengraft.adapt.learn.greedy import Encoded, greedy_merges
-from tokengraft.adapt.learn.pre_tokens import PreTokenCounts
-from tokengraft.adapt.learn.trials import codes_of, occurrences
+from tokengraft.adapt.learn.overlaps import codes_of, occurrences
+from tokengraft.adapt.learn.pre_tokens import UNKNOWN_COST, PreTokenCounts
 from tokengraft.progress import working
+from tokengraft.vocab.kinds.wordpiece import WordPieceVocabulary
 from tokengraft.vocab.merging import with_merge_tree
 from tokengraft.vocab.vocabulary import Ids, Scored
-from tokengraft.vocab.wordpiece import WordPieceVocabulary
 
 DISPLACES = True  # a new piece can take over from pieces of the base
 _EXCESS_KEPT = 0.6

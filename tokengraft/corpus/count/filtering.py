@@ -1,5 +1,7 @@
 """From exact counts to the inventory that is learnt from: characters filtered, runs cut, and the cap applied."""
 
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -8,7 +10,6 @@ import regex
 from pydantic import BaseModel
 
 from tokengraft.corpus.batch import Batch, Ints, as_mask
-from tokengraft.corpus.count import pruning
 from tokengraft.corpus.count.cutting import (
     CODE_POINTS,
     BigramCutter,
@@ -26,12 +27,71 @@ from tokengraft.errors import TokengraftError
 from tokengraft.progress import Advance, working
 from tokengraft.settings.corpus import CountOptions
 
+# Long runs would fill memory well before the cap on their number.
+BYTES_A_WORD = 64
+_LEAST_BYTES = 2_000_000 * BYTES_A_WORD
 MAX_LISTED = 10_000
 # ZWNJ and ZWJ are not here: they spell words in Persian, Telugu and Sinhala.
 _NOISE = regex.compile(
     r"(?P<direction_mark>\p{Bidi_Control})|(?P<byte_order_mark>\ufeff)|(?P<replacement_character>\ufffd)"
     r"|(?P<control_character>\p{Cc})"
 )
+
+
+class Histogram:
+    """For each count that occurs: how many words have it (row 0 of `amounts`), and their bytes (row 1)."""
+
+    def __init__(self, batches: Iterable[Batch]) -> None:
+        words: Counter[int] = Counter()
+        sizes: Counter[int] = Counter()
+        for batch in batches:
+            counts, which = np.unique(batch.counts, return_inverse=True)
+            words.update(dict(zip(counts.tolist(), np.bincount(which).tolist(), strict=True)))
+            sizes.update(dict(zip(counts.tolist(), np.bincount(which, batch.sizes).tolist(), strict=True)))
+        self.counts = np.array(list(words), np.int64)
+        self.amounts = np.array([list(words.values()), list(sizes.values())], np.int64)
+        self.total = self.amounts.sum(axis=1)
+
+
+def _room(cap: int) -> Ints:
+    return np.array([cap, max(cap * BYTES_A_WORD, _LEAST_BYTES)])
+
+
+def fits(words: Histogram, runs: Histogram, cap: int) -> bool:
+    return bool((words.total + runs.total <= _room(cap)).all())
+
+
+def threshold(words: Histogram, runs: Histogram, cap: int) -> tuple[int, float]:
+    """The lowest count at which all can stay, and the share that there is room for of the words just below it."""
+
+    def spare(least: int) -> Ints:
+        thinned = (runs.amounts * np.minimum(runs.counts, least)).sum(axis=1) // least
+        return _room(cap) - words.amounts[:, words.counts >= least].sum(axis=1) - thinned
+
+    least = 1 + bisect_left(range(1, 1 << 60), True, key=lambda least: bool((spare(least) >= 0).all()))
+    tied = words.amounts[:, words.counts == least - 1].sum(axis=1)
+    return least, float(min(1, *(spare(least) / np.maximum(tied, 1))))
+
+
+def prune_words(batches: Iterable[Batch], least: int, share: float) -> Iterator[Batch]:
+    """Words seen at least so often, and evenly spaced ones of those that just miss, lest all be lost in a tie."""
+    seen = 0
+    for batch in batches:
+        tied = batch.counts == least - 1
+        rank = seen + np.cumsum(tied)
+        yield batch[(batch.counts >= least) | (np.floor(rank * share) > np.floor((rank - tied) * share))]
+        seen += int(tied.sum())
+
+
+def subsample_runs(batches: Iterable[Batch], least: int) -> Iterator[Batch]:
+    """Nearly every unspaced run is rare, so rare ones are sampled, and each survivor is counted for the others."""
+    seen = 0
+    for batch in batches:
+        rare = np.where(batch.counts < least, batch.counts, 0)
+        passed = seen + np.cumsum(rare)
+        counts = np.where(rare, (passed // least - (passed - rare) // least) * least, batch.counts)
+        yield Batch(batch.words, counts)[counts > 0]
+        seen += int(rare.sum())
 
 
 class Dropped(BaseModel):
@@ -103,19 +163,19 @@ def _bigram_cutter(runs: Iterable[Batch], options: CountOptions) -> BigramCutter
 
 def _capped(words: Tally, runs: Tally, options: CountOptions, advance: Advance) -> tuple[list[Batch], list[str]]:
     cap, notes = options.max_distinct_words, []
-    spaced, unspaced = pruning.Histogram(words), pruning.Histogram(runs)
+    spaced, unspaced = Histogram(words), Histogram(runs)
     over = f"The corpus has {spaced.total[0] + unspaced.total[0]:,} distinct words, more than --max-distinct-words "
     over += f"{cap:,} has room for."
-    if unspaced.total[0] and (options.cut_rare_bigrams or not pruning.fits(spaced, unspaced, cap)):
+    if unspaced.total[0] and (options.cut_rare_bigrams or not fits(spaced, unspaced, cap)):
         runs = _sort_into(words, cut_clauses, _each(runs, advance))
         runs = _sort_into(words, _bigram_cutter(_each(runs, advance), options), _each(runs, advance))
-        spaced, unspaced = pruning.Histogram(words), pruning.Histogram(runs)
+        spaced, unspaced = Histogram(words), Histogram(runs)
         if not options.cut_rare_bigrams:
             notes.append("Unspaced runs were cut at punctuation and at rare character pairs.")
-    if pruning.fits(spaced, unspaced, cap):
+    if fits(spaced, unspaced, cap):
         return [*words, *runs], notes and [" ".join([over, *notes])]
-    least, share = pruning.threshold(spaced, unspaced, cap)
-    kept = list(pruning.prune_words(_each(words, advance), least, share))
+    least, share = threshold(spaced, unspaced, cap)
+    kept = list(prune_words(_each(words, advance), least, share))
     if pruned := spaced.total[0] - sum(map(len, kept)):
         total, left = spaced.counts @ spaced.amounts[0], sum(batch.counts.sum() for batch in kept)
         lost = (total - left) / (total + unspaced.counts @ unspaced.amounts[0])
@@ -124,7 +184,7 @@ def _capped(words: Tally, runs: Tally, options: CountOptions, advance: Advance) 
         )
     if (unspaced.counts < least).any():
         notes.append(f"Unspaced runs seen fewer than {least} times were sampled, each standing in for others.")
-    return [*kept, *pruning.subsample_runs(_each(runs, advance), least)], [" ".join([over, *notes])]
+    return [*kept, *subsample_runs(_each(runs, advance), least)], [" ".join([over, *notes])]
 
 
 def filter_words(counts: Iterable[Batch], again: Iterable[Batch], options: CountOptions) -> Inventory:

@@ -9,8 +9,8 @@ from statistics import median
 import regex
 
 from tokengraft.corpus.read import streams
-from tokengraft.corpus.read.columns import TRANSLATED, USUAL, choose_column, plain
 from tokengraft.corpus.read.files import DataFile
+from tokengraft.corpus.read.records import TRANSLATED, USUAL, choose_column, plain
 from tokengraft.errors import TokengraftError
 
 _HEADER_WITHIN = 20

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from tokengraft.corpus.read.columns import USUAL
+from tokengraft.corpus.read.records import USUAL
 from tokengraft.errors import TokengraftError
 
 CONLLU = re.compile(

@@ -14,9 +14,8 @@ from typing import BinaryIO
 
 from pydantic import BaseModel
 
-from tokengraft.corpus.read.chunks import is_plain_text
 from tokengraft.corpus.read.files import SMALL, DataFile, opened, read_small, save_files
-from tokengraft.corpus.read.readers import head_of, read_blocks
+from tokengraft.corpus.read.readers import head_of, is_plain_text, read_blocks
 from tokengraft.corpus.threads import in_parallel
 from tokengraft.progress import working
 from tokengraft.storage.locations import accessing, filesystem

@@ -15,10 +15,9 @@ from typing import Any, NamedTuple
 
 from pydantic import Field, ValidationError
 
-from tokengraft.corpus.read.columns import texts_of
-from tokengraft.corpus.read.datasets import choose, hub_files
 from tokengraft.corpus.read.files import COMPRESSED, FORMATS, PLAIN, DataFile, format_of
-from tokengraft.corpus.read.folders import Walk, real_folder
+from tokengraft.corpus.read.folders import Walk, choose, hub_files, real_folder
+from tokengraft.corpus.read.records import texts_of
 from tokengraft.errors import TokengraftError, describe_invalid
 from tokengraft.settings.corpus import ReadOptions
 from tokengraft.storage.hub import looks_like_id

@@ -1,9 +1,10 @@
-"""The base's configs and templates, carried over and kept consistent with the new vocabulary."""
+"""The base's configs, templates and other copies of its vocabulary, each kept consistent or else left out."""
 
 import json
 import re
 from collections.abc import Collection, Mapping, Sequence
 
+from tokengraft.errors import raise_on_faults
 from tokengraft.vocab.configs import TOKEN_LISTS, content
 from tokengraft.vocab.export.classes import (
     GENERIC_CLASS,
@@ -13,9 +14,19 @@ from tokengraft.vocab.export.classes import (
     family,
     inherited_settings,
 )
-from tokengraft.vocab.formats import is_vocabulary_name
+from tokengraft.vocab.formats import SENTENCEPIECE, formats_in, is_vocabulary_name
 from tokengraft.vocab.load import load
-from tokengraft.vocab.names import ADDED_TOKENS, JSON, LEFT_OUT, SPECIAL_TOKENS, TOKENIZER_CONFIG, Files
+from tokengraft.vocab.names import (
+    ADDED_TOKENS,
+    JSON,
+    LEFT_OUT,
+    MODEL,
+    SPECIAL_TOKENS,
+    TOKENIZER_CONFIG,
+    Files,
+    is_weights,
+    listing,
+)
 from tokengraft.vocab.numbering import Numbering
 from tokengraft.vocab.tokenizer_json import Document, dumps_config, read_json
 
@@ -108,3 +119,33 @@ def carried(files: Files, gone: Collection[str], rows: int, settings: Document) 
     if "auto_map" in settings:
         kept[f"{MODULE}.py"] = MODULE_SOURCE
     return kept | _changed(files, edits)
+
+
+def weights_note(names: list[str]) -> str:
+    return f"Left out, since they would keep the old rows: {listing(names)}."
+
+
+def rewritten(files: Files, written: Files, document: Document) -> tuple[dict[str, bytes], list[str]]:
+    """The copies with the vocabulary of `document` and the `written` .model, and notes on what is left out."""
+    base, formats = load(files), formats_in(files)
+    copies, stale, notes = {}, [], list[str]()
+    for name in filter(is_vocabulary_name, files):
+        format = formats.get(name)
+        is_stray = format is SENTENCEPIECE and not base.uses_sentencepiece
+        if not format or is_stray or (name not in base.ranked and base.disagreement(name, files[name], format)):
+            stale.append(name)
+        elif format is SENTENCEPIECE:
+            copies[name] = written[MODEL]
+        else:
+            copies[name] = format.write(files[name], document)
+            if wrong := format.differences(copies[name], document):
+                raise_on_faults({f"{name} and {JSON} would give different ids": wrong})
+            notes += format.caveats(name, files[name], copies[name])
+    left_out = json.loads(files.get(LEFT_OUT, b"[]"))
+    if stale:
+        notes.append(f"Left out, since they disagree with the base's own vocabulary: {listing(stale)}.")
+    if weights := list(filter(is_weights, left_out)):
+        notes.append(weights_note(weights))
+    if others := [name for name in left_out if not is_weights(name)]:
+        notes.append(f"Left out as large, hidden or bound to the old vocabulary: {listing(others)}.")
+    return copies, notes

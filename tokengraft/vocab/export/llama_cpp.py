@@ -8,8 +8,7 @@ from tokenizers import Tokenizer
 from tokengraft.vocab.formats import formats_in
 from tokengraft.vocab.load import LoadedTokenizer
 from tokengraft.vocab.names import Files
-from tokengraft.vocab.patterns import GPT2_PATTERN
-from tokengraft.vocab.probing import LLAMA3_PATTERN, QWEN_PATTERN, cuts, probes, splitter, whole_words
+from tokengraft.vocab.patterns import GPT2_PATTERN, LLAMA3_PATTERN, QWEN_PATTERN, cuts, probes, splitter, whole_words
 from tokengraft.vocab.tokenizer_json import BYTE_LEVEL, Document, backend, is_byte_level, model_type, split_step, steps
 
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"

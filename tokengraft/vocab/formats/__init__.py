@@ -4,11 +4,9 @@ from collections.abc import Collection
 
 from tokengraft.errors import TokengraftError
 from tokengraft.vocab.formats.format import Format
-from tokengraft.vocab.formats.lists import MergesTxt, VocabJson
+from tokengraft.vocab.formats.lists import MergesTxt, VocabJson, VocabTxt
+from tokengraft.vocab.formats.ranks import TekkenJson, TiktokenRanks
 from tokengraft.vocab.formats.sentencepiece import SentencePieceModel
-from tokengraft.vocab.formats.tekken import TekkenJson
-from tokengraft.vocab.formats.tiktoken import TiktokenRanks
-from tokengraft.vocab.formats.wordpiece import VocabTxt
 from tokengraft.vocab.names import JSON, MODEL, TEKKEN, VOCAB, Files, model_name
 from tokengraft.vocab.tokenizer_json import json_object, refuse_lfs_pointer
 

@@ -9,9 +9,9 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
 from tokengraft.vocab.configs import added_token
 from tokengraft.vocab.formats.format import Format
+from tokengraft.vocab.kinds.sentencepiece import PieceType, parse_model
 from tokengraft.vocab.merging import splits
 from tokengraft.vocab.names import MODEL, Files
-from tokengraft.vocab.sentencepiece import PieceType, parse_model
 from tokengraft.vocab.tokenizer_json import Document, Pair, new_document, replace_step, split_step
 
 _STRIP = {"type": "Strip", "content": " ", "start": 1, "stop": 0}

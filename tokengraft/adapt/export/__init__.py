@@ -1,1 +1,0 @@
-"""Writing the adapted tokenizer's folder."""

@@ -1,1 +1,0 @@
-"""A whole model as GGUF, through llama.cpp's own converter and programs."""

@@ -1,1 +1,0 @@
-"""Embedding rows for an adapted tokenizer."""
