@@ -2,21 +2,26 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Protocol
 
 from tokengraft.adapt.comparison import publish_comparison
-from tokengraft.adapt.report import Adaptation
 from tokengraft.model.measuring import require_quality
 from tokengraft.output import ownership
 from tokengraft.output.publish import check_output_for_weights, publish_folder
 from tokengraft.report.models import Report
 from tokengraft.results import publish as publishing
-from tokengraft.scratch.report import Build
-from tokengraft.storage.store import Store
+from tokengraft.storage.store import Artifacts, Store
 from tokengraft.tasks.artifacts import post_report
 from tokengraft.tasks.caching import uncached
 from tokengraft.tasks.run import current_run, require_not_cancelled
-from tokengraft.trim.report import Trim
+
+
+class Result(Protocol):
+    """What a job's stages found."""
+
+    def files(self) -> Artifacts: ...
+
+    def report(self) -> Report: ...
 
 
 def announce(written: dict[str, Any], started: datetime, *, cached: bool) -> None:
@@ -26,9 +31,7 @@ def announce(written: dict[str, Any], started: datetime, *, cached: bool) -> Non
         run.record("publish", written["name"], started, cached=cached)
 
 
-def _publish(
-    store: Store, name: str, output: str, result: Adaptation | Build | Trim, protected: Sequence[str] = ()
-) -> dict[str, Any]:
+def _publish(store: Store, name: str, output: str, result: Result, protected: Sequence[str] = ()) -> dict[str, Any]:
     """Write the result with its report, unless the folder holds it already, and return the report."""
     started, report = datetime.now(UTC), result.report()
     require_quality(report.quality, report.settings.get("max_model_loss"))

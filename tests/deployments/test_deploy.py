@@ -17,7 +17,8 @@ from tokengraft.deployments.register import parameter_schema
 from tokengraft.deployments.server import repeating_when_busy
 from tokengraft.errors import TokengraftError, describe_invalid
 from tokengraft.jobs import JOBS
-from tokengraft.storage.locations import FROM_DEPLOYMENT, absolute
+from tokengraft.settings.forms import FROM_DEPLOYMENT
+from tokengraft.storage.locations import absolute
 
 TABLE = {"original": "org/base", "training_data": "./corpus", "grow": 10, "output": "out"}
 

@@ -1,6 +1,8 @@
 import pytest
+from support import module
 
-from tokengraft.model.comparing import ENGLISH, fault, judged, prompts_from, warnings
+module("torch")
+from tokengraft.model.comparing import ENGLISH, fault, judged, prompts_from, warnings  # noqa: E402
 
 
 @pytest.mark.parametrize(

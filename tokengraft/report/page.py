@@ -26,7 +26,9 @@ from tokengraft.vocab.names import JSON, TABLE
 
 
 def _asset(name: str) -> str | None:
-    file = resources.files("tokengraft").joinpath(name)
+    """`trim/report.html` is that file of the package `tokengraft.trim`."""
+    package, _, name = name.partition("/")
+    file = resources.files(f"tokengraft.{package}").joinpath(name)
     return file.read_text(encoding="utf-8") if file.is_file() else None
 
 
