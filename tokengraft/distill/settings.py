@@ -5,7 +5,6 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from tokengraft.model.kinds import Kind
 from tokengraft.settings.forms import (
     MEASURING,
     Form,
@@ -59,7 +58,7 @@ class Recipe:
     repeated: float = 0.0  # the share of texts that are read twice over
 
 
-RECIPES: dict[Kind, Recipe] = {
+RECIPES: dict[str, Recipe] = {
     "causal": Recipe(tokens_per_row=250, window=64, rows_rate=0.05, lora_rate=0.01, repeated=0.2),
     "sentence": Recipe(tokens_per_row=100, window=14, rows_rate=0.08, lora_rate=0.03, states=2.0),
     "masked": Recipe(tokens_per_row=200, window=48, rows_rate=0.05, lora_rate=0.01),
