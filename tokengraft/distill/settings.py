@@ -1,4 +1,4 @@
-"""What a distillation is asked for, and the numbers that it goes by. docs/training.md gives the reasons for those."""
+"""What a distillation is asked for, and the numbers that it goes by. docs/design.md gives the reasons for those."""
 
 from dataclasses import dataclass
 from typing import ClassVar

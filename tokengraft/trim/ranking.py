@@ -1,7 +1,8 @@
 """Which unseen pieces further text of the keep text's kind is likeliest to need.
 
-The base's own scores favour its largest languages. But the pieces that the keep text only just used are a sample of
-those that it only just missed, so a logistic regression learns to tell them from the unseen ones, and ranks those.
+The base's own scores favour its largest languages. Rare pieces are a better guide: one that Finnish text used once
+looks like those that more Finnish would use. So a logistic regression learns to tell the rarest seen pieces from the
+unseen ones. The unseen ones that it takes for seen come first.
 """
 
 from collections import Counter
