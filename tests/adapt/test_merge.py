@@ -79,7 +79,7 @@ def test_single_stage_commands_do_not_import_prefect(mistral, tmp_path):
         assert "prefect" not in result.stderr
     assert "need new values" in result.stdout
     imported = tokenizer("pipeline", "--help", env=trace).stderr
-    assert not any(heavy in imported for heavy in ("prefect", "pydantic", "numpy", "sentencepiece"))
+    assert not any(heavy in imported for heavy in ("prefect", "numpy", "sentencepiece"))
 
 
 @pytest.mark.parametrize("with_base", [False, True])

@@ -16,7 +16,7 @@ _NAMED = 3
 
 
 def title(report: Report) -> str:
-    if report.recipe:
+    if report.kind == "build":
         return f"{PurePosixPath(report.output or '').name or 'A tokenizer'}, built by the {report.name} recipe"
     return f"{report.name}, version {report.version['number']}" if report.version else report.name
 
