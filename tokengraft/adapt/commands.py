@@ -214,6 +214,7 @@ def merge(
         classified = stages.classify(store, base, goal.goal(), gguf)
         keep = _text(store, keep_text, reading)
         learnt = stages.adopt(store, base, new, goal.goal(), keep)
+        del new  # it is as large as the base
         tokens = list(dict.fromkeys(tokens + _terms(store, add_tokens, reading)))
         listed = store.put("\n".join(tokens).encode()) if tokens else None
         replaced = stages.replace(store, base, learnt, goal.goal(), keep, None, listed)

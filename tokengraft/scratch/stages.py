@@ -21,11 +21,10 @@ from tokengraft.scratch.with_sentencepiece import UNLEARNABLE, convert_model, tr
 from tokengraft.scratch.with_tokenizers import train_tokenizers
 from tokengraft.storage.store import Artifact, Artifacts, Store
 from tokengraft.vocab.export.classes import GENERIC_CLASS
-from tokengraft.vocab.export.configs import dumps_tokenizer
 from tokengraft.vocab.load import encoder_in
 from tokengraft.vocab.names import JSON, MODEL, TOKENIZER_CONFIG
 from tokengraft.vocab.scripts import UNSPACED, count_by_script
-from tokengraft.vocab.tokenizer_json import backend
+from tokengraft.vocab.tokenizer_json import backend, dumps_tokenizer
 
 _INDIC = {"Bengali", "Devanagari", "Gujarati", "Gurmukhi", "Kannada", "Malayalam", "Oriya", "Tamil", "Telugu"}
 _NEED_MARKS = _INDIC | {"Sinhala"} | UNSPACED - {"Han"}

@@ -9,10 +9,10 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from tokengraft.results.base import write_id_map
 from tokengraft.trim.base import TrimBase, tokenizer_places
-from tokengraft.vocab.export.configs import carried, dumps_tokenizer, rewritten
+from tokengraft.vocab.export.configs import carried, rewritten
 from tokengraft.vocab.names import ADDED_TOKENS, CONFIG, ID_MAP, JSON, MODEL
 from tokengraft.vocab.numbering import Numbering, Place, mapped, value_at
-from tokengraft.vocab.tokenizer_json import Document, dumps_config, merge_pairs, read_json
+from tokengraft.vocab.tokenizer_json import Document, dumps_config, dumps_tokenizer, merge_pairs, read_json
 
 
 def renumbered(document: Document, places: Iterable[Place], new_ids: Mapping[int, int]) -> Document:

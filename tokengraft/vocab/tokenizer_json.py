@@ -190,3 +190,14 @@ def replace_step(content: str, **pattern: str) -> Document:
 
 def dumps_config(config: Document) -> bytes:
     return json.dumps(config, ensure_ascii=False, indent=2).encode() + b"\n"
+
+
+def dumps_tokenizer(document: Document) -> bytes:
+    """tokenizer.json with each merge as one string, since tokenizers before 0.20 cannot read pairs."""
+    merges = document["model"].get("merges")
+    if merges and not isinstance(merges[0], str):
+        joined = list(map(" ".join, merges))
+        # The library splits such a string at its space, and skips one that looks like the header of merges.txt.
+        if all(merge.count(" ") == 1 and not merge.startswith("#version") for merge in joined):
+            document = document | {"model": document["model"] | {"merges": joined}}
+    return json.dumps(document, ensure_ascii=False, check_circular=False).encode()

@@ -23,14 +23,14 @@ from tokengraft.vocab.export.classes import (
     loaded_class,
     unconverted_settings,
 )
-from tokengraft.vocab.export.configs import carried, declaring, dumps_tokenizer, rewritten
+from tokengraft.vocab.export.configs import carried, declaring, rewritten
 from tokengraft.vocab.kinds.json_vocabulary import with_added
 from tokengraft.vocab.load import LoadedTokenizer, load
 from tokengraft.vocab.names import CONFIG, JSON, MODEL, TABLE, TOKENIZER_CONFIG, Files
 from tokengraft.vocab.numbering import Numbering
 from tokengraft.vocab.patterns import cuts, split_patterns, splitter
 from tokengraft.vocab.scripts import sample_lines
-from tokengraft.vocab.tokenizer_json import Document, is_byte_level, model_type, read_json
+from tokengraft.vocab.tokenizer_json import Document, dumps_tokenizer, is_byte_level, model_type, read_json
 from tokengraft.vocab.vocabulary import Vocabulary
 
 _REPLACE = "Free ids with --replacement-languages instead; `tokenizer analyze` shows how many each script has."

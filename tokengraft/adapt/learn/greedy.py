@@ -50,7 +50,7 @@ class _Pairs:
     """A linked list of tokens, with the count and the places of each pair of neighbours. Pair 0 stands for none."""
 
     def __init__(self, encoded: Encoded) -> None:
-        self.tokens, self.weights = encoded.ids.copy(), encoded.weights
+        self.tokens, self.weights = encoded.ids.astype(np.int32), encoded.weights
         places: Ids = np.arange(len(self.tokens), dtype=np.int32)
         self.next, self.previous = np.roll(places, -1), np.roll(places, 1)
         self.pair_at = np.zeros(len(places), np.int32)
@@ -59,21 +59,22 @@ class _Pairs:
         self.places: Ids = np.zeros(0, np.int32)
         self._record(places)
 
+    def _keys_at(self, at: Ids) -> Ids:
+        return self.tokens[at].astype(np.int64) << 32 | self.tokens[self.next[at]]
+
     def _record(self, at: Ids) -> None:
         """Add the pairs that start at these places. Each is new, since it holds a token that is."""
         self.pair_at[at] = 0
         at = at[(self.tokens[at] >= 0) & (self.tokens[self.next[at]] >= 0)]
         if not len(at):
             return
-        keys = self.tokens[at] << 32 | self.tokens[self.next[at]]
-        order = np.argsort(keys)
-        at, keys = at[order], keys[order]
-        del order  # at the start, each of these is as long as the text
-        first = np.append(True, keys[1:] != keys[:-1])
+        # At the start the keys are as long as the text, so they are worked out again and not kept.
+        at = at[np.argsort(self._keys_at(at))]
+        first = np.append(True, np.diff(self._keys_at(at)) != 0)
         starts, used = np.flatnonzero(first), int(self.ends[self.size - 1])
         self.pair_at[at] = self.size - 1 + np.cumsum(first, dtype=np.int32)
         self.places = _appended(self.places, used, at)
-        self.keys = _appended(self.keys, self.size, keys[starts])
+        self.keys = _appended(self.keys, self.size, self._keys_at(at[starts]))
         self.counts = _appended(self.counts, self.size, np.add.reduceat(self.weights[at], starts))
         self.ends = _appended(self.ends, self.size, used + np.append(starts[1:], len(at)))
         self.size += len(starts)

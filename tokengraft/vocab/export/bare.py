@@ -5,12 +5,12 @@ import re
 from tokengraft.errors import TokengraftError
 from tokengraft.vocab.configs import added_token, post_processor, settings_of
 from tokengraft.vocab.export.classes import GENERIC_SETTINGS, MODULE_SOURCE, family, has_own_code, own_module
-from tokengraft.vocab.export.configs import carried, dumps_tokenizer
+from tokengraft.vocab.export.configs import carried
 from tokengraft.vocab.formats.sentencepiece import tokenizer_json, with_metaspace
 from tokengraft.vocab.kinds.sentencepiece import SentencePieceVocabulary
 from tokengraft.vocab.load import load
 from tokengraft.vocab.names import CONFIG, JSON, TOKENIZER_CONFIG, VOCAB, Files
-from tokengraft.vocab.tokenizer_json import Document, read_json, token_ids
+from tokengraft.vocab.tokenizer_json import Document, dumps_tokenizer, read_json, token_ids
 
 # Tokenizer classes and model types whose ids are SentencePiece's own. Others shift them, or add some in code.
 _PLAIN = ("baichuan", "gemma", "internlm", "llama", "mistral", "mixtral", "phi3", "pretrained", "tokenizersbackend")

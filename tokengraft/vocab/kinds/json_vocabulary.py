@@ -1,6 +1,5 @@
 """What the kinds of vocabulary that live in a `tokenizer.json` alone have in common."""
 
-import json
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -15,6 +14,7 @@ from tokengraft.vocab.names import JSON
 from tokengraft.vocab.tokenizer_json import (
     Document,
     backend,
+    dumps_tokenizer,
     edit_bpe,
     edit_unigram,
     model_type,
@@ -29,10 +29,6 @@ if TYPE_CHECKING:
 
 
 _NO_MODEL: Document = {"model": {"type": "BPE", "vocab": {}, "merges": []}, "added_tokens": [], "post_processor": None}
-
-
-def _dumps(document: Document) -> bytes:
-    return json.dumps(document, ensure_ascii=False, check_circular=False).encode()
 
 
 def with_added(document: Document, added: Sequence[Added]) -> Document:
@@ -91,7 +87,7 @@ class JsonVocabulary(Vocabulary):
 
     @cached_property
     def _content(self) -> bytes:
-        return _dumps(self.document)
+        return dumps_tokenizer(self.document)  # the bytes that are exported, so that all stages share one parse
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -128,7 +124,7 @@ class JsonVocabulary(Vocabulary):
     def dumps(self, note: str | None = None) -> bytes:
         if not note:
             return self._content
-        return _dumps(self.document | {"model": self.document["model"] | {"tokengraft": note}})
+        return dumps_tokenizer(self.document | {"model": self.document["model"] | {"tokengraft": note}})
 
     def note(self) -> str | None:
         return self.document["model"].get("tokengraft")

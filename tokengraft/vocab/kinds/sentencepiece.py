@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain
 from typing import TYPE_CHECKING, Self
 
@@ -108,7 +108,9 @@ def _damage(proto: ModelProto) -> str | None:
     return None if isinstance(proto.normalizer_spec.name, str) else "a normalizer whose name is not UTF-8"
 
 
+@lru_cache(2)  # a base and its result
 def parse_model(content: bytes) -> tuple[ModelProto, SentencePieceProcessor]:
+    """Kept by content, so never change what it returns."""
     refuse_lfs_pointer(content, "The .model file")
     try:
         proto = ModelProto.FromString(content)
@@ -188,6 +190,9 @@ class SentencePieceVocabulary(Vocabulary):
 
     @cached_property
     def _bare(self) -> SentencePieceProcessor:
+        """One that neither adds nor removes spaces."""
+        if not (self.proto.normalizer_spec.add_dummy_prefix or self.proto.normalizer_spec.remove_extra_whitespaces):
+            return self.processor
         proto = self._copy()
         proto.normalizer_spec.add_dummy_prefix = False
         proto.normalizer_spec.remove_extra_whitespaces = False
@@ -229,9 +234,12 @@ class SentencePieceVocabulary(Vocabulary):
         return self.processor.decode(list(ids))
 
     def unreachable(self, ids: Iterable[int]) -> set[int]:
-        ids = list(ids)
-        encoded = self._bare.encode([self.text(self.pieces[i]) for i in ids])
-        return {i for i, got in zip(ids, encoded, strict=True) if got != [i]}
+        ids, dead = list(ids), set[int]()
+        for start in range(0, len(ids), _BATCH):
+            batch = ids[start : start + _BATCH]
+            encoded = self._bare.encode([self.text(self.pieces[i]) for i in batch])
+            dead.update(i for i, got in zip(batch, encoded, strict=True) if got != [i])
+        return dead
 
     @cached_property
     def ordinary_scores(self) -> dict[str, float]:
