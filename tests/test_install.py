@@ -46,7 +46,7 @@ def test_an_installed_copy_runs_the_main_job(origin, mistral, prefect_server, tm
     run(python, "-m", "pip", "install", *offline, "--ignore-installed", requirement, cwd=tmp_path)
     assert {path.name for path in packages.iterdir() if not path.suffix} == {"tokengraft"}
     shipped = {path.relative_to(packages) for path in (packages / "tokengraft").rglob("*")}
-    assert {path.relative_to(source) for path in (source / "tokengraft").rglob("*")} <= shipped
+    assert {path.relative_to(source) for path in (source / "tokengraft").rglob("*") if path.is_file()} <= shipped
     shutil.rmtree(source)
     assert run(python, "-c", "import tokengraft; print(tokengraft.__file__)", cwd=tmp_path).startswith(str(packages))
 
