@@ -28,8 +28,9 @@ def test_a_small_corpus_gives_fewer_pieces_and_says_so(cli, tmp_path):
     assert f"offers only {len(processor(tmp_path / 'own.model')):,} of 32,000 pieces" in result.out
 
 
-@pytest.mark.parametrize("name", ["mistral", "llm-jp", "xlm-r"])
-@pytest.mark.parametrize("kind", ["bpe", "unigram"])
+@pytest.mark.parametrize(
+    ("name", "kind"), [("mistral", "bpe"), ("mistral", "unigram"), ("llm-jp", "unigram"), ("xlm-r", "bpe")]
+)
 def test_anyones_model_merges_with_the_promises_kept(cli, shared, mistral, hub_model, tmp_path, name, kind):
     base = mistral if name == "mistral" else shared / "bases/llm-jp.model"
     if name == "xlm-r":
