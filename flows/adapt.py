@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from prefect import Task, flow, get_run_logger
-from prefect.utilities.annotations import quote
+from prefect.utilities.annotations import opaque, quote
 
 from tokengraft.adapt.report import Adaptation
 from tokengraft.adapt.settings import Settings
@@ -145,8 +145,9 @@ def adapt_base(
     )
     # These are finished, and lead to `train`. Quoted, they add no edges that would only cross the graph.
     base, classified, listing, corpus = map(_quoted, (branch[fetch], branch[classify], listed.corpus, texts.corpus))
-    replaced = submit(replace, store, base, learnt, goal, texts.keep, previous, texts.tokens)
-    exported = submit(export, store, base, replaced, settings.gguf, previous)
+    # Prefect would search these two for futures, piece by piece, in every task that takes them.
+    replaced: Future = opaque(submit(replace, store, base, learnt, goal, texts.keep, previous, texts.tokens))
+    exported: Future = opaque(submit(export, store, base, replaced, settings.gguf, previous))
     evaluation = submit(evaluate, store, base, learnt, exported, corpus, texts.tests, texts.keep)
     gains = submit(measure_sources, store, base, replaced, texts.sources) if texts.sources else None
     weights, quality = _model(store, settings, branch, exported, texts) if settings.weights else (None, None)

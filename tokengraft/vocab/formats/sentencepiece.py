@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 
 from google.protobuf.message import DecodeError
@@ -60,13 +61,14 @@ def with_metaspace(document: Document, scheme: str) -> Document:
 def tokenizer_json(proto: ModelProto, *, isolate: bool = False) -> Document:
     """With `isolate`, user-defined pieces are never added tokens."""
     spec = proto.normalizer_spec
-    unknown = next(i for i, entry in enumerate(proto.pieces) if entry.type == PieceType.UNKNOWN)
-    user = {entry.piece: i for i, entry in enumerate(proto.pieces) if entry.type == PieceType.USER_DEFINED}
-    added = [
-        added_token(i, entry.piece, special=True)
-        for i, entry in enumerate(proto.pieces)
-        if entry.type in (PieceType.UNKNOWN, PieceType.CONTROL)
-    ]
+    pieces, scores, of_type = [], [], defaultdict(list)
+    for i, entry in enumerate(proto.pieces):
+        pieces.append(entry.piece)
+        scores.append(entry.score)
+        of_type[entry.type].append(i)
+    unknown = of_type[PieceType.UNKNOWN][0]
+    user = {pieces[i]: i for i in of_type[PieceType.USER_DEFINED]}
+    added = [added_token(i, pieces[i], special=True) for i in of_type[PieceType.UNKNOWN] + of_type[PieceType.CONTROL]]
     pre_tokenizer = None
     if user and (isolate or spec.add_dummy_prefix or spec.remove_extra_whitespaces or spec.precompiled_charsmap):
         # As added tokens they would be normalized themselves, or give the text after them a prefix of its own.
@@ -77,14 +79,14 @@ def tokenizer_json(proto: ModelProto, *, isolate: bool = False) -> Document:
     if proto.trainer_spec.model_type == TrainerSpec.BPE:
         model = {
             "type": "BPE",
-            "unk_token": proto.pieces[unknown].piece,
+            "unk_token": pieces[unknown],
             "fuse_unk": True,
             "ignore_merges": pre_tokenizer is not None,
-            "vocab": {entry.piece: i for i, entry in enumerate(proto.pieces)},
-            "merges": merges_by_score({e.piece: e.score for e in proto.pieces if e.type == PieceType.NORMAL}),
+            "vocab": {piece: i for i, piece in enumerate(pieces)},
+            "merges": merges_by_score({pieces[i]: scores[i] for i in of_type[PieceType.NORMAL]}),
         }
     else:
-        model = {"type": "Unigram", "unk_id": unknown, "vocab": [[e.piece, e.score] for e in proto.pieces]}
+        model = {"type": "Unigram", "unk_id": unknown, "vocab": list(map(list, zip(pieces, scores, strict=True)))}
     return new_document(
         added,
         normalizer=_normalizer(proto),

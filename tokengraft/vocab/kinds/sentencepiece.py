@@ -138,8 +138,10 @@ class SentencePieceVocabulary(Vocabulary):
     def __init__(self, proto: ModelProto) -> None:
         self.proto = proto
         self.kind = self.algorithm = "bpe" if proto.trainer_spec.model_type == TrainerSpec.BPE else "unigram"
-        self.pieces = [entry.piece for entry in proto.pieces]
-        self.types = [entry.type for entry in proto.pieces]
+        self.pieces, self.types = [], []
+        for entry in proto.pieces:  # once, since protobuf makes an object for each
+            self.pieces.append(entry.piece)
+            self.types.append(entry.type)
         self.ordinary = [kind == PieceType.NORMAL for kind in self.types]
         self.unknown_id = self.types.index(PieceType.UNKNOWN)
 
