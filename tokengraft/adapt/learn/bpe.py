@@ -32,6 +32,7 @@ _LONG_WORD = 8  # tokens, on average. In longer words more merges conflict, and 
 _WORK_PER_ROUND = 3.5  # a round may encode the text this many times over
 _RANK_STEP = 0.125  # exact in float32 at any rank that a vocabulary can have
 DISPLACES = False  # the base's pieces still form, as parts of the new ones
+_MOST_REORDERED = 20_000  # with more pieces most words are whole, and another order saves about 0.1% or less
 _TOKENS_PER_SLOT = 150  # of distinct words, to refine on: more gave nothing
 
 
@@ -248,6 +249,8 @@ def _ranked(characters: Mapping[str, int], merges: list[Merge], slots: int) -> l
 
 def _reordered(alphabet: Vocabulary, encoded: Encoded, merges: list[Merge], chosen: set[str]) -> list[str]:
     """The chosen joins, in the order in which they are to merge."""
+    if len(chosen) > _MOST_REORDERED:
+        return list(dict.fromkeys(merge.piece for merge in merges if merge.piece in chosen))
     spelling: dict[str, str] = {}  # each join in the alphabet's tokens, one letter for each
     for merge in merges:
         spelling[merge.piece] = "".join(spelling.get(half) or as_letter(alphabet.ids[half]) for half in merge[:2])
