@@ -99,10 +99,11 @@ def register(commands: Any) -> None:
         summary = model.__doc__[0].lower() + model.__doc__[1:].removesuffix(".")
         parser = add_command(commands, job.command, partial(_run, job), summary)
         folded = {name for names in model.sections.values() for name in names}
-        add_flags(parser, model, [name for name in model.model_fields if name not in folded and name != "reading"])
+        nested = [name for name, field in model.model_fields.items() if isinstance(field.default, BaseModel)]
+        add_flags(parser, model, [name for name in model.model_fields if name not in folded and name not in nested])
         for section, names in model.sections.items():
             add_flags(parser, model, [name for name in names if name != _FORM_ONLY], section)
-        add_flags(parser, model, ["reading"])
+        add_flags(parser, model, nested)
 
 
 def _run(job: Job, args: Namespace) -> None:
