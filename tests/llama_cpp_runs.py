@@ -8,9 +8,13 @@ import subprocess
 from support import module, program
 
 
+def _tokenized(gguf, text, *options):
+    argv = [program("llama-tokenize"), "-m", gguf, "--stdin", "--no-escape", "--log-disable", *options]
+    return subprocess.run(argv, input=text.encode(), capture_output=True, check=True).stdout
+
+
 def llama_tokenize(gguf, text, *options):
-    argv = [program("llama-tokenize"), "-m", gguf, "--stdin", "--ids", "--no-escape", "--log-disable", *options]
-    return json.loads(subprocess.run(argv, input=text.encode(), capture_output=True, check=True).stdout)
+    return json.loads(_tokenized(gguf, text, "--ids", *options))
 
 
 def llama_writes(gguf, prompt, count):
@@ -30,8 +34,7 @@ def llama_writes(gguf, prompt, count):
 
 def llama_spells(gguf, text):
     """The text of its tokens, joined again."""
-    argv = [program("llama-tokenize"), "-m", gguf, "--stdin", "--no-bos", "--no-escape", "--log-disable"]
-    listed = subprocess.run(argv, input=text.encode(), capture_output=True, check=True).stdout
+    listed = _tokenized(gguf, text, "--no-bos")
     return b"".join(re.findall(rb"(?s) *\d+ -> '(.*?)'\n", listed)).decode()
 
 

@@ -37,7 +37,7 @@ def chance_of_invalid_utf8(model, tokenizer, lines):
 
 def test_smollm2_closes_much_of_the_gap_and_keeps_its_english(cli, hub_model, arabic, shared, tmp_path, monkeypatch):
     torch, transformers = module("torch"), module("transformers")
-    monkeypatch.setattr("tokengraft.distill.calibrating.TEST_BYTES", 3000)  # they are read three times
+    monkeypatch.setattr(calibrating, "TEST_BYTES", 3000)  # they are read three times
     plain, fitted = adapt(hub_model(SMOL), arabic, tmp_path / "plain", "--grow", 300), tmp_path / "fitted"
     assert cli("weights", plain, *UNMEASURED).status == 0
     summary = cli(

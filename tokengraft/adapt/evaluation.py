@@ -10,11 +10,11 @@ import regex
 from tokengraft.adapt.graft.promises import changed_ids
 from tokengraft.adapt.learn.trained import Metadata, TrainedPieces, base_for
 from tokengraft.metrics.models import (
-    _Z,
     EVICTED,
     KEEP,
     SAMPLE,
     TEST,
+    Z_95,
     Cost,
     CurvePoint,
     Evaluation,
@@ -88,7 +88,7 @@ class _Totals:
         ratio, freedom = self.after / self.before, max(1, self.lines - 1)
         residuals = self.after_squared - 2 * ratio * self.product + ratio**2 * self.before_squared
         # As in Wilson's interval, four imagined lines are a token off, so that seeing no change does not prove none.
-        student = _Z + 2.5 / freedom
+        student = Z_95 + 2.5 / freedom
         sampling = student * math.sqrt(residuals * self.lines / freedom + 4) / self.before
         return math.hypot(sampling, allowance * (ratio - 1))
 

@@ -107,18 +107,21 @@ def register(commands: Any) -> None:
 
 
 def _run(job: Job, args: Namespace) -> None:
-    settings = from_flags(args, job.settings)
+    shown = partial(show, as_json=args.json, model_only=job.name == "distill")
+    run_and_show(job.name, from_flags(args, job.settings), shown)
 
+
+def run_and_show(name: str, settings: Any, shown: Callable[[dict[str, Any]], None]) -> None:
     from tokengraft.running import run_job
 
     try:
-        outcome = run_job(job.name, settings)
+        outcome = run_job(name, settings)
     except BasesFailedError as error:
         if error.result:  # the other bases' results come before the error
-            show(error.result, args.json)
+            shown(error.result)
         raise
     if outcome:
-        show(outcome, args.json, model_only=job.name == "distill")
+        shown(outcome)
 
 
 def show(outcome: dict[str, Any], as_json: bool, *, model_only: bool = False) -> None:

@@ -4,8 +4,8 @@ import signal
 from argparse import Namespace
 from typing import Any
 
-from tokengraft.cli.commands import add_command, add_flags
-from tokengraft.errors import BasesFailedError, TokengraftError
+from tokengraft.cli.commands import add_command, add_flags, run_and_show
+from tokengraft.errors import TokengraftError
 from tokengraft.jobs import JOBS
 from tokengraft.settings.forms import Form
 
@@ -100,7 +100,6 @@ def _deploy(args: Namespace) -> None:
 def _retrain(args: Namespace) -> None:
     from tokengraft.cli.terminal import print_json, visible
     from tokengraft.deployments.definitions import read_definitions
-    from tokengraft.running import run_job
 
     tables: dict[str, Any] = {one.name: one.settings for one in read_definitions(args.file) if one.flow == "retrain"}
     name = args.name or (next(iter(tables)) if len(tables) == 1 else None)
@@ -115,12 +114,7 @@ def _retrain(args: Namespace) -> None:
             for tick in result["bases"]:
                 print("\n".join(map(visible, [*tick["verdict"], f"{tick['output']}: {tick['message']}"])))
 
-    try:
-        show(run_job("retrain", tables[name]))
-    except BasesFailedError as error:
-        if error.result:  # the other bases' results come before the error
-            show(error.result)
-        raise
+    run_and_show("retrain", tables[name], show)
 
 
 def _versions(args: Namespace) -> None:

@@ -85,10 +85,8 @@ def calibrated(
     prompts, stored = comparing.prompts_from(measuring), checkpoint.tables[0].tensor.dtype
     with checkpoint.local() as paths:
         model = LanguageModel(overlaid(checkpoint.files, paths), stored)
-        bits, written = (
-            {"base": model.bits_per_byte(measuring)},
-            model.continuations(prompts, comparing.TOKENS, comparing.TOP_K),
-        )
+        bits = {"base": model.bits_per_byte(measuring)}
+        written = model.continuations(prompts, comparing.TOKENS, comparing.TOP_K)
     del model  # two need not fit in memory
     release_models()
     model = LanguageModel(overlaid(tokenizer, start.files), stored)

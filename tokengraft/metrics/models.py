@@ -103,13 +103,13 @@ RARE_BELOW = 10
 KEEP, TEST, SAMPLE, EVICTED = "keep text", "test text", "model-written sample", "evicted pieces"
 
 
-_Z = 1.96  # for 95% intervals
+Z_95 = 1.96  # for 95% intervals
 
 
 def share_interval(count: int, total: int) -> tuple[float, float]:
     """Wilson's 95% interval for the share that a count in a sample stands for."""
-    spread = _Z * math.sqrt(count * (total - count) / total + _Z**2 / 4)
-    low, high = ((count + _Z**2 / 2 + side) / (total + _Z**2) for side in (-spread, spread))
+    spread = Z_95 * math.sqrt(count * (total - count) / total + Z_95**2 / 4)
+    low, high = ((count + Z_95**2 / 2 + side) / (total + Z_95**2) for side in (-spread, spread))
     return low if count else 0.0, high if count < total else 1.0
 
 

@@ -23,6 +23,9 @@ from tokengraft.vocab.scripts import JAPANESE, matcher, scripts_in
 from tokengraft.vocab.tokenizer_json import Document, edit_bpe, edit_unigram, refuse_lfs_pointer
 from tokengraft.vocab.vocabulary import Habits, Ids, Scored, Shape, Vocabulary, count_parts
 
+if TYPE_CHECKING:
+    from tokengraft.vocab.load import LoadedTokenizer
+
 PHRASE_LENGTH = 32
 _LONGEST_RUN = 1024
 
@@ -77,10 +80,6 @@ class ScriptShape(Shape):
             return f"[{re.escape(found)}]" if found else "(?!)"
 
         return count_parts(texts, counts, re.compile(self._pattern(listed)).findall)
-
-
-if TYPE_CHECKING:
-    from tokengraft.vocab.load import LoadedTokenizer
 
 
 PieceType = ModelProto.SentencePiece
