@@ -12,7 +12,7 @@ from tokengraft import __version__
 from tokengraft.errors import OUT_OF_MEMORY, TokengraftError
 from tokengraft.flows.engine import warm_up
 
-_MODULES = ("commands", "stages", "inspect", "model", "text", "service")
+_MODULES = ("commands", "stages", "inspect", "model", "text", "service", "store")
 
 
 def make_parser() -> argparse.ArgumentParser:

@@ -1,13 +1,12 @@
-"""The commands that run tokengraft as a service: serve, deploy, retrain, versions and store."""
+"""The commands that run tokengraft as a service: serve, deploy and retrain."""
 
 import signal
 from argparse import Namespace
 from typing import Any
 
-from tokengraft.cli.commands import add_command, add_flags, run_and_show
+from tokengraft.cli.commands import add_command, run_and_show
 from tokengraft.errors import TokengraftError
 from tokengraft.jobs import JOBS
-from tokengraft.settings.forms import Form
 
 _FILE = f"a TOML file of tables named {', '.join(f'[{name}.NAME]' for name in JOBS)}"
 
@@ -33,25 +32,6 @@ def register(commands: Any) -> None:
     )
     parser.add_argument("file", metavar="SETTINGS_FILE", help=_FILE)
     parser.add_argument("name", nargs="?", metavar="NAME", help="which [retrain.NAME] table, if there are several")
-
-    parser = add_command(commands, "versions", _versions, "list a retrained tokenizer's versions, or roll back")
-    parser.add_argument("output", metavar="OUTPUT", help="the retraining's output: a folder or s3:// URL")
-    parser.add_argument(
-        "--rollback",
-        nargs="?",
-        type=int,
-        default=False,
-        metavar="N",
-        help="point latest at version N, or with no N, at the version that it replaced",
-    )
-
-    parser = add_command(commands, "store", _store, "show the store's size, or prune what no version needs")
-    add_flags(parser, Form, ["store"])
-    parser.add_argument("--prune", action="store_true", help="remove what no version needs")
-    parser.add_argument("--dry-run", action="store_true", help="list what --prune would remove, and remove nothing")
-    parser.add_argument(
-        "--forget", action="append", default=[], metavar="OUTPUT", help="count this output's versions as retired"
-    )
 
 
 def _serve(args: Namespace) -> None:
@@ -115,53 +95,3 @@ def _retrain(args: Namespace) -> None:
                 print("\n".join(map(visible, [*tick["verdict"], f"{tick['output']}: {tick['message']}"])))
 
     run_and_show("retrain", tables[name], show)
-
-
-def _versions(args: Namespace) -> None:
-    from tokengraft.cli.terminal import print_json, print_table
-    from tokengraft.output.history import History
-
-    history = History(args.output)
-    history.require_versions()
-    if args.rollback is not False:
-        history.roll_back(args.rollback)
-    latest = history.entries[-1].latest
-    if args.json:
-        versions = [version.model_dump() | {"folder": history.folder(version)} for version in history.versions]
-        print_json({"latest": latest, "versions": versions})
-        return
-    rows = [
-        (
-            version.number,
-            version.created,
-            f"{version.fertility:.4f}",
-            f"{version.previous_fertility:.4f} (version {version.previous})" if version.previous else "",
-            version.changed_ids if version.previous else "",
-            "latest" if version.number == latest else "" if version.promoted else "worse",
-        )
-        for version in history.versions
-    ]
-    print_table(["version", "created", "fertility", "against", "changed ids", ""], rows)
-
-
-def _store(args: Namespace) -> None:
-    from rich.filesize import decimal
-
-    from tokengraft.cli.terminal import print_json, visible
-    from tokengraft.output.pruning import prune, usage
-    from tokengraft.storage.store import Store
-
-    store, removing = Store(args.store), args.prune and not args.dry_run
-    found = (prune if removing else usage)(store, args.forget)
-    needed, unneeded = sum(found.needed.values()), sum(found.unneeded.values())
-    listed = sorted(found.unneeded) if args.dry_run else []
-    if args.json:
-        sizes = {"bytes": needed + unneeded, "needed_bytes": needed, "unneeded_bytes": unneeded}
-        print_json({"store": store.location, **sizes, "outputs": found.outputs, "pruned": removing, "dry_run": listed})
-        return
-    lines = [f"would remove {name}" for name in listed]
-    lines.append(f"{store.location}: {decimal(needed + unneeded)} in {len(found.needed) + len(found.unneeded):,} files")
-    lines.append(f"  {decimal(needed)} needed by versions" + (" in" if found.outputs else ""))
-    lines += [f"    {output}" for output in found.outputs]
-    lines.append(f"  {decimal(unneeded)} {'removed' if removing else 'that --prune would remove'}")
-    print("\n".join(map(visible, lines)))
