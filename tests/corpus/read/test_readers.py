@@ -225,6 +225,13 @@ def test_a_treebank_gives_its_sentences(name, newline, write):
         ('<doc id="1" title="a">\none\n</doc>', False),
         ("<!DOCTYPE html>\n<p>one</p>", False),
         ("1\n00:00:01,000 --> 00:00:02,000\none\n", False),
+        ("[Script Info]\r\nTitle: One\r\n\r\n[Events]\r\n", False),
+        ("; Made by hand\n\n[Script Info]\nTitle: One\n", False),
+        ("Dialogue: 0,0:00:01.00,0:00:02.00,Default,,0,0,0,,one\\Ndie\n", False),
+        ("{25}{50}one|two\n", False),
+        ("0:00:01.000,0:00:02.000\none\n", False),
+        ("Go.\tMene.\tCC-BY 2.0 #1 (anna)\nHi.\tHei.\tCC-BY 2.0 #2 (bo)\n", False),
+        ("Pairs\r\n\r\n" + "Go.\tMene.\tCC-BY 2.0 #1 (anna)\t\r\n" * 400, False),
         ("Anna B-PER\nsang O\nin O\nOulu B-LOC\n\nYes O\n", False),
         ("%PDF-1.4\n", False),
     ],
@@ -238,10 +245,45 @@ def test_markup_in_a_text_file_is_refused_with_a_remedy_that_works(content, read
 
 
 @pytest.mark.parametrize(
-    "line", ['"Yes," she said', "[1] A note", "{braces} and more", "<b>bold</b>", "# Title", "Text, and more", "1"]
+    "line",
+    [
+        '"Yes," she said',
+        "[1] A note",
+        "{braces} and more",
+        "<b>bold</b>",
+        "# Title",
+        "Text, and more",
+        "1",
+        "Dialogue: a play",
+        "1\tA sentence.",
+        "\t\treturn\t1;",
+        "int\t\ta;\t// b",
+    ],
 )
 def test_prose_that_only_resembles_markup_is_read(line, write):
     assert read(write("a.txt", [line] * 6)) == [line] * 6
+
+
+CHATS = [
+    [{"role": "user", "content": [{"type": "text", "text": "one"}, {"type": "image_url", "image_url": {"url": "a"}}]}],
+    [{"role": "assistant", "tool_calls": [{"type": "function", "function": {"name": "f", "arguments": "{}"}}]}],
+    [{"role": "assistant", "content": [{"type": "text", "text": "two"}]}],
+]
+
+
+@pytest.mark.parametrize("column", ["messages.content", "messages.content.text"])
+def test_a_chat_log_gives_the_text_of_its_turns_in_any_form(column, write):
+    chats = [{"messages": turns} for turns in CHATS]
+    for path in write("a.jsonl", list(map(json.dumps, chats))), write("a.pq", parquet(pa.Table.from_pylist(chats))):
+        assert read(path, text_column=column) == ["one", "two"]
+
+
+def test_a_chat_log_may_mix_strings_and_parts_but_not_lose_a_turn(write):
+    result = {"role": "user", "content": [{"type": "tool_result", "content": [{"type": "text", "text": "four"}]}]}
+    chats = [json.dumps({"messages": turns}) for turns in (*CHATS, [{"role": "tool", "content": "three"}, result])]
+    assert read(write("a.jsonl", chats), text_column="messages.content") == ["one", "two", "three", "four"]
+    lost = json.dumps({"messages": [{"role": "user", "type": "message", "value": "lost"}]})
+    assert "line 5: the record has no text" in refusal(write("b.jsonl", [*chats, lost]), text_column="messages.content")
 
 
 def test_nested_null_and_dictionary_columns_of_a_table(write):

@@ -70,8 +70,15 @@ def _unnumbered(value: Any) -> Any:
     )
 
 
+def _is_part(key: str, value: Any) -> bool:
+    """A chat's content may be a list of parts, such as {"type": "text", "text": ...} or an image."""
+    return key == "content" and isinstance(value, dict) and "type" in value
+
+
 def _leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
     value = _unnumbered(value) if path else value
+    if path and _is_part(path[-1], value):
+        yield path, ""  # the content is a column of text, as well as the fields of its parts
     if isinstance(value, dict) and value:
         for key, item in value.items():
             yield from _leaves(item, (*path, str(key)))
@@ -103,17 +110,25 @@ def path_to_text(records: Sequence[Any], wanted: str | None, name: str) -> tuple
     return paths[choose_column(list(paths), list(textual), wanted, name)]
 
 
-def _texts_at(value: Any, path: tuple[str, ...]) -> Iterator[str]:
+def _calls_a_tool(turn: Any) -> bool:
+    return isinstance(turn, dict) and ("tool_calls" in turn or "function_call" in turn)
+
+
+def _texts_at(value: Any, path: tuple[str, ...], key: str = "") -> Iterator[str]:
+    """`key` is the one that led to the value."""
     if isinstance(value, str) and not path:
         yield value
     elif isinstance(value, list):
         for item in value:
-            yield from _texts_at(item, path)
+            yield from _texts_at(item, path, key)
     elif isinstance(value, dict) and path and path[0] in value:
-        yield from _texts_at(value[path[0]], path[1:])
+        yield from _texts_at(value[path[0]], path[1:], path[0])
     elif (column := _unnumbered(value)) is not value:
-        yield from _texts_at(column, path)
-    elif not _is_missing(value):
+        yield from _texts_at(column, path, key)
+    elif _is_part(key, value):
+        if not path:  # a tool's result has a content of its own, and an image has neither
+            yield from _texts_at(value.get("text", value.get("content")), (), key)
+    elif not (_is_missing(value) or (path[:1] == ("content",) and _calls_a_tool(value))):
         raise LookupError
 
 
@@ -195,6 +210,9 @@ def _path_in_schema(schema: pa.Schema, wanted: str | None, name: str) -> tuple[s
     if holds_counts(schema):
         raise needs_running_text(name)
     leaves = {".".join(path): (path, textual) for path, textual in _column_paths(pa.struct(schema))}
+    for column in [column for column in leaves if column.split(".")[-2:] == ["content", "text"]]:
+        if f"{column.removesuffix('text')}type" in leaves:  # a chat's typed parts
+            leaves[column.removesuffix(".text")] = leaves[column]
     return leaves[choose_column(list(leaves), [key for key, leaf in leaves.items() if leaf[1]], wanted, name)][0]
 
 
