@@ -141,7 +141,9 @@ class Quality(Record):
     reason: str = ""  # why not
     kind: Literal["causal", "sentence", "masked"] | None = None
     text: str = ""  # what the target language's lines are
+    digest: str = ""  # of all that it was measured on
     scores: dict[str, Score] = {}
+    inapplicable: list[str] = []  # scores that this model cannot have, as one with a short context reads no page
     generated: list[Generated] = []
     notes: list[str] = []
 
