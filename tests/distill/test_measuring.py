@@ -88,7 +88,7 @@ def test_weights_says_what_it_measured_or_why_not(cli, base, adapted, tmp_path, 
     classifier = tiny(tmp_path / "classifier", base, "BertForSequenceClassification")
     assert "not measured: BertForSequenceClassification is not a causal" in said("--checkpoint", classifier)
     with monkeypatch.context() as patch:
-        patch.setattr("tokengraft.model.running.Model.continuations", lambda *_: {}["cache"])
+        patch.setattr("tokengraft.model.comparing.continuations", lambda *_: {}["cache"])
         assert "not measured: it fails when it runs (KeyError" in said()
     shutil.rmtree(tmp_path / "out")
 
@@ -140,7 +140,7 @@ def test_the_limit_bounds_the_target_english_and_the_cosine_alone():
 
 def test_broken_text_is_warned_of_and_shown(cli, adapted, arabic, tmp_path, monkeypatch):
     written = iter([" sound", " bro\ufffdken"])  # by the base, then by the result
-    monkeypatch.setattr("tokengraft.model.running.Model.continuations", lambda _, prompts, *__: [next(written)] * 6)
+    monkeypatch.setattr("tokengraft.model.comparing.continuations", lambda _, prompts, *__: [next(written)] * 6)
     result = cli("weights", adapted, "--output", tmp_path / "out", "--test-text", arabic)
     assert "after 6 of 6 prompts" in result.out and "is not valid UTF-8, unlike the base's" in result.out
     assert (tmp_path / "out/report.html").read_text().count("This is not valid UTF-8.") == 6

@@ -112,7 +112,9 @@ def test_text_starts_as_it_does_when_the_model_reads_it(hub_model, small, tmp_pa
 
 def test_broken_text_is_warned_of_and_shown(cli, grown, arabic, tmp_path, monkeypatch):
     written = iter([" sound", " bro\ufffdken"])  # by the base, then by the result
-    monkeypatch.setattr(LanguageModel, "continuations", lambda _, prompts, *__: [next(written)] * len(prompts))
+    monkeypatch.setattr(
+        "tokengraft.model.comparing.continuations", lambda _, prompts, *__: [next(written)] * len(prompts)
+    )
     result = cli("weights", grown, "--output", tmp_path / "out", "--calibrate", *UNMEASURED, "--training-data", arabic)
     assert "after 6 of 6 prompts" in result.out and "is not valid UTF-8, unlike the base's" in result.out
     assert (tmp_path / "out/report.html").read_text().count("This is not valid UTF-8.") == 6

@@ -86,7 +86,7 @@ def calibrated(
     with checkpoint.local() as paths:
         model = LanguageModel(overlaid(checkpoint.files, paths), stored)
         bits = {"base": model.bits_per_byte(measuring)}
-        written = model.continuations(prompts, comparing.TOKENS, comparing.TOP_K)
+        written = comparing.continuations(model, prompts)
     del model  # two need not fit in memory
     release_models()
     model = LanguageModel(overlaid(tokenizer, start.files), stored)
@@ -121,7 +121,7 @@ def calibrated(
         for name, values in averaged.items():
             put(name, values)
         notes.insert(0, "Calibration made the test text less likely, so the averaged rows were kept. Try more text.")
-    samples = comparing.judged(prompts, written, model.continuations(prompts, comparing.TOKENS, comparing.TOP_K))
+    samples = comparing.judged(prompts, written, comparing.continuations(model, prompts))
     summary: dict[str, Any] = start.summary | {
         "bits_per_byte": {name: round(value, 4) for name, value in bits.items()},
         "test_bytes": sum(len(line.encode()) for line in measuring),

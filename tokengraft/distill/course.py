@@ -12,13 +12,14 @@ from itertools import accumulate, cycle, islice
 from tokengraft.distill.sampling import Example, Parts, Window, example, plan, windows
 from tokengraft.distill.settings import Recipe
 from tokengraft.errors import TokengraftError
+from tokengraft.model.generating import generate
 from tokengraft.model.running import Model
 from tokengraft.model.text import TextEncoder
 from tokengraft.progress import working
 from tokengraft.vocab.scripts import prose_lines
 
 _PROMPTS = tomllib.loads(files("tokengraft.distill").joinpath("prompts.toml").read_text(encoding="utf-8"))
-_BATCH, _TOP_K = 48, 50
+_BATCH = 48
 _MOST_TEXTS = 1200
 _WORDS = 12
 
@@ -33,7 +34,8 @@ def own_text(model: Model, tokens: int, window: int) -> list[str]:
             chosen = list(islice(cycle(group), round(share * count)))
             for at in range(0, len(chosen), _BATCH):
                 batch = chosen[at : at + _BATCH]
-                texts += map(str.__add__, batch, model.continuations(batch, window * 3 // 4, _TOP_K, seed=at))
+                written = generate(model, batch, window * 3 // 4, temperature=1, seed=at)
+                texts += (prompt + one.verbatim for prompt, one in zip(batch, written, strict=True))
                 advance(len(batch))
     return texts
 

@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 
 from tokengraft.metrics.models import Generated, Quality, Score
+from tokengraft.model.generating import generate
 from tokengraft.model.kinds import Folder, Kind, UnloadableError, release_models, tokens_in
 from tokengraft.model.lines import Lines, chats, english_lines
 from tokengraft.model.running import Model, batches, default_device
@@ -38,6 +39,10 @@ def prompts_from(lines: Sequence[str]) -> list[str]:
         *sorted(filter(scripts_in, starts), key=lambda start: len(start) < _PROMPT_LENGTH // 2)[:_PROMPTS],
         *ENGLISH,
     ]
+
+
+def continuations(model: Model, prompts: Sequence[str]) -> list[str]:
+    return [one.text for one in generate(model, prompts, TOKENS, temperature=1, top_k=TOP_K)]
 
 
 def fault(prompt: str, text: str) -> str | None:
@@ -181,7 +186,7 @@ class Comparison:
             raise UnloadableError(f"the outputs of {name} are not finite")
         if self.kind == "causal":
             with working(f"Sampling from {name}"):
-                found.written = model.continuations(self.prompts, TOKENS, TOP_K)
+                found.written = continuations(model, self.prompts)
         return found
 
     def quality(self, result: Folder) -> Quality:

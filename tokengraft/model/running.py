@@ -1,4 +1,4 @@
-"""A model in torch: its hidden states for rows of ids, its logits for a few states at a time, and its own text.
+"""A model in torch: its hidden states for rows of ids, and its logits for a few states at a time.
 
 It is loaded by transformers or sentence-transformers. Its own code and pickles are never loaded.
 """
@@ -7,16 +7,14 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
-from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from jinja2 import TemplateError
-from tokenizers import Tokenizer, models
-from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, GenerationConfig, PreTrainedTokenizerFast
+from transformers import AutoModelForCausalLM, AutoModelForMaskedLM
 from transformers.utils import logging
 
+from tokengraft.model.chat import ChatFormat
 from tokengraft.model.kinds import Folder, Kind, UnloadableError, is_lack_of_memory, tokens_in
 from tokengraft.model.text import TextEncoder
 from tokengraft.progress import working
@@ -159,19 +157,26 @@ class Model:
             return next((name for name in ("[MASK]", "<mask>") if name in self.tokens.rows), None)
         return token.get("content") if isinstance(token, dict) else token
 
+    @cached_property
+    def chat(self) -> ChatFormat:
+        named = {f"{role}_token": self.special_token(role) or "" for role in ("bos", "eos")}
+        return ChatFormat(chat_templates(self.files).get("default"), named)
+
+    @property
+    def has_chat_template(self) -> bool:
+        return self.chat.has_template
+
     def chat_prompts(self, questions: Sequence[str]) -> list[str]:
         """Each in the model's chat template, up to the answer. Without a template they are plain text."""
-        if template := chat_templates(self.files).get("default"):
-            named = {f"{role}_token": self.special_token(role) or "" for role in ("bos", "eos")}
-            renderer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE()), chat_template=template)
-            turns = [[{"role": "user", "content": question}] for question in questions]
-            try:
-                # Llama 3's template would print today's date.
-                options = named | {"date_string": "26 Jul 2024"}
-                return renderer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True, **options)
-            except (TemplateError, TypeError):  # it wants tools or pictures
-                pass
-        return [f"Question: {question}\nAnswer:\n" for question in questions]
+        return list(map(self.chat.prompt, questions))
+
+    @cached_property
+    def stop_ids(self) -> set[int]:
+        """All that end an answer. A turn's end may be named in the generation config alone, or beside a text config."""
+        generation = read_json(self.files, "generation_config.json").get("eos_token_id")
+        named = [generation, self.tokens.rows.get(self.special_token("eos") or "")]
+        named += [getattr(config, "eos_token_id", None) for config in (self.config, self.network.config)]
+        return {i for ids in named if ids is not None for i in ([ids] if isinstance(ids, int) else ids)}
 
     def opening(self, text: str) -> list[int]:
         """The ids before a causal model's text. A chat template brings its own."""
@@ -254,23 +259,3 @@ class Model:
         self._cap, self.scale = cap, 1.0 if abs(scale - 1) < 0.01 else scale
         if (self.logits(last).softmax(1) - whole.softmax(1)).abs().sum(1).max() > 0.1:
             raise UnloadableError(f"{name} changes its logits after its head")
-
-    @torch.no_grad()
-    def continuations(self, prompts: Sequence[str], tokens: int, top_k: int, seed: int = 0) -> list[str]:
-        """Sampled from the likeliest tokens, the same each time. A small model's greedy text only repeats itself."""
-        encoded = zip(prompts, self.tokens.encode(list(prompts)), strict=True)
-        rows = [[*self.opening(prompt), *ids][-self.limit // 2 :] for prompt, ids in encoded]
-        width = max(map(len, rows))
-        ids = torch.tensor([[-1] * (width - len(row)) + row for row in rows], device=self.device)
-        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []), quiet():
-            torch.manual_seed(seed)
-            self.network.generation_config = GenerationConfig(
-                do_sample=True, top_k=top_k, max_new_tokens=min(tokens, self.limit // 2), pad_token_id=self.start[0]
-            )
-            made = self.network.generate(ids.clamp(min=0), attention_mask=(ids >= 0).long())[:, width:].tolist()
-        ends = set(torch.tensor(getattr(self.config, "eos_token_id", None) or []).flatten().tolist())
-        # A decoder may strip the space that starts a text, so each is decoded after its prompt.
-        decode = self.tokens.tokenizer.decode
-        texts = (takewhile(lambda i: i not in ends, more) for more in made)
-        whole = (decode([*row, *text]) for row, text in zip(rows, texts, strict=True))
-        return [text[len(decode(row)) :] for row, text in zip(rows, whole, strict=True)]

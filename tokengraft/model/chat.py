@@ -1,0 +1,48 @@
+"""Chats as the text that a model reads, in its own template."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date
+from typing import Any
+
+from jinja2 import TemplateError
+from tokenizers import Tokenizer, models
+from transformers import PreTrainedTokenizerFast
+
+Message = Mapping[str, Any]
+_DAY = date(2024, 7, 26)  # some templates print today's, which would change what is trained and measured
+
+
+class ChatTemplateError(ValueError):
+    """The template refuses these messages."""
+
+
+class ChatFormat:
+    """`special_tokens` are the template's variables, such as `eos_token`. Without a template, chats are plain text."""
+
+    def __init__(self, template: str | None, special_tokens: Mapping[str, str]) -> None:
+        self._renderer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE()), chat_template=template)
+        self._variables = {**special_tokens, "date_string": _DAY.strftime("%d %b %Y"), "strftime_now": _DAY.strftime}
+        self.has_template = bool(template)
+        try:
+            self.prompt("Hello")
+        except ChatTemplateError:  # it wants tools or pictures
+            self.has_template = False
+
+    def prompt(self, question: str) -> str:
+        """A chat of one turn, up to the answer."""
+        return self.render([{"role": "user", "content": question}], to_answer=True)
+
+    def render(self, messages: Sequence[Message], tools: Sequence[Any] | None = None, to_answer: bool = False) -> str:
+        if not self.has_template:
+            return _plain(messages) + ("Answer:\n" if to_answer else "")
+        try:
+            return self._renderer.apply_chat_template(
+                list(messages), tools=tools, tokenize=False, add_generation_prompt=to_answer, **self._variables
+            )
+        except (TemplateError, TypeError, ValueError) as error:
+            raise ChatTemplateError(str(error)) from error
+
+
+def _plain(messages: Sequence[Message]) -> str:
+    leads = {"user": "Question: ", "assistant": "Answer:\n"}
+    return "".join(f"{leads.get(message['role'], '')}{message['content']}\n" for message in messages)

@@ -1,0 +1,97 @@
+"""The text that a causal model writes after prompts, and whether it ends it by itself."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+import torch
+from transformers import Cache, GenerationConfig
+
+from tokengraft.model.running import Model, quiet
+from tokengraft.progress import Advance
+
+_ROWS = 48  # of a batch
+_BATCH_TOKENS = 12_000  # of a batch's cache
+_ROUND = 8  # tokens, after which the rows that are finished leave the batch
+
+
+class Written(NamedTuple):
+    text: str
+    ended: bool
+    verbatim: str  # with its special tokens, and the one that ended it
+
+
+def generate(
+    model: Model,
+    prompts: Sequence[str],
+    tokens: int,
+    *,
+    temperature: float = 0.0,
+    top_k: int = 50,
+    seed: int = 0,
+    enough: Callable[[str], bool] | None = None,
+    advance: Advance = lambda _: None,
+) -> list[Written]:
+    """Up to `tokens` after each prompt: greedy, or sampled the same each time. `enough` says which texts may stop."""
+    tokens = min(tokens, model.limit // 2)
+    encoded = zip(prompts, model.tokens.encode(list(prompts)), strict=True)
+    rows = [[*model.opening(prompt), *ids][tokens - model.limit :] for prompt, ids in encoded]
+    sampling = {"do_sample": True, "temperature": temperature, "top_k": top_k} if temperature else {}
+    # The model's own config may hold penalties and a temperature.
+    model.network.generation_config = GenerationConfig(
+        eos_token_id=sorted(model.stop_ids) or None, pad_token_id=model.start[0], **sampling
+    )
+    found: dict[int, Written] = {}
+    waiting = sorted(range(len(rows)), key=lambda n: -len(rows[n]))
+    with torch.random.fork_rng([model.device] if model.device.type == "cuda" else []), torch.no_grad(), quiet():
+        torch.manual_seed(seed)
+        while waiting:
+            count = max(1, min(_ROWS, _BATCH_TOKENS // (len(rows[waiting[0]]) + tokens)))
+            batch, waiting = waiting[:count], waiting[count:]
+            found |= zip(batch, _write(model, [rows[n] for n in batch], tokens, enough, advance), strict=True)
+    return [found[n] for n in range(len(rows))]
+
+
+def _write(
+    model: Model, rows: Sequence[list[int]], tokens: int, enough: Callable[[str], bool] | None, advance: Advance
+) -> list[Written]:
+    width = len(rows[0])
+    ids = torch.tensor([[-1] * (width - len(row)) + row for row in rows], device=model.device)
+    found: dict[int, Written] = {}
+    live = list(range(len(rows)))
+    cached: dict[str, Cache] = {}
+    # A recurrent model cannot go on from its cache in another call.
+    at_once = tokens if model.network._is_stateful else _ROUND
+    while live:
+        more = min(at_once, width + tokens - ids.shape[1])
+        made = model.network.generate(
+            ids.clamp(min=0),
+            attention_mask=(ids >= 0).long(),
+            max_new_tokens=more,
+            return_dict_in_generate=True,
+            **cached,
+        )
+        ids = torch.cat([ids, made.sequences[:, ids.shape[1] :]], 1)
+        going = []
+        for place, (n, new) in enumerate(zip(live, ids[:, width:].tolist(), strict=True)):
+            found[n] = _decoded(model, rows[n], new, model.stop_ids)
+            if not (found[n].ended or len(new) >= tokens or (enough and enough(found[n].text))):
+                going.append(place)
+        advance(len(live) - len(going))
+        # The cache's name differs between versions of transformers.
+        cached = {name: value for name, value in made.items() if isinstance(value, Cache)}
+        if 0 < len(going) < len(live):
+            for cache in cached.values():
+                cache.reorder_cache(torch.tensor(going, device=model.device))
+        ids, live = ids[going], [live[place] for place in going]
+    return [found[n] for n in range(len(rows))]
+
+
+def _decoded(model: Model, prompt: list[int], new: list[int], stop_ids: Collection[int]) -> Written:
+    end = next((n for n, i in enumerate(new) if i in stop_ids), len(new))
+
+    def after_prompt(ids: list[int], skip_special_tokens: bool) -> str:
+        """A decoder may strip the space that starts a text."""
+        decode, before = model.tokens.tokenizer.decode, prompt[-8:]
+        return decode([*before, *ids], skip_special_tokens)[len(decode(before, skip_special_tokens)) :]
+
+    return Written(after_prompt(new[:end], True), end < len(new), after_prompt(new[: end + 1], False))
