@@ -154,12 +154,13 @@ def test_running_again_starts_from_the_same_checkpoint_and_not_from_the_base(cli
     assert contents(out) == first
 
 
-def test_other_copies_of_the_weights_are_left_out(cli, base, adapted, tmp_path):
+def test_other_copies_of_the_weights_and_a_trainers_files_are_left_out(cli, base, adapted, tmp_path):
     copy = shutil.copytree(base, tmp_path / "base")
-    for name in ("pytorch_model.bin", "consolidated.safetensors"):
+    for name in ("pytorch_model.bin", "consolidated.safetensors", "generated_predictions.jsonl"):
         (copy / name).write_bytes(b"stale")
     result = cli(*WEIGHTS, adapted, "--checkpoint", copy, "--output", tmp_path / "out")
     assert "consolidated.safetensors, pytorch_model.bin" in result.out
+    assert "generated_predictions.jsonl" in result.out
     assert b"stale" not in contents(tmp_path / "out").values()
 
 

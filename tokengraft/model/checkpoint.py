@@ -234,6 +234,12 @@ class Checkpoint:
         kept = {*self.shards, *self.inventory.module_weights, INDEX, "tokenizer.gguf"}
         return [name for name in self.folder.sizes if is_weights(name) and name not in kept]
 
+    @property
+    def left_out(self) -> list[str]:
+        """The files that a model made from this one does not get."""
+        others = [name for name in self.inventory.left_out if not is_weights(name)]
+        return self.other_copies + others
+
     @cached_property
     def inventory(self) -> Inventory:
         return Inventory(self.folder)
@@ -241,9 +247,7 @@ class Checkpoint:
     @cached_property
     def small_files(self) -> dict[str, bytes]:
         """Its modules' configs among them."""
-        return self.inventory.small_files()[0] | {
-            name: self.files[name] for name in self.files if is_model_config(name)
-        }
+        return self.inventory.small_files | {name: self.files[name] for name in self.files if is_model_config(name)}
 
     @cached_property
     def companions(self) -> list[str]:
@@ -277,7 +281,7 @@ class Checkpoint:
                     fs, path = filesystem(f"{self.location}/{self.folder.place(name)}")
                     marks[name] = fs.info(path)["ETag"] if is_s3(self.location) else digest_file(Path(path))
                 advance(0)
-        return hashlib.sha256(json.dumps([marks, self.other_copies], sort_keys=True).encode()).hexdigest()
+        return hashlib.sha256(json.dumps([marks, self.left_out], sort_keys=True).encode()).hexdigest()
 
     @contextmanager
     def local(self) -> Iterator[dict[str, Path]]:

@@ -17,7 +17,7 @@ from tokengraft.model.safetensors import Floats, Rows, Tensor, mean_row, read_ro
 from tokengraft.progress import working
 from tokengraft.storage.locations import accessing
 from tokengraft.vocab.configs import chat_templates
-from tokengraft.vocab.export.configs import weights_note
+from tokengraft.vocab.export.configs import left_out_notes
 from tokengraft.vocab.kinds.wordpiece import longest_match
 from tokengraft.vocab.load import LoadedTokenizer, load
 from tokengraft.vocab.names import CONFIG, ROLES, TOKENIZER_CONFIG
@@ -257,7 +257,6 @@ def _notes(
         yield f"The tokenizer lacks {len(lost):,} of the checkpoint's added tokens, such as {lost[0]!r}."
     if (templates := chat_templates(checkpoint.files)) and templates != chat_templates(tokenizer):
         yield "The checkpoint has another chat template than the tokenizer, and the result has the tokenizer's."
-    if copies := checkpoint.other_copies:
-        yield weights_note(copies)
+    yield from left_out_notes(checkpoint.left_out)
     if change.parts:
         yield UNTRAINED

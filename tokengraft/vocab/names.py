@@ -31,6 +31,20 @@ _WEIGHTS = re.compile(
     r".*\.(safetensors|bin|pt|pth|ckpt|h5|msgpack|ot|gguf|ggml|npz|pkl|onnx|onnx_data|tflite|pb|keras|mlmodel|nemo)",
     re.DOTALL,
 )
+# Beside its configs and its code, what a model needs to run or to be passed on.
+_NEEDED = re.compile(
+    r"""
+    README(\.base\d*)?\.md | \.gitattributes | modules\.json | [^/]*\.jinja
+    | (?i: (\w+[-_ ])? (licen[cs]e|notice|copying|use_policy) ) ([-_.][A-Z\d][A-Z\d.-]*)? (\.(md|txt|rst|pdf))?
+    | normalizer\.json  # Whisper's spellings
+    | artifact\.metadata  # ColBERT's config
+    | SYSTEM_PROMPT\.txt  # Mistral's
+    | (entity_vocab|emoji|byte_maps)\.json  # for the tokenizers of LUKE, GPT-NeoX-Japanese and MyT5
+    """,
+    re.VERBOSE,
+)
+# A trainer's configs name the user's data and machines.
+_OF_TRAINING = re.compile(r"(?i)(?<![a-z])(train|run|eval|data|sweep|wandb|hydra|accelerate|deepspeed|ds_|sft|lora)")
 
 
 def model_name(names: Collection[str]) -> str | None:
@@ -53,8 +67,18 @@ def is_setting(name: str) -> bool:
     return name in SETTINGS or name.rpartition("/")[0] == TEMPLATES
 
 
+def _is_config(name: str) -> bool:
+    is_named = re.fullmatch(r".*(config[^/]*|params)\.json", name) is not None
+    return is_named and not _OF_TRAINING.search(name) and name.rpartition("/")[2] != ADAPTER
+
+
 def is_model_config(name: str) -> bool:
-    return "config" in name and name.endswith(".json") and "/" not in name and name not in (*SETTINGS, ADAPTER)
+    return "config" in name and _is_config(name) and "/" not in name and name not in SETTINGS
+
+
+def is_needed(name: str) -> bool:
+    """Whether a model needs this kind of file. A trainer's folder also holds data, logs and predictions."""
+    return _NEEDED.fullmatch(name) is not None or is_setting(name) or _is_config(name)
 
 
 def is_weights(name: str) -> bool:

@@ -4,11 +4,10 @@ import json
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
 
 from tokengraft.errors import TokengraftError
 from tokengraft.storage import hub
@@ -27,13 +26,13 @@ from tokengraft.vocab.names import (
     VOCAB,
     is_main_weights,
     is_model_config,
+    is_needed,
     is_setting,
     is_table,
     is_weights,
     listing,
     model_name,
 )
-from tokengraft.vocab.tokenizer_json import json_object
 
 MAX_TOKENIZER_BYTES = 256 * 2**20
 _DEPTH = 3
@@ -207,12 +206,8 @@ def fetch_from(folder: ModelFolder, pointed: str | None, *, whole: bool) -> dict
         raise _no_tokenizer(folder.location, folder.names)
     names += [name for name in folder.names if name == JSON or is_setting(name) or is_model_config(name)]
     if whole and inventory:
-        carried, left_out = inventory.small_files()
-        return (
-            carried
-            | {name: folder.read(name) for name in names}
-            | ({LEFT_OUT: json.dumps(left_out).encode()} if left_out else {})
-        )
+        left_out = {LEFT_OUT: json.dumps(inventory.left_out).encode()} if inventory.left_out else {}
+        return inventory.small_files | {name: folder.read(name) for name in names} | left_out
     return {name: folder.read(name) for name in sorted(names)}
 
 
@@ -226,29 +221,21 @@ def fetch_tokenizer(location: str) -> dict[str, bytes]:
 
 
 def fetch_base(location: str) -> dict[str, bytes]:
-    """The same, with every other small file of the model, and under `LEFT_OUT` the names of the rest."""
+    """The same, with the other small files that the model needs, and under `LEFT_OUT` the names of the rest."""
     return fetch_from(*folder_of(location), whole=True)
 
-
-if TYPE_CHECKING:
-    from tokengraft.vocab.source import ModelFolder
 
 SMALL = 16 * 2**20
 _MOST_IN_A_FOLDER = 200  # more than that is data, not a part of a model
 _OURS = ("report.json", "report.html")
-# Copies of the vocabulary in formats that nothing here can write.
-_STALE = re.compile(r".*\.(vocab|bpe|spm)|(dict|vocab|merges)\b.*\.(txt|json|ya?ml)|encoder\.json")
 _LARGEST_VOCABULARY = 128 * 2**20
-
-
-def _is_tokenizer(name: str, content: bytes) -> bool:
-    """Whether this is a tokenizer.json under another name."""
-    model = json_object(content).get("model") if ".json" in name else None
-    return isinstance(model, dict) and "vocab" in model
+# As a config names a class, "modeling_x.Model", and as code imports a module beside it.
+_CLASS = re.compile(rb'"(?:[^"]*--)?(\w+)\.[A-Z]\w*"')
+_IMPORT = re.compile(rb"(?m)^\s*(?:from\s+\.\s+import|from|import)\s+\.?(\w+)")
 
 
 class Inventory:
-    def __init__(self, folder: "ModelFolder") -> None:
+    def __init__(self, folder: ModelFolder) -> None:
         self._folder, self._sizes = folder, folder.sizes
         self._modules: set[str] = set()
         if MODULES in self._sizes:  # sentence-transformers' layers on top of the model, which may have weights
@@ -282,20 +269,32 @@ class Inventory:
     def module_weights(self) -> list[str]:
         return [name for name in self._eligible if self._in_module(name) and is_weights(name)]
 
-    def _may_be_carried(self, name: str) -> bool:
-        is_stale = is_vocabulary_name(name) or is_weights(name) or _STALE.fullmatch(name.rpartition("/")[2])
-        is_small = (self._sizes[name] or 0) <= SMALL  # a mirror of the hub may give no sizes
-        is_ours = name in _OURS or is_table(name)
-        return is_small and not is_ours and name not in (JSON, ADAPTER) and (self._in_module(name) or not is_stale)
+    def _is_small(self, name: str) -> bool:
+        return (self._sizes[name] or 0) <= SMALL  # a mirror of the hub may give no sizes
 
-    def small_files(self) -> tuple[dict[str, bytes], list[str]]:
-        """The files that hold neither the vocabulary nor rows for it, and the names of those that are left out.
+    def _code_for(self, configs: Iterable[bytes]) -> dict[str, bytes]:
+        """The model's own code: the modules that its configs name, and those that they import."""
+        code: dict[str, bytes] = {}
+        wanted = [module for config in configs for module in _CLASS.findall(config)]
+        while wanted:
+            name = f"{wanted.pop().decode()}.py"
+            if name not in code and name in self._eligible and self._is_small(name):
+                code[name] = self._folder.read(name)
+                wanted += _IMPORT.findall(code[name])
+        return code
 
-        The model's own weights and a report of ours go unsaid.
-        """
-        read = ((name, self._folder.read(name)) for name in filter(self._may_be_carried, self._eligible))
-        carried = {name: data for name, data in read if len(data) <= SMALL and not _is_tokenizer(name, data)}
-        known = {JSON, *carried, *self.vocabulary}
+    @cached_property
+    def small_files(self) -> dict[str, bytes]:
+        """What a model needs beside its vocabulary and weights."""
+        needed = (name for name in self._eligible if is_needed(name) or self._in_module(name))
+        names = filter(self._is_small, needed)
+        found = {name: data for name in names if len(data := self._folder.read(name)) <= SMALL}
+        return found | self._code_for(data for name, data in found.items() if name.endswith(".json"))
+
+    @property
+    def left_out(self) -> list[str]:
+        """The model's own weights and a report of ours go unsaid."""
+        known = {JSON, *self.small_files, *self.vocabulary}
         if tables := list(filter(is_table, self._sizes)):
             known.update(_OURS, tables, ["tokenizer.gguf"])
-        return carried, [name for name in self._sizes if name not in known and not is_main_weights(name)]
+        return [name for name in self._sizes if name not in known and not is_main_weights(name)]

@@ -16,6 +16,10 @@ from tokengraft.vocab.source import fetch_base
 
 WHISPER = "openai/whisper-tiny"
 LINES = lines_of(ARABIC)
+OF_A_TRAINER = (
+    *("data/tickets.txt", "generated_predictions.jsonl", "trainer_state.json", "training_config.json", "train.py"),
+    *("runs/today/config.json", "license_plates.txt"),
+)
 
 
 def put(folder, files):
@@ -41,11 +45,12 @@ def small(mistral, tmp_path_factory):
     return cut_down(mistral, tmp_path_factory.mktemp("small") / "small.model")
 
 
-def test_every_small_file_is_carried_and_the_rest_is_named(base, tmp_path):
-    kept = {"LICENSE": b"terms", "1_Pooling/config.json": b"{}", "docs/a/b.md": b"b", "2_Dense/model.safetensors": b"d"}
-    kept["encoder.py"] = b"pass"
-    kept["modules.json"] = b'[{"path": ""}, {"path": "2_Dense"}]'
-    dropped = {".env": b"secret", "big.dat": bytes(17 * 2**20), "dict.txt": b"a 1", "pytorch_model.bin": b"rows"}
+def test_what_a_model_needs_is_carried_and_the_rest_is_named(base, tmp_path):
+    kept = {"LICENSE-MODEL": b"terms", "1_Pooling/config.json": b"{}", "2_Dense/model.safetensors": b"d"}
+    kept |= {"encoder.py": b"from .layers import Block", "layers.py": b"import torch", "Notice.txt": b"terms"}
+    kept["modules.json"] = b'[{"path": "", "type": "encoder.Encoder"}, {"path": "2_Dense"}]'
+    dropped = {".env": b"secret", "big_config.jinja": bytes(17 * 2**20), "dict.txt": b"a", "pytorch_model.bin": b"rows"}
+    dropped |= dict.fromkeys(OF_A_TRAINER, b"{}")
     dropped |= {"onnx/tokenizer.json": (base / "tokenizer.json").read_bytes(), "vocab.json": b'{"a": 0}'}
     dropped |= {"unigram.json": dropped["onnx/tokenizer.json"], "adapter_config.json": b"{}"}
     put(base, kept | dropped | {"original/params.json": b'{"vocab_size": 6022}', "model.safetensors": b"rows"})

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from tokengraft.errors import raise_on_faults
 from tokengraft.vocab.configs import TOKEN_LISTS, content
@@ -110,8 +110,11 @@ def carried(files: Files, gone: Collection[str], rows: int, settings: Document) 
     return kept | _changed(files, edits)
 
 
-def weights_note(names: list[str]) -> str:
-    return f"Left out, since they would keep the old rows: {listing(names)}."
+def left_out_notes(names: Collection[str]) -> Iterator[str]:
+    if weights := list(filter(is_weights, names)):
+        yield f"Left out, since they would keep the old rows: {listing(weights)}."
+    if others := [name for name in names if not is_weights(name)]:
+        yield f"Left out, since a model needs no such files, or they hold the old vocabulary: {listing(others)}."
 
 
 def rewritten(files: Files, written: Files, document: Document) -> tuple[dict[str, bytes], list[str]]:
@@ -130,11 +133,6 @@ def rewritten(files: Files, written: Files, document: Document) -> tuple[dict[st
             if wrong := format.differences(copies[name], document):
                 raise_on_faults({f"{name} and {JSON} would give different ids": wrong})
             notes += format.caveats(name, files[name], copies[name])
-    left_out = json.loads(files.get(LEFT_OUT, b"[]"))
     if stale:
         notes.append(f"Left out, since they disagree with the base's own vocabulary: {listing(stale)}.")
-    if weights := list(filter(is_weights, left_out)):
-        notes.append(weights_note(weights))
-    if others := [name for name in left_out if not is_weights(name)]:
-        notes.append(f"Left out as large, hidden or bound to the old vocabulary: {listing(others)}.")
-    return copies, notes
+    return copies, [*notes, *left_out_notes(json.loads(files.get(LEFT_OUT, b"[]")))]
