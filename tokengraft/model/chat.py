@@ -1,5 +1,7 @@
 """Chats as the text that a model reads, in its own template."""
 
+import json
+import re
 from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import Any
@@ -10,6 +12,7 @@ from transformers import PreTrainedTokenizerFast
 
 Message = Mapping[str, Any]
 _DAY = date(2024, 7, 26)  # some templates print today's, which would change what is trained and measured
+_TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")  # transformers lets no variable be a function
 
 
 class ChatTemplateError(ValueError):
@@ -20,8 +23,9 @@ class ChatFormat:
     """`special_tokens` are the template's variables, such as `eos_token`. Without a template, chats are plain text."""
 
     def __init__(self, template: str | None, special_tokens: Mapping[str, str]) -> None:
+        template = template and _TODAY.sub(lambda call: json.dumps(_DAY.strftime(call[2])), template)
         self._renderer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE()), chat_template=template)
-        self._variables = {**special_tokens, "date_string": _DAY.strftime("%d %b %Y"), "strftime_now": _DAY.strftime}
+        self._variables = {**special_tokens, "date_string": _DAY.strftime("%d %b %Y")}
         self.has_template = bool(template)
         try:
             self.prompt("Hello")

@@ -4,13 +4,13 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import torch
-from transformers import Cache, GenerationConfig
+from transformers import DynamicCache, GenerationConfig
 
 from tokengraft.model.running import Model, quiet
 from tokengraft.progress import Advance
 
-_ROWS = 48  # of a batch
-_BATCH_TOKENS = 12_000  # of a batch's cache
+_ROWS = 96  # of a batch
+_BATCH_TOKENS = 16_000  # of a batch's cache
 _ROUND = 8  # tokens, after which the rows that are finished leave the batch
 
 
@@ -58,15 +58,13 @@ def _write(
     ids = torch.tensor([[-1] * (width - len(row)) + row for row in rows], device=model.device)
     found: dict[int, Written] = {}
     live = list(range(len(rows)))
-    cached: dict[str, Cache] = {}
-    # A recurrent model cannot go on from its cache in another call.
-    at_once = tokens if model.network._is_stateful else _ROUND
+    cached: dict[str, DynamicCache] = {}
     while live:
-        more = min(at_once, width + tokens - ids.shape[1])
+        left = width + tokens - ids.shape[1]
         made = model.network.generate(
             ids.clamp(min=0),
             attention_mask=(ids >= 0).long(),
-            max_new_tokens=more,
+            max_new_tokens=min(_ROUND, left) if cached or left == tokens else left,
             return_dict_in_generate=True,
             **cached,
         )
@@ -78,12 +76,18 @@ def _write(
                 going.append(place)
         advance(len(live) - len(going))
         # The cache's name differs between versions of transformers.
-        cached = {name: value for name, value in made.items() if isinstance(value, Cache)}
+        cached = {name: value for name, value in made.items() if _can_go_on(value)}
         if 0 < len(going) < len(live):
             for cache in cached.values():
                 cache.reorder_cache(torch.tensor(going, device=model.device))
         ids, live = ids[going], [live[place] for place in going]
     return [found[n] for n in range(len(rows))]
+
+
+def _can_go_on(cache: object) -> bool:
+    """Only attention's own cache serves another call. Other models read their text again, and end it in one call."""
+    plain = ("DynamicLayer", "DynamicSlidingWindowLayer")
+    return type(cache) is DynamicCache and all(type(layer).__name__ in plain for layer in cache.layers)
 
 
 def _decoded(model: Model, prompt: list[int], new: list[int], stop_ids: Collection[int]) -> Written:
