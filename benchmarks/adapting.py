@@ -97,6 +97,7 @@ def row(name: str, language: str, *options: object) -> list[object]:
     base, test = read_model(base_file(name)), DATA / f"corpora/{LANGUAGES[language]}.test.txt"
     plain, trained = yardstick(language, TrainerSpec.ModelType.Name(base.trainer_spec.model_type).lower())
     goal = ["--original", XLMR if name == "XLM-R" else base_file(name), "--replacement-languages", "CJK_merged"]
+    goal += ["--vocab-size", 500_000]  # every freed id, as the usual method fills them all
     shutil.rmtree(scratch / "out", ignore_errors=True)
     ours = quickest(
         [*TOKENIZER, "train", *goal, *options, "--training-data", corpus(language), "--output-prefix", scratch / "new"],

@@ -17,7 +17,7 @@ from measuring import DATA, TOKENIZER, Cost, measured, print_table
 
 MISTRAL = distribution("mistral-common").locate_file("mistral_common/data/tokenizer.model.v1")
 INTERNLM = DATA / "bases" / "internlm.model"
-REPLACE = ("--replacement-languages", "CJK_merged")
+REPLACE = ("--replacement-languages", "CJK_merged", "--vocab-size", "500000")  # every freed id
 COUNTER_LOOP = """
 import collections, sys
 counts = collections.Counter()

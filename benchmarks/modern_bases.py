@@ -103,14 +103,8 @@ def wordpiece_row(language: str) -> list[str]:
 
 def pipeline(name: str, cached: bool) -> Cost:
     shutil.rmtree(scratch / "out", ignore_errors=True)
-    goal = [
-        "--original",
-        base(name),
-        "--replacement-languages",
-        "CJK_merged",
-        "--training-data",
-        corpus("Arabic", scratch)[0],
-    ]
+    goal = ["--original", base(name), "--training-data", corpus("Arabic", scratch)[0]]
+    goal += ["--replacement-languages", "CJK_merged", "--vocab-size", 500_000]  # every freed id
     store = scratch / f"{name} store"
     if not cached:
         shutil.rmtree(store, ignore_errors=True)

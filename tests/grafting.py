@@ -18,6 +18,7 @@ from tokengraft.adapt.graft.replace import replace
 from tokengraft.adapt.learn.learning import learn
 from tokengraft.adapt.settings import Goal
 from tokengraft.settings.corpus import CountOptions
+from tokengraft.settings.forms import MAX_PIECES
 from tokengraft.vocab.load import load_vocabulary
 from tokengraft.vocab.scripts import sample_lines
 from tokengraft.vocab.source import fetch_tokenizer
@@ -41,8 +42,15 @@ MEDICAL = [
 ]
 
 
+def filling(languages, options):
+    """The options, with a size that fills every id of the named scripts unless they bear on the size themselves."""
+    is_sized = "auto" in languages or options.keys() & {"vocab_size", "grow", "min_piece_count"}
+    return options if is_sized else options | {"vocab_size": MAX_PIECES}
+
+
 def adapt(base, data, output, languages=("CJK_merged",), **options):
     """Train and merge, and return the report."""
+    options = filling(languages, options)
     manager = TokenizerManager(base, data, replacement_languages=list(languages), output_path=output, **options)
     manager.train()
     return manager.merge()
@@ -104,7 +112,7 @@ def corpus_of(lines, **counting):
 
 def grafted(base, lines, keep=(), terms=(), previous=None, **goal):
     """Learn and replace in memory, and return the adapted vocabulary with what was done."""
-    goal = Goal(**goal).goal()
+    goal = Goal(**filling(goal.get("replacement_languages", ()), goal)).goal()
     return replace(base, learn(base, corpus_of(lines), goal, keep, terms), goal, keep, previous)
 
 

@@ -52,7 +52,8 @@ def test_anyones_model_merges_with_the_promises_kept(cli, shared, mistral, hub_m
 
 
 def test_a_trained_model_loads_and_merges_into_other_ids_or_another_base(cli, mistral, tmp_path):
-    cli("train", "--original", mistral, "--training-data", ARABIC, *HAN, "--output-prefix", tmp_path / "new")
+    goal = (*HAN, "--vocab-size", 1459)
+    cli("train", "--original", mistral, "--training-data", ARABIC, *goal, "--output-prefix", tmp_path / "new")
     new, lines = tmp_path / "new.model", lines_of(ARABIC)
     assert tokens(new, lines) < tokens(mistral, lines) / 2
     keep = tmp_path / "keep.txt"

@@ -40,7 +40,7 @@ def test_qwens_rank_file_is_known_as_windows_saves_it_and_under_any_name(qwen_ra
     assert tokenizer.encode("<|im_end|>") == [151645]
 
 
-@pytest.mark.parametrize("goal", [FREE, ("--grow", 200), ("--grow", 200, "--join-marks")])
+@pytest.mark.parametrize("goal", [(*FREE, "--vocab-size", 9000), ("--grow", 200), ("--grow", 200, "--join-marks")])
 def test_a_rank_file_beside_tokenizer_json_is_written_again(cli, meta, tamil, many_scripts, tmp_path, goal):
     folder = adapt(meta, tamil, tmp_path / "ta", *goal)
     ids = json_ids(folder, many_scripts)

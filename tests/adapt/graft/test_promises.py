@@ -20,7 +20,7 @@ from tokengraft.settings.corpus import CountOptions, ReadOptions
 from tokengraft.vocab.load import load_vocabulary
 from tokengraft.vocab.vocabulary import Scored
 
-GOAL = Goal(replacement_languages=["Han", "Cyrillic"], target_languages=["Arabic"])
+GOAL = Goal(replacement_languages=["Han", "Cyrillic"], target_languages=["Arabic"], vocab_size=10_000)
 
 
 @pytest.fixture(scope="module")

@@ -85,7 +85,7 @@ def test_a_script_that_llama_3_reads_as_bytes_loses_little(ranked_llama3, shared
 def test_llama_3s_own_thai_pieces_are_hardly_disturbed(ranked_llama3, shared):
     """Its Han ids lie among and before its Thai ones. Filled in the order of learning, they cost far more."""
     base, lines = ranked_llama3, lines_of(shared / "corpora/th.train.txt.gz", 3000)
-    goal, train, test = Goal(replacement_languages=["CJK_merged"]), lines[:-300], lines[-300:]
+    goal, train, test = Goal(replacement_languages=["CJK_merged"], vocab_size=4990), lines[:-300], lines[-300:]
     learnt = learn(base, corpus_of(train), goal)
     merged_last, first = fertility(base.extended(learnt.pieces[:4990]), test), base.edited(place(base, learnt)[0])
     assert fertility(first, test) < 1.002 * merged_last

@@ -119,6 +119,19 @@ def test_in_a_large_corpus_auto_stops_where_pieces_gain_little(base, monkeypatch
     assert "1,000 more would save under 90%" in note
 
 
+@pytest.mark.parametrize("name", ["mistral", T5, "google-bert/bert-base-uncased"])
+def test_with_a_named_script_a_surname_that_occurs_twice_is_no_piece(base, hub_model, name):
+    base = base if name == "mistral" else vocabulary_at(hub_model(name))
+    corpus = corpus_of(["kuxzq vjoqz zvuqx"] * 400 + ["zqxjvkoqzzuxq"] * 2)
+
+    def tokens(word, **size):
+        learnt = learn(base, corpus, Goal(replacement_languages=["Latin"], **size))
+        return fertility(base.extended(learnt.pieces), [word])
+
+    assert tokens("zqxjvkoqzzuxq", vocab_size=100) == tokens("kuxzq") == 1
+    assert tokens("zqxjvkoqzzuxq") > 5
+
+
 def test_a_tiny_corpus_still_gets_pieces_with_auto_and_terms_come_on_top(base):
     _, done, note = with_auto(base, lines_of(ARABIC)[:10])
     assert done.pieces["new"] == 100 and "so small" in note

@@ -18,16 +18,18 @@ from tokengraft.vocab.vocabulary import Scored, Vocabulary
 
 _LEAST_GAIN = 0.01  # the share of the tokens that 1,000 more pieces must save
 _FEWEST = 100
+TRIAL_CHARACTERS = 5000  # a smaller corpus is someone's first try, in which hardly anything is frequent
+TOO_RARE = f"further pieces would occur under {RARE_BELOW} times in it, too seldom for their rows to train"
 Parts = Mapping[str, tuple[str, ...]]
 
 
 def corpus_decides(goal: Goal) -> bool:
-    """`auto` frees far more ids than most corpora can use. Any option that bears on the size overrules that."""
-    return AUTO in goal.replacement_languages and not (goal.vocab_size or goal.grow or goal.min_piece_count)
+    """Scripts free more ids than most corpora can use. Any option that bears on the size overrules that."""
+    return not (goal.vocab_size or goal.grow or goal.min_piece_count)
 
 
 def corpus_budget(
-    vocabulary: Vocabulary, pre_tokens: PreTokenCounts, slots: int, constraints: PieceConstraints
+    vocabulary: Vocabulary, pre_tokens: PreTokenCounts, slots: int, constraints: PieceConstraints, goal: Goal
 ) -> tuple[int, str]:
     """How many pieces are worth an id, and why no more are. Plain BPE tells that well enough for every kind."""
     is_wordpiece = isinstance(vocabulary, WordPieceVocabulary)
@@ -43,7 +45,9 @@ def corpus_budget(
             return constraints.allows(alphabet.spell(left + right))
         return constraints.allows_merge(left, right)
 
-    encoded, rare, share = Encoded.of(alphabet, pre_tokens), RARE_BELOW * WEIGHT, _LEAST_GAIN / 1000
+    encoded, rare = Encoded.of(alphabet, pre_tokens), RARE_BELOW * WEIGHT
+    # The user chose to give up a named script, so a small gain is worth its id.
+    share = _LEAST_GAIN / 1000 if AUTO in goal.replacement_languages else 0
     # No pre-token is less than a token, which bounds the least saving from below.
     merges = greedy_merges(names, encoded, slots, allows, least=max(rare, share * pre_tokens.counts.sum()))
     savings = np.array([merge.saving for merge in merges], np.int64)
@@ -51,10 +55,10 @@ def corpus_budget(
     paying = np.flatnonzero(savings >= np.maximum(rare, share * tokens_left))
     worth = int(paying.max(initial=-1)) + 1 + sum(gain >= rare for gain in letters.values())
     if worth < _FEWEST:
-        return _FEWEST, f"it is so small that only {worth:,} would occur {RARE_BELOW} times, which a row needs to train"
+        return _FEWEST, f"it is so small that few would occur {RARE_BELOW} times, which a row needs to train"
     if merges and share * tokens_left[-1] > rare:
         return worth, f"1,000 more would save under {_LEAST_GAIN:.0%} of its tokens"
-    return worth, f"further pieces would occur under {RARE_BELOW} times in it, too seldom for their rows to train"
+    return worth, TOO_RARE
 
 
 def _usage_of_joins(base: Vocabulary, pieces: list[Scored], pre_tokens: PreTokenCounts) -> list[int]:

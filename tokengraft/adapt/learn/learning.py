@@ -6,7 +6,14 @@ from types import ModuleType
 import numpy as np
 
 from tokengraft.adapt.learn import bpe, unigram, wordpiece
-from tokengraft.adapt.learn.budget import corpus_budget, corpus_decides, count_pieces
+from tokengraft.adapt.learn.budget import (
+    TOO_RARE,
+    TRIAL_CHARACTERS,
+    corpus_budget,
+    corpus_decides,
+    count_pieces,
+    frequent_pieces,
+)
 from tokengraft.adapt.learn.constraints import (
     PieceConstraints,
     ids_in,
@@ -31,6 +38,7 @@ from tokengraft.adapt.settings import Goal
 from tokengraft.corpus.stages import Corpus
 from tokengraft.corpus.threads import release_memory
 from tokengraft.errors import NothingToLearnError
+from tokengraft.metrics.models import RARE_BELOW
 from tokengraft.progress import working
 from tokengraft.vocab.scripts import UNSPACED, matcher, scripts_in
 from tokengraft.vocab.slots import Slots, no_slots_error
@@ -122,7 +130,7 @@ class _Training:
 
     def fit_size_to_corpus(self) -> str | None:
         """Returns why the corpus is worth fewer pieces than there are ids, if it is."""
-        self.most, reason = corpus_budget(self.subset, self.pre_tokens, self.size, self.constraints)
+        self.most, reason = corpus_budget(self.subset, self.pre_tokens, self.size, self.constraints, self.goal)
         if self.most >= self.size:
             return None
         self.size = self.most
@@ -163,12 +171,25 @@ class _Training:
         allowed = without_keep_changes(self.base, self.pieces, self.constraints)
         self.pieces, self.metadata.required = put_terms_first(self.base, allowed, self.terms, self.size + self.spare)
 
+    def drop_rare(self) -> bool:
+        """Returns whether there were any. A long rare word, such as a surname, saves as much as a common syllable."""
+        if not self.pieces or sum(self.corpus.characters.values()) < TRIAL_CHARACTERS:
+            return False
+        names = [piece for piece, _ in self.pieces]
+        counts = count_pieces(self.subset, self.pieces, self.pre_tokens, self.scale)
+        required = names[: self.metadata.required] + list(filter(self.base.is_irreplaceable, names))
+        kept = frequent_pieces(counts, self.subset.extended(self.pieces).merge_tree(names), RARE_BELOW, required)
+        self.pieces = [scored for scored in self.pieces if scored.piece in kept]
+        return len(self.pieces) < len(names)
+
     def nothing_new(self) -> NothingToLearnError:
         if self.unbuildable:
             return NothingToLearnError(f"Nothing can be learnt. {self.unbuildable}")
         targets, limits, remedy = self.metadata.targets, "the rules", "Give more text, or other text"
         if scripts_in("".join(self.constraints.keep)).intersection(targets):
             limits, remedy = "the rules and the keep text", "Give less keep text in that script, or more training text"
+        if corpus_decides(self.goal):
+            remedy += f", or let in pieces that occur under {RARE_BELOW} times with --vocab-size N"
         return NothingToLearnError(
             f"The corpus offers nothing new: the base already encodes its {' and '.join(targets)} words as well as "
             f"{limits} allow. {remedy}."
@@ -199,6 +220,8 @@ def learn(
         if goal.phrases:
             training.learn_phrases()
         training.add_terms()
+        if corpus_decides(goal) and training.drop_rare() and len(training.pieces) < training.size:
+            reason = reason or TOO_RARE
         if not training.pieces:
             raise training.nothing_new()
         if reason:
