@@ -18,6 +18,7 @@ from tokengraft.corpus import stages
 from tokengraft.corpus.threads import cores
 from tokengraft.errors import NetworkError, TokengraftError
 from tokengraft.flows.session import Future, last_result
+from tokengraft.model.stages import store_questions
 from tokengraft.progress import stoppable, working
 from tokengraft.settings.corpus import ReadOptions
 from tokengraft.storage.store import Store
@@ -45,6 +46,7 @@ measure_sources = cached(
     sources.measure_sources, "measure sources", "{base.name}", version=2, key=lambda base, **_: {"base": base.tokenizer}
 )
 split_held_out = cached(sources.split_held_out, "split", key=lambda corpus, **_: {"corpus": corpus.held_out})
+read_questions = cached(store_questions, "read questions", key=lambda files, **_: {"files": files.fingerprint})
 hold_out_lines = cached(stages.hold_out_lines, "hold out")
 # Each shard uses every core as it is. A few at once hide the time spent on decompressing, and on Prefect.
 _SHARDS_AT_ONCE = max(2, cores() // 2)
@@ -61,6 +63,7 @@ class Texts:
     terms: Future
     tokens: Future
     translations: Future = None
+    questions: Future = None
     model: Future = None  # the lines that the model is trained and measured on
     # Views of the texts above, source by source.
     tests: Future = ()
@@ -73,7 +76,7 @@ class Texts:
             "test",
             "keep",
             "terms",
-            *(name for name in ("tokens", "translations") if getattr(self, name)),
+            *(name for name in ("tokens", "translations", "questions") if getattr(self, name)),
         ]
         return {name: getattr(self, name) and getattr(self, name).result() for name in names}
 
@@ -91,6 +94,7 @@ def list_texts(store: Store, settings: Settings) -> Texts:
         terms=list_terms.submit(store, settings.add_pieces, settings.reading) if settings.add_pieces else None,
         tokens=list_terms.submit(store, settings.add_tokens, settings.reading) if settings.add_tokens else None,
         translations=list_text(store, settings.translations, settings.reading),
+        questions=list_text(store, settings.questions, settings.reading),
     )
     listed.results()
     return listed
@@ -117,9 +121,10 @@ def read_texts(run: Run, settings: Settings, listed: Texts, *, evaluate: bool) -
     if train or (settings.weights and settings.measure_model):
         thorough = settings.distill or settings.max_model_loss is not None
         files = listed.corpus, listed.test, listed.translations, listed.keep
-        texts.model = choose_text.submit(run.store, *files, train, thorough)
+        texts.model = choose_text.submit(run.store, *files, train, thorough, listed.questions)
         texts.model.result()
     texts.translations = listed.translations and download_text.submit(run.store, listed.translations)
+    texts.questions = listed.questions and read_questions.submit(run.store, listed.questions)
     return texts
 
 

@@ -38,6 +38,6 @@ classify = cached(adapt.classify, "classify", "{base.name}", version=2, key=_cla
 train = cached(adapt.train, "train", "{base.name}", version=5, key=_train_key)
 replace = cached(adapt.replace, "replace", "{base.name}", version=5, key=lambda base, **_: {"base": base.tokenizer})
 export = cached(adapt.export, "export", "{base.name}", version=3, key=lambda base, **_: {"base": base.files})
-evaluate = cached(adapt.evaluate, "evaluate", "{base.name}", version=3, key=_evaluate_key)
+evaluate = cached(adapt.evaluate, "evaluate", "{base.name}", version=4, key=_evaluate_key)
 inspect_checkpoint = uncached(weights.inspect_checkpoint, "inspect", "{name}")
 initialize = cached(weights.initialize, "weights", "{checkpoint.name}", version=3, key=_weights_key)

@@ -69,9 +69,8 @@ def _opening(report: Report) -> list[str]:
 def _sections(report: Report) -> dict[str, list[str]]:
     """In the order of the page."""
     image = defaultdict(str, {name: _image(plot) for name, plot in plots.plots(report).items()})
-    sections = {"Details": [bullets(summary.details(report))]}
-    if report.quality:
-        sections["The model"] = [table(quality.table(report.quality)), image["training"]]
+    sections = {"The model": [table(quality.table(report.quality)), image["training"]]} if report.quality else {}
+    sections["Details"] = [bullets(summary.details(report))]
     for title, content in job_part(report).sections(report).items():
         sections[title] = [table(one) if isinstance(one, tables.Table) else _image(one) for one in content]
     fertility = f"Fertility on {tables.text_name(report, tables.leading(report))}"
@@ -88,7 +87,9 @@ def post_report(report: Report) -> None:
     for title, content in _sections(report).items():
         if any(content):
             blocks += [f"### {literal(title)}", *filter(None, content)]
-    _post("markdown", f"summary {report.name}", verdict(report).gain, "\n\n".join(blocks))
+    said = verdict(report)
+    description = f"{said.status}. {said.gain}" if said.status == quality.NOT_READY else said.gain
+    _post("markdown", f"summary {report.name}", description, "\n\n".join(blocks))
 
 
 def post_comparison(reports: Sequence[Report], failures: Mapping[str, str]) -> None:

@@ -16,6 +16,7 @@ from tokengraft.distill.settings import DistillSettings
 from tokengraft.distill.stages import write_model
 from tokengraft.errors import TokengraftError
 from tokengraft.metrics.tokens import measure
+from tokengraft.model.lines import read_test
 from tokengraft.model.measuring import evaluate_models
 from tokengraft.output.ownership import read_report
 from tokengraft.running import checked, run_job
@@ -32,6 +33,10 @@ from tokengraft.vocab.source import fetch_tokenizer
 
 Location = str | os.PathLike[str]
 Options = TypeVar("Options", bound=AdaptOptions)
+
+
+def _as_strings(options: dict[str, Any]) -> dict[str, Any]:
+    return {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in options.items()}
 
 
 class TokenizerManager:
@@ -55,10 +60,7 @@ class TokenizerManager:
     ) -> None:
         self._token, self._keep_languages = hf_token, options.pop("keep_languages", ())
         self._trained: Trained | None = None
-        self._options: dict[str, Any] = {
-            key: os.fspath(value) if isinstance(value, os.PathLike) else value
-            for key, value in (options | {"output": output_path, "vocab_size": vocab_size}).items()
-        }
+        self._options = _as_strings(options | {"output": output_path, "vocab_size": vocab_size})
         self._options["replacement_languages"] = replacement_languages
         self._store = Store(self._options.get("store"))
         # A flow takes only locations, and an iterator can be read only once, so objects are saved now.
@@ -203,48 +205,60 @@ class TokenizerManager:
             return merge(self._base, new, settings.goal(), settings.output, gguf=settings.gguf, **options)
 
     def evaluate(
-        self, test_text_path: Any = None, *, models: bool = False, translations: Any = None, lines: int | None = None
+        self,
+        test_text_path: Any = None,
+        *,
+        models: bool = False,
+        translations: Any = None,
+        lines: int | None = None,
+        questions: Location | None = None,
     ) -> dict[str, Any]:
         """The result's fertility, characters per token, unknown and byte rates; the base's are under `before`.
 
-        With `models`, `quality` compares the result's model with the base's.
+        With `models`, `quality` compares the result's model with the base's, and needs no test text.
         """
         settings = self._settings(AdaptOptions)
-        if not (test := self._sources(test_text_path) or settings.test_text):
+        test, found = self._sources(test_text_path) or settings.test_text, {}
+        if not test and not models:
             raise TokengraftError("There is no text to evaluate on. Give test_text_path.")
+        english = self._one_source(translations) or settings.translations
+        asked = os.fspath(questions) if questions else settings.questions
         with self._working():
-            before, after = (
-                measure(fetch_tokenizer(tokenizer), read_lines(test, settings.reading)).model_dump()
-                for tokenizer in (self._base, self._result)
-            )
+            if test:
+                before, after = (
+                    measure(fetch_tokenizer(tokenizer), read_lines(test, settings.reading)).model_dump()
+                    for tokenizer in (self._base, self._result)
+                )
+                found = after | {"before": before}
             if models:
-                english = self._sources(translations or self._options.get("translations"))
-                (quality,) = evaluate_models([self._checkpoint(), self._result], test, english, settings.reading, lines)
-                after["quality"] = quality.model_dump()
-        return after | {"before": before}
+                checked(Measuring, {"test_text": test, "translations": english})
+                given = test, [english] if english else [], settings.reading, lines, asked
+                found["quality"] = evaluate_models([self._checkpoint(), self._result], *given)[0].model_dump()
+        return found
 
     def weights(
         self, checkpoint: Location | None = None, *, calibrate: bool = False, calibrate_steps: int = 0, **measuring: Any
     ) -> dict[str, Any]:
         """Add the model to the result, with new rows for the new pieces, and return the report.
 
-        `measuring` may give `measure_model` and `max_model_loss`.
+        `measuring` may give `measure_model`, `max_model_loss` and `questions`.
         """
         asked = {key: value for key, value in (("calibrate", calibrate), ("calibrate_steps", calibrate_steps)) if value}
-        settings = self._settings(AdaptOptions, **asked, **measuring)
+        settings = self._settings(AdaptOptions, **asked, **_as_strings(measuring))
         checked(Measuring, dict(settings))
         data, reading = settings.training_data, settings.reading
         if settings.calibrate and not data:
             raise TokengraftError("Calibrating needs the corpus. Give the manager its training_data.")
         self._protect_bases(settings.output)
         with self._working():
+            test, english = read_test(settings.test_text, settings.translations, reading)
             return write_model(
                 self._result,
                 self._checkpoint(checkpoint),
                 text=read_lines(data, reading) if settings.calibrate else None,
-                test=read_lines(settings.test_text, reading) if settings.test_text else (),
+                test=test,
                 steps=settings.calibrate_steps,
-                translations=read_lines([settings.translations], reading) if settings.translations else None,
+                translations=english,
                 measure=settings.measure_model,
                 max_loss=settings.max_model_loss,
             )[1]
@@ -275,7 +289,7 @@ class TokenizerManager:
             "tokens": own.distill_tokens if tokens is None else tokens,
             "rows_only": rows_only or own.rows_only,
         }
-        settings = checked(DistillSettings, own.shared_with(DistillSettings) | named | options)
+        settings = checked(DistillSettings, own.shared_with(DistillSettings) | named | _as_strings(options))
         self._protect_bases(settings.output or own.output)
         with self._working():
             return run_job("distill", settings)

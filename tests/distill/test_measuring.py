@@ -1,5 +1,6 @@
 """The comparison of a model with its base."""
 
+import json
 import math
 import shutil
 
@@ -8,8 +9,10 @@ import pytest
 from small_models import SMOL, tiny
 from support import EXAMPLES, module
 
+from tokengraft.metrics.intervals import paired
 from tokengraft.metrics.models import Quality, Score
-from tokengraft.model.measuring import excess_loss, not_measured
+from tokengraft.model.checkpoint import Checkpoint
+from tokengraft.model.measuring import excess_loss, not_measured, whole
 
 torch = module("torch")
 
@@ -22,7 +25,7 @@ def parallel(shared, tmp_path):
     return tmp_path / "ar.txt", tmp_path / "en.txt"
 
 
-def test_the_four_measures_are_what_transformers_gives(cli, hub_model, parallel, tmp_path):
+def test_bits_per_byte_are_what_transformers_gives(cli, hub_model, parallel, tmp_path):
     transformers = module("transformers")
     base = tiny(tmp_path / "base", hub_model(SMOL), "LlamaForCausalLM")
     other = tiny(tmp_path / "other", SMOL, "LlamaForCausalLM", hidden_size=32)
@@ -44,7 +47,6 @@ def test_the_four_measures_are_what_transformers_gives(cli, hub_model, parallel,
 
     expected = {
         "plain": bits([""] * 5, arabic),
-        "copy": bits([f"{line}\n" for line in arabic[:2]], arabic[:2]),
         "translation": bits([f"English: {line}\nTranslation:\n" for line in english[:3]], arabic[:3]),
         "english": bits([""] * 3, english[:3]),
     }
@@ -53,11 +55,10 @@ def test_the_four_measures_are_what_transformers_gives(cli, hub_model, parallel,
     assert scores["plain"]["low"] < scores["plain"]["result"] < scores["plain"]["high"]
     assert scores["chat_agreement"]["result"] < 0.1
     assert all(one["base"] == one["result"] == one["low"] for one in itself["quality"]["scores"].values())
+    assert scores.keys() >= {"loops", "ends", "exact_copy", "look_up", "far_copy", "from_english", "into_english"}
 
 
 def test_an_interval_holds_the_true_difference_about_as_often_as_it_says():
-    from tokengraft.model.comparing import paired
-
     draw, held = np.random.default_rng(0), 0
     for _ in range(200):
         base = draw.normal(10, 3, 50)
@@ -81,8 +82,8 @@ def test_weights_says_what_it_measured_or_why_not(cli, base, adapted, tmp_path, 
         result = cli("weights", folder, "--output", tmp_path / "out", *more)
         return result.out + result.err
 
-    assert "Model, on model-written Arabic:" in said()
-    assert "Model, on the test text:" in said("--test-text", EXAMPLES / "arabic.txt")
+    assert "measured on model-written Arabic." in said()
+    assert "measured on the test text." in said("--test-text", EXAMPLES / "arabic.txt")
     assert "not measured: it was turned off" in said("--no-measure-model")
     assert "needs the model to be measured" in said("--no-measure-model", "--max-model-loss", 1)
     classifier = tiny(tmp_path / "classifier", base, "BertForSequenceClassification")
@@ -99,14 +100,16 @@ def test_weights_says_what_it_measured_or_why_not(cli, base, adapted, tmp_path, 
     assert "not measured: torch is not installed" in said()
 
 
-def test_text_starts_as_it_does_when_the_model_reads_it(hub_model, base, tmp_path):
-    from tokengraft.model.checkpoint import Checkpoint
-    from tokengraft.model.measuring import whole
+def loaded(folder):
     from tokengraft.model.running import Model
 
+    with whole(Checkpoint(str(folder))) as files:
+        return Model(files, "causal", torch.device("cpu"), torch.float32)
+
+
+def test_text_starts_as_it_does_when_the_model_reads_it(hub_model, base, tmp_path):
     def start(folder):
-        with whole(Checkpoint(str(folder))) as files:
-            model = Model(files, "causal", torch.device("cpu"), torch.float32)
+        model = loaded(folder)
         return [model.tokens.pieces[i] for i in model.start]
 
     # Not <|im_start|>, which only a role's name follows.
@@ -122,20 +125,53 @@ def test_translations_must_go_line_for_line(cli, base, parallel):
 
 
 def quality(**results):
-    return Quality(
-        scores={name: Score(base=1, result=one, low=one, high=one, lines=9) for name, one in results.items()}
-    )
+    held = dict.fromkeys(["loops", "exact_copy", "look_up", "far_copy", "query_cosine"], 1)
+    scores = {name: Score(base=1, result=x, low=x, high=x, lines=50) for name, x in (held | results).items()}
+    return Quality(scores=scores)
 
 
-def test_the_limit_bounds_the_target_english_and_the_cosine_alone():
+def test_the_limit_passes_only_a_model_that_is_ready():
     assert excess_loss(quality(plain=1.019, english=0.9, copy=9), 2) is None
-    assert "the target language rose by 2.10%" in excess_loss(quality(plain=1.021, english=1), 2)
-    assert "English rose by 3.00%" in excess_loss(quality(plain=0.9, english=1.03), 2)
-    assert "vectors fell by 3.00%" in excess_loss(quality(cosine=0.97, retrieval=0.1), 2)
-    assert excess_loss(quality(cosine=0.99, retrieval=0.1), 2) is None
+    assert "language: 1.000 -> 1.021 (+2.1%; the bar is +2.0%)" in excess_loss(quality(plain=1.021, english=1), 2)
+    assert "English: 1.000 -> 1.030" in excess_loss(quality(plain=0.9, english=1.03), 2)
+    assert "copied exactly: 100.0% -> 80.0%" in excess_loss(quality(plain=0.9, exact_copy=0.8), 2)
+    assert "vectors: 1.0000 -> 0.9700" in excess_loss(quality(cosine=0.97), 2)
+    assert excess_loss(quality(cosine=0.99), 2) is None
     assert "not measured" in excess_loss(not_measured("it is too large"), 99)
-    assert "not measured on the target" in excess_loss(quality(english=1), 99)
+    assert "too few cases: the target language" in excess_loss(quality(english=1), 99)
     assert excess_loss(not_measured("it is too large"), None) is None
+
+
+def test_a_line_past_the_context_is_scored_whole(base):
+    from tokengraft.model.comparing import bits, bits_of_parts
+
+    model, line = loaded(base), "The ferry to the island leaves at noon on most days of the week. " * 8
+    (total,) = bits(model, [""], [line], lambda _: None)
+    assert sum(bits_of_parts(model, "", [line[:99], line[99:]])) == pytest.approx(total)
+    assert bits_of_parts(model, line[:64], [line[64:]]) == pytest.approx(bits(model, [line[:64]], [line[64:]], print))
+    model.limit = 20
+    assert bits(model, [""], [line], lambda _: None)[0] == pytest.approx(total, rel=0.003)
+
+
+def test_a_model_that_loops_is_not_ready_and_no_file_quotes_the_text(cli, base, adapted, arabic, tmp_path, monkeypatch):
+    from tokengraft.model.generating import Written
+
+    def generate(model, prompts, *_, **__):
+        """The base answers in 300 characters or fewer. The result, whose tokens are longer, goes on."""
+        is_base = len(model.tokens.encode(["في المدينة"])[0]) == len(loaded_base.tokens.encode(["في المدينة"])[0])
+        return [Written("نعم، هذا صحيح." if is_base else "أنا متأكد من أنني " * 30, True, "")] * len(prompts)
+
+    loaded_base = loaded(base)
+    monkeypatch.setattr("tokengraft.model.causal.generate", generate)
+    given = "weights", adapted, "--output", tmp_path / "out", "--test-text", arabic, "--max-model-loss"
+    refused = cli(*given, 50)
+    assert "Answers that loop: 0.0% -> 100.0%" in refused.err and "Answers that end: 100.0% -> 0.0%" in refused.err
+    assert not (tmp_path / "out").exists()
+    assert cli(*given, 100).out.startswith("Not ready: Answers that loop")
+    written = {name: (tmp_path / "out" / name).read_text() for name in ("report.html", "report.json", "README.md")}
+    assert "**Not ready.** Answers that loop" in written["README.md"] and "How it answers" in written["report.html"]
+    everything = "".join(written.values()) + str(json.loads(written["report.json"]))
+    assert not [line for line in arabic.read_text().splitlines() if line[:25] in everything]
 
 
 def test_broken_text_is_warned_of_and_shown(cli, adapted, arabic, tmp_path, monkeypatch):

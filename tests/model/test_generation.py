@@ -1,6 +1,8 @@
 import pytest
 from support import module
 
+from tokengraft.vocab.scripts import sample_lines
+
 module("torch")
 from tokengraft.model.comparing import ENGLISH, fault, judged, prompts_from, warnings  # noqa: E402
 
@@ -30,6 +32,10 @@ def test_only_a_fault_that_the_base_lacks_is_warned_of():
     assert "1 of 2 prompts, such as 'እና'" in warning and "not valid UTF-8" in warning
 
 
-def test_prompts_end_with_a_word_and_hold_letters():
-    lines = ["1984", "كلمة " * 20, "ก" * 100]
-    assert prompts_from(lines) == [" ".join(["كلمة"] * 8), "ก" * 40, *ENGLISH]
+def test_prompts_are_built_in_and_in_the_language_of_the_text():
+    *german, _, _ = prompts = prompts_from(
+        ["Herr Geheim wohnt seit drei Jahren in der Nähe des Bahnhofs und zahlt nicht."]
+    )
+    built_in = "\n" + "\n".join(sample_lines()["German"])
+    assert prompts[4:] == ENGLISH and all(f"\n{prompt} " in built_in for prompt in german)
+    assert prompts_from(["ሰላም እና ጤና", *["እና"] * 5]) == ["እና", *ENGLISH]

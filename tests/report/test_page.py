@@ -13,6 +13,7 @@ from tokengraft.results.publish import publish
 from tokengraft.storage.store import Store
 from tokengraft.vocab.kinds.bytelevel import ByteLevelVocabulary
 from tokengraft.vocab.load import encoder_in
+from tokengraft.vocab.scripts import prose_lines, sample_lines
 from tokengraft.vocab.tokenizer_json import spell_bytes
 
 MARKUP = "</script><img src=x onerror=document.title=1>{{7*7}}&amp;<!--"
@@ -80,9 +81,11 @@ def test_a_real_run_shows_its_figures(result, visit):
     assert [row[:3] for row in rows(page, "dropped")] == [["&", "U+0026", "1"]]
 
 
-def test_markup_in_the_corpus_stays_text_even_without_the_policy(result, visit):
+def test_no_line_of_the_text_is_quoted_and_markup_stays_text_even_without_the_policy(result, visit):
     page = visit((result / "report.html").read_bytes(), bypass_csp=True)
-    assert page.locator("#samples dd").all_text_contents().count(MARKED) == 2
+    shown = page.locator("#samples dd").all_text_contents()
+    assert shown and set(shown) <= {*sample_lines()["Arabic"], *prose_lines()["Arabic"]}
+    assert "onerror" not in (result / "report.json").read_text() and "onerror" not in page.content()
     assert page.title() == "<i>base: tokengraft report"
     assert page.locator("img, i").count() == 0
 
@@ -100,13 +103,27 @@ def test_markup_in_every_other_field_stays_text(report, visit):
     assert page.inner_text("body").count(MARKUP) == 11 and page.locator("img").count() == 0
 
 
+def test_a_model_that_is_not_ready_looks_it_and_its_table_comes_first(report, weights, visit):
+    loops = {"base": 0.325, "result": 0.625, "low": 0.5, "high": 0.75, "lines": 60}
+    chat = {"prompt": MARKUP, "base": MARKUP, "base_fault": None, "adapted": MARKUP, "fault": "repeats itself"}
+    quality = {"kind": "causal", "scores": {"loops": loops}, "chats": [chat]}
+    page = visit(render(report | {"weights": weights, "quality": quality}, {}), bypass_csp=True)
+    assert page.locator(".verdict dt").first.inner_text() == "Not ready"
+    assert "32.5% -> 62.5% (+30.0 points; the bar is +7.5 points)" in page.locator(".verdict dd").first.inner_text()
+    assert page.locator("main section").first.locator("tr.fails").count() == 1
+    assert page.inner_text("#chats").count(MARKUP) == 3 and page.locator("img").count() == 0
+
+
 def test_the_policy_stops_a_script_that_slipped_in(report, visit):
     page = visit(render(report, {}).replace(b"<main>", b"<main><script>document.title = 'ran'</script>"))
     assert page.title() != "ran" and "Content Security Policy" in page.trouble.pop()
 
 
-def test_arabic_runs_right_to_left_and_stays_joined_across_colours(result, visit):
-    page = visit((result / "report.html").read_bytes())
+def test_arabic_runs_right_to_left_and_stays_joined_across_colours(result, report, visit):
+    encoder = encoder_in({"tokenizer.model": (result / "tokenizer.model").read_bytes()})
+    (sample,) = cut_sentences(encoder, [JOINED])
+    report["evaluation"]["samples"] = [sample.model_dump() | {"before": sample.model_dump()["after"]}]
+    page = visit(render(report, {}))
     for line in page.locator("#samples dd", has_text=JOINED).all():
         first, second = (line.locator("span").nth(n).bounding_box() for n in (0, 1))
         assert first["x"] > second["x"]

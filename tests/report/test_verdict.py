@@ -19,10 +19,19 @@ def said(report, **changes):
     return found
 
 
-def measured(plain, english=1.0):
-    scores = {"plain": plain, "english": english}
-    scores = {name: {"base": 1, "result": x, "low": x, "high": x, "lines": 50} for name, x in scores.items()}
+def measured(plain, english=1.0, reach=0.0, **others):
+    results = {"plain": plain, "english": english, "loops": 1, "exact_copy": 1, "look_up": 1, "far_copy": 1} | others
+    scores = {
+        name: {"base": 1, "result": x, "low": x - reach, "high": x + reach, "lines": 50} for name, x in results.items()
+    }
     return {"kind": "causal", "text": "the test text", "scores": scores}
+
+
+def distilled(weights, best_tokens):
+    curve = [{"tokens": n, "training": 1, "held_out": 2, "kept": 1} for n in (0, 500, 1000)]
+    counts = dict.fromkeys(["steps", "lora_layers", "trained_values", "unseen_pieces", "processes"], 1)
+    named = {"measure": "bits", "device": "cpu", "dtype": "float32", "rows_only": False, "curve": curve}
+    return weights | {"distillation": counts | named | {"tokens": 1000, "best_tokens": best_tokens}}
 
 
 def test_a_run_without_weights_says_that_the_model_needs_training(report):
@@ -37,10 +46,41 @@ def test_a_run_without_weights_says_that_the_model_needs_training(report):
 
 def test_the_models_loss_is_a_cost_and_decides_the_next_step(report, weights):
     worse = said(report, weights=weights, quality=measured(1.5))
-    assert worse.cost.endswith("the model is 50% worse than its base on the test text, and no worse on English.")
+    assert worse.cost.endswith("the model is 50% worse than its base on the test text, and level with it on English.")
     assert worse.command.startswith("tokenizer distill")
     assert said(report, weights=weights, quality=measured(0.99)).command.startswith("tokenizer gguf merged")
     assert said(report, weights=weights, quality=measured(0.99, 1.1)).command.startswith("tokenizer distill")
+
+
+def test_a_model_that_is_not_ready_says_so_first_and_its_table_comes_before_the_details(report, weights):
+    lines = summary_lines(Report(**report, weights=distilled(weights, 1000), quality=measured(0.94, far_copy=1.17)))
+    assert lines[0] == (
+        "Not ready: Bits per byte of lines from a page back: 1.000 -> 1.170 (+17.0%; the bar is +10.0%). Likely cause: "
+        "training on the corpus moved the model away from its base. Not measured: translation (--translations), your "
+        "own task (--questions)."
+    )
+    assert lines[4].endswith("--tokens 4000") and lines[6].startswith("Measure ")
+
+
+def test_a_quick_measure_is_not_called_ready(report, weights):
+    quick = measured(0.9)
+    del quick["scores"]["loops"]
+    found = said(report, weights=distilled(weights, 1000), quality=quick)
+    assert found.status == "Not checked" and "open chat" in found.reason and found.command.endswith("--models")
+    assert said(report, weights=weights, quality=measured(0.9)).status == "Ready"
+
+
+def test_no_loss_is_stated_where_the_interval_holds_zero(report, weights):
+    found = said(report, weights=weights, quality=measured(1.01, reach=0.02))
+    assert "worse" not in found.cost and "within chance: Bits per byte of the target" in found.reason
+
+
+def test_a_training_that_found_nothing_better_is_not_called_distilled(report, weights):
+    def text(best_tokens):
+        return "\n".join(summary_lines(Report(**report, weights=distilled(weights, best_tokens))))
+
+    assert "Distilled" not in text(0) and "its new rows are untrained" in text(0)
+    assert "on 500 tokens, the best checkpoint of 1,000" in text(500)
 
 
 def test_a_rejected_version_is_no_gain(report):

@@ -65,7 +65,8 @@ def test_the_card_has_the_licence_and_our_figures_and_none_of_the_bases_claims(
     card = ModelCard.load(folder / "README.md")
     assert card.data.to_dict() == {"license": "apache-2.0", "pipeline_tag": "text-generation", "tags": ["tokengraft"]}
     assert "61.5" not in card.text and "them/base" not in card.text
-    assert f"| {measured['base']:.3f} | {measured['result']:.3f} (" in card.text and "needs training" in card.text
+    assert f"| {measured['base']:.3f} | {measured['result']:.3f} |" in card.text and "needs training" in card.text
+    assert re.search(r"vocabulary\n\n\*\*Not (ready|checked)\.\*\* .*Not measured: .*open chat", card.text)
     assert (folder / "README.base.md").read_text() == THEIRS and (folder / "LICENSE").read_text() == "Their terms"
     assert not (folder / "README.base2.md").exists()
 

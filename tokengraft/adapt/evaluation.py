@@ -9,6 +9,7 @@ import regex
 
 from tokengraft.adapt.graft.promises import changed_ids
 from tokengraft.adapt.learn.trained import Metadata, TrainedPieces, base_for
+from tokengraft.metrics.language import stand_ins
 from tokengraft.metrics.models import (
     EVICTED,
     KEEP,
@@ -316,7 +317,7 @@ def evaluate_graft(
     tests: Sequence[Iterable[str]] = (),
     keep: Iterable[str] = (),
 ) -> Evaluation:
-    """Each text is read once. With no test text, `before` and `after` are None, and the samples are built-in ones."""
+    """Each text is read once. With no test text, `before` and `after` are None."""
     fresh = set(changed_ids(base, adapted))
     costs = Costs(base, adapted, learnt.metadata, [adapted.pieces[i] for i in fresh if not adapted.ordinary[i]])
     parts = Parts(base, adapted, learnt.metadata.targets)
@@ -332,7 +333,8 @@ def evaluate_graft(
     if whole := parts.whole():
         before, after, (first, excerpt) = whole.before, whole.after, targets[0]
         curve = _curve(base, adapted, learnt, len(fresh), excerpt, first.before, first.after)
-    shown = fair_part(line for _, lines in targets for line in lines)
+    # A result is meant for upload, so it quotes none of the user's text.
+    shown = fair_part(line for _, lines in targets for line in stand_ins(lines))
     shown = shown or [line for texts in (sample_lines(), prose_lines()) for lines in texts.values() for line in lines]
     samples = [
         Sample(direction=direction(line), before=segments(base, line), after=segments(adapted, line, fresh))

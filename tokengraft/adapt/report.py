@@ -25,6 +25,7 @@ from tokengraft.report.verdict import (
     cost_to_the_model,
     history_of,
     own_text_command,
+    readiness,
     result_of,
     source_flags,
     token_change,
@@ -37,7 +38,6 @@ from tokengraft.vocab.names import ID_MAP, TABLE
 _MOST_TEXTS = 3
 _FEW_WORDS = 100
 _NAMED = 3
-_SMALL_LOSS = 0.02
 
 
 @dataclass
@@ -191,13 +191,6 @@ def _is_rejected(report: Report) -> bool:
     return report.version is not None and report.version.get("promoted") is False
 
 
-def _is_close_to_base(quality: Quality) -> bool:
-    losses = list(quality.losses().values())
-    if retrieval := quality.scores.get("retrieval"):
-        losses.append(-retrieval.change)
-    return max(losses) <= _SMALL_LOSS and quality.broken_samples() <= len(quality.generated) / 2
-
-
 def _for_use(report: Report, quality: Quality) -> NextStep:
     folder = result_of(report)
     if quality.kind == "causal" and report.model and report.model.type in ("bpe", "byte-level"):
@@ -210,15 +203,15 @@ def _for_use(report: Report, quality: Quality) -> NextStep:
 def _next_step(report: Report) -> NextStep:
     if _is_rejected(report):
         return NextStep("Find what changed in the corpus or the settings.", command("versions", history_of(report)))
-    quality, weights = report.quality, report.weights
-    if quality and quality.has_target() and _is_close_to_base(quality):
-        return _for_use(report, quality)
-    corpus = source_flags(report, "training_data")
-    if weights and weights.distillation:
-        if not quality or not quality.has_target():
-            return NextStep("Compare the model with its base before you use it.", own_text_command(report, "--models"))
-        longer = _model_command(report, "distill", *corpus, "--tokens", str(4 * weights.distillation.tokens))
-        return NextStep("The model is not yet as good as its base. Train it longer, or on more text.", longer)
+    judged, weights = readiness(report), report.weights
+    if report.quality and judged.ready:
+        return _for_use(report, report.quality)
+    corpus, distillation = source_flags(report, "training_data"), weights.distillation if weights else None
+    if distillation and judged.failed:
+        longer = _model_command(report, "distill", *corpus, "--tokens", str(4 * distillation.tokens))
+        return NextStep("Train the model longer, or on more text.", longer)
+    if distillation and distillation.best_tokens:
+        return NextStep("Compare the model with its base before you use it.", own_text_command(report, "--models"))
     if report.model_kind != "other":
         train = _model_command(report, "distill", *corpus)
         return NextStep("The model needs training before it can use this tokenizer.", train)

@@ -106,7 +106,7 @@ class AdaptOptions(Goal, _Places):
         ],
         "model": [
             "gguf", "weights", "checkpoint", "calibrate", "calibrate_steps", "distill", "distill_tokens", "rows_only",
-            *forms.MEASURING,
+            *forms.MEASURING, "questions",
         ],
         "worker": [*Form.sections["worker"], "dask"],
     }  # fmt: skip
@@ -129,6 +129,7 @@ class AdaptOptions(Goal, _Places):
     measure_model: forms.MeasureModel = True
     max_model_loss: forms.MaxModelLoss = None
     translations: forms.Translations = None
+    questions: forms.Questions = None
     counting: CountOptions = Field(CountOptions(), description="How to count and filter the corpus.")
     dask: Annotated[str | None, Pasted] = Field(None, description="The address of a Dask scheduler to count on.")
 
@@ -154,6 +155,8 @@ class Settings(AdaptOptions):
             self.replacement_languages = [AUTO]
         self.require_room(bool(self.add_tokens))
         super()._settle()
-        forms.check_measuring(self.measure_model, self.max_model_loss, self.translations, bool(self.test_text))
-        if not self.weights and (self.max_model_loss is not None or self.translations):
+        forms.check_measuring(
+            self.measure_model, self.max_model_loss, self.translations, bool(self.test_text), self.questions
+        )
+        if not self.weights and (self.max_model_loss is not None or self.translations or self.questions):
             raise ValueError("There is no model to measure. Add --distill or --weights.")

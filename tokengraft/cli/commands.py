@@ -26,6 +26,7 @@ _VALUES = {
     "pieces": "FILE",
     "tokens": "FILE",
     "translations": "FILE",
+    "questions": "FILE",
     "values": "KEY=ROLE",
     "dask": "ADDRESS",
 }

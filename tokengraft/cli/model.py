@@ -48,6 +48,7 @@ def register(commands: Any) -> None:
 def _weights(args: Namespace) -> None:
     from tokengraft.cli.terminal import print_json
     from tokengraft.distill.stages import write_model
+    from tokengraft.model.lines import read_test
     from tokengraft.report.models import Report
     from tokengraft.report.summary import model_summary_lines
 
@@ -59,14 +60,15 @@ def _weights(args: Namespace) -> None:
         raise TokengraftError("--calibrate needs the corpus. Give it with --training-data.")
     if not calibrate and args.training_data:
         raise TokengraftError("--training-data is only for calibrating. Add --calibrate, or run `tokenizer distill`.")
+    test, english = read_test(measuring.test_text, measuring.translations, from_flags(args, ReadOptions))
     output, report = write_model(
         args.folder,
         args.checkpoint,
         args.output,
         text=_lines(args, args.training_data) if calibrate else None,
-        test=_lines(args, args.test_text),
+        test=test,
         steps=args.calibrate_steps,
-        translations=_lines(args, [args.translations]) if args.translations else None,
+        translations=english,
         measure=measuring.measure_model,
         max_loss=measuring.max_model_loss,
     )

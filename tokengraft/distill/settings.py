@@ -14,6 +14,7 @@ from tokengraft.settings.forms import (
     OnePath,
     OptionalPath,
     OptionalSource,
+    Questions,
     RowsOnly,
     Tokens,
     TrainingData,
@@ -25,7 +26,7 @@ from tokengraft.settings.forms import (
 class DistillSettings(Form):
     """Train a model to use its adapted tokenizer, with its base as the teacher."""
 
-    sections: ClassVar = {"measuring": MEASURING} | Form.sections
+    sections: ClassVar = {"measuring": [*MEASURING, "questions"]} | Form.sections
 
     folder: OnePath = Field(description="The adapted tokenizer: a folder or s3:// URL.")
     training_data: TrainingData
@@ -36,11 +37,14 @@ class DistillSettings(Form):
     keep_text: Locations = Field([], description="More text on which the model is to stay as it was.")
     test_text: Locations = Field([], description="Text to measure on. By default, held-out lines of the corpus.")
     translations: Translations = None
+    questions: Questions = None
     measure_model: MeasureModel = True
     max_model_loss: MaxModelLoss = None
 
     def _settle(self) -> None:
-        check_measuring(self.measure_model, self.max_model_loss, self.translations, bool(self.test_text))
+        check_measuring(
+            self.measure_model, self.max_model_loss, self.translations, bool(self.test_text), self.questions
+        )
 
 
 @dataclass(frozen=True)

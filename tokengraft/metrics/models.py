@@ -5,8 +5,6 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
-BITS = ("plain", "copy", "translation", "english")  # in bits per byte, where less is better
-
 
 class Record(BaseModel):
     """Writes the keys that it was given, known to this release or not, so a stored report is written back unchanged."""
@@ -145,6 +143,7 @@ class Quality(Record):
     scores: dict[str, Score] = {}
     inapplicable: list[str] = []  # scores that this model cannot have, as one with a short context reads no page
     generated: list[Generated] = []
+    chats: list[Generated] = []  # each prompt is the user's turn
     notes: list[str] = []
 
     def has_target(self) -> bool:
@@ -155,7 +154,7 @@ class Quality(Record):
         return sum(one.fault not in (None, one.base_fault) for one in self.generated)
 
     def losses(self) -> dict[str, float]:
-        """What `--max-model-loss` bounds, as shares."""
+        """In bits per byte or in the cosine, as shares."""
         found = {}
         for name, score in self.scores.items():
             if name in ("plain", "english"):

@@ -1,9 +1,10 @@
 """Which models can be measured and distilled here: by their kind, the libraries and the free memory.
 
-All of it is known before torch is imported.
+All but a GPU's memory is known before torch is imported.
 """
 
 import gc
+import json
 import math
 import resource
 import sys
@@ -25,7 +26,7 @@ from tokengraft.vocab.tokenizer_json import Document
 
 Kind = Literal["causal", "sentence", "masked"]
 Folder = Mapping[str, bytes | Path]  # the tokenizer's files and configs as bytes, the rest as paths
-KINDS = "a causal language model, a sentence-transformers model or an encoder with its masked-LM head"
+KINDS = "a causal language model, a sentence-transformers embedder or an encoder with its masked-LM head"
 LIBRARIES = 1_500_000_000  # torch, transformers and a batch's states
 ROOM = 500_000_000  # for states and logits, once the libraries are loaded
 _CGROUP = Path("/sys/fs/cgroup")
@@ -40,16 +41,41 @@ def tokens_in(files: Folder) -> LoadedTokenizer:
     return load({name: content for name, content in files.items() if isinstance(content, bytes)})
 
 
-def kind_of(config: Document, names: Collection[str]) -> Kind | None:
+def _pools(modules: bytes) -> bool:
+    """Whether sentence-transformers' modules make one vector of a text. A reranker's and a ColBERT's do not."""
+    try:
+        return any(
+            module["type"].endswith("Pooling") and "Token" not in module["type"] for module in json.loads(modules)
+        )
+    except (ValueError, TypeError, KeyError, AttributeError):
+        return False
+
+
+def kind_of(config: Document, names: Collection[str], modules: bytes | None = None) -> Kind | None:
+    """`modules` is the content of modules.json, where that is at hand."""
     name = architecture(config)
     # A cross-encoder gives no vectors, and a static model has no transformer.
     if MODULES in names and config and not name.endswith(("ForSequenceClassification", "StaticModel")):
-        return "masked" if name.endswith("ForMaskedLM") else "sentence"
+        if name.endswith("ForMaskedLM"):
+            return "masked"
+        return "sentence" if modules is None or _pools(modules) else None
     if is_causal(config):
         return "causal"
     if name.endswith("ForMaskedLM") or name == "BertForPreTraining":
         return "masked"
     return None
+
+
+def checkpoint_kind(checkpoint: Checkpoint) -> Kind | None:
+    names = checkpoint.folder.names
+    return kind_of(checkpoint.config, names, checkpoint.small_files.get(MODULES) if MODULES in names else None)
+
+
+def described(checkpoint: Checkpoint) -> str:
+    """Its architecture, for a refusal. That alone would not tell why a reranker or a ColBERT is refused."""
+    name = architecture(checkpoint.config)
+    unpooled = kind_of(checkpoint.config, checkpoint.folder.names) != checkpoint_kind(checkpoint)
+    return f"{name} without a pooling, as in a reranker or a ColBERT," if unpooled else name
 
 
 def missing_library(kind: Kind | None, *, training: bool = False) -> str | None:
@@ -63,7 +89,7 @@ def missing_library(kind: Kind | None, *, training: bool = False) -> str | None:
 
 
 def distillable_kind(checkpoint: Checkpoint) -> Kind:
-    name, kind = architecture(checkpoint.config), kind_of(checkpoint.config, checkpoint.folder.names)
+    name, kind = described(checkpoint), checkpoint_kind(checkpoint)
     if not kind:
         raise TokengraftError(
             f"Distillation needs {KINDS}, and {name} is not one. Use --weights, and train it yourself."
@@ -77,9 +103,9 @@ def distillable_kind(checkpoint: Checkpoint) -> Kind:
 
 def check_checkpoint(checkpoint: Checkpoint, *, calibrate: bool = False, distill: bool = False) -> None:
     """Refuse one that could not be given new rows, or trained as asked. No weights are downloaded."""
-    if calibrate and kind_of(checkpoint.config, checkpoint.folder.names) != "causal":
+    if calibrate and checkpoint_kind(checkpoint) != "causal":
         raise TokengraftError(
-            f"--calibrate needs a causal language model, and {architecture(checkpoint.config)} is not one. "
+            f"--calibrate needs a causal language model, and {described(checkpoint)} is not one. "
             "Use --weights alone, or --distill for an encoder."
         )
     if calibrate and (library := missing_library("causal")):
@@ -106,6 +132,13 @@ def available_memory() -> int:
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
             limits.append(limit - getattr(psutil.Process().memory_info(), used))
     return max(0, min(limits))
+
+
+def device_memory() -> int:
+    """What is free where a model runs. This imports torch."""
+    import torch
+
+    return torch.cuda.mem_get_info()[0] if torch.cuda.is_available() else available_memory()
 
 
 def require_memory(needed: int, available: int) -> None:

@@ -16,7 +16,7 @@ from transformers.utils import logging
 
 from tokengraft.model.chat import ChatFormat
 from tokengraft.model.kinds import Folder, Kind, UnloadableError, is_lack_of_memory, tokens_in
-from tokengraft.model.text import TextEncoder
+from tokengraft.model.text import Preprocessing, TextEncoder
 from tokengraft.progress import working
 from tokengraft.vocab.configs import chat_templates
 from tokengraft.vocab.names import JSON, SPECIAL_TOKENS, TOKENIZER_CONFIG
@@ -65,7 +65,7 @@ def load_network(files: Folder, kind: Kind, device: torch.device, dtype: torch.d
             else:
                 path.write_bytes(content)
         try:
-            network, pooling, limit = _load(folder, kind, dtype)
+            network, pooling, limit = _load(folder, kind, device, dtype)
         except (ValueError, OSError, RuntimeError, ImportError, KeyError) as error:
             if is_lack_of_memory(error):
                 raise MemoryError from error
@@ -81,13 +81,15 @@ def load_network(files: Folder, kind: Kind, device: torch.device, dtype: torch.d
     return network, [module.float() for module in pooling], min(limit or places, places)
 
 
-def _load(folder: str, kind: Kind, dtype: torch.dtype) -> tuple[Any, list[Any], int | None]:
+def _load(folder: str, kind: Kind, device: torch.device, dtype: torch.dtype) -> tuple[Any, list[Any], int | None]:
     options = {"dtype": dtype, "use_safetensors": True}
+    if device.type != "cpu":  # the host may have less memory than the model needs
+        options["device_map"] = {"": device}
     if kind == "sentence":
         from sentence_transformers import SentenceTransformer
 
         whole = SentenceTransformer(
-            folder, device="cpu", trust_remote_code=False, local_files_only=True, model_kwargs=options
+            folder, device=str(device), trust_remote_code=False, local_files_only=True, model_kwargs=options
         )
         first, *pooling = whole
         if not hasattr(first, "auto_model"):
@@ -127,7 +129,7 @@ class Model:
         self.kind, self.device, self.dtype = kind, device, dtype
         self.files = {name: content for name, content in files.items() if isinstance(content, bytes)}
         self.tokens = tokens_in(files)
-        self.text = TextEncoder(self.tokens)
+        self.text, self.preprocessing = TextEncoder(self.tokens), Preprocessing(files)
         self.network, self.pooling, self.limit = load_network(files, kind, device, dtype)
         self.head: Any = None if kind == "sentence" else self.network.get_output_embeddings()
         self.config = self.network.config.get_text_config()
@@ -183,18 +185,20 @@ class Model:
         listed = self.tokens.tokenizer.get_added_tokens_decoder().values()
         return [] if text.startswith(tuple(token.content for token in listed if token.special)) else self.start
 
-    def states(self, rows: Sequence[list[int]], layers: Sequence[int] = ()) -> States:
-        """No logits are computed. `layers` count from the embeddings, which are 0."""
+    def states(self, rows: Sequence[list[int]], layers: Sequence[int] = (), prompt_length: int = 0) -> States:
+        """No logits are computed. `layers` count from the embeddings, which are 0. Some poolings skip a prompt."""
         found: dict[int, tuple[torch.Tensor, ...]] = {}
         for batch in batches(rows):
-            last, hidden, vectors = self._run([rows[n] for n in batch], bool(layers))
+            last, hidden, vectors = self._run([rows[n] for n in batch], bool(layers), prompt_length)
             for place, n in enumerate(batch):
                 states = (state[place, : len(rows[n])] for state in (last, *(hidden[layer] for layer in layers)))
                 found[n] = (vectors[place : place + 1], *states)
         vectors, last, *inner = map(torch.cat, zip(*(found[n] for n in range(len(rows))), strict=True))
         return States(last, inner, vectors)
 
-    def _run(self, rows: Sequence[list[int]], inner: bool) -> tuple[torch.Tensor, Any, torch.Tensor]:
+    def _run(
+        self, rows: Sequence[list[int]], inner: bool, prompt_length: int
+    ) -> tuple[torch.Tensor, Any, torch.Tensor]:
         ids = torch.tensor([row + [-1] * (len(rows[0]) - len(row)) for row in rows], device=self.device)
         mask, read = (ids >= 0).long(), []
 
@@ -216,6 +220,7 @@ class Model:
             total = (output.hidden_states[-1].float() * mask[..., None]).sum(1)
             return read[0], output.hidden_states, total / mask.sum(1, keepdim=True)
         features = {"token_embeddings": output.last_hidden_state.float(), "attention_mask": mask}
+        features |= {"prompt_length": prompt_length} if prompt_length else {}
         for module in self.pooling:
             features = module(features)
         return output.last_hidden_state, output.hidden_states, features["sentence_embedding"]

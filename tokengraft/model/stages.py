@@ -1,16 +1,16 @@
 """The stages that give a model its new rows and compare it with its base: inspect ─► weights ─► measure."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from itertools import islice
 from typing import Protocol
 
 from pydantic import BaseModel
+from pydantic_core import to_json
 
 from tokengraft.corpus.read.files import load_files
-from tokengraft.corpus.read.readers import filled_blocks
 from tokengraft.corpus.stages import FileList
 from tokengraft.errors import TokengraftError
 from tokengraft.metrics.models import Quality
@@ -25,10 +25,13 @@ from tokengraft.model.lines import (
     Lines,
     Size,
     choose_lines,
+    lines_of,
+    pages_of,
     sample_passages,
     without_lines,
 )
 from tokengraft.model.measuring import measure_models, not_measured, obstacle, overlaid, require_measurable
+from tokengraft.model.questions import Question, questions_in
 from tokengraft.model.rows import initialized
 from tokengraft.report import models
 from tokengraft.storage.store import Artifact, Artifacts, Store
@@ -77,7 +80,7 @@ def initialize(store: Store, checkpoint: CheckpointRef, exported: HasFiles) -> M
         return ModelFiles(files=store.put_all(weights.files), summary=models.Weights(**weights.summary))
 
 
-_CANDIDATES = 200  # passages, from which the held-out lines are taken
+_CANDIDATES = 400  # passages, from which the held-out lines are taken
 
 
 class ModelText(BaseModel):
@@ -87,18 +90,30 @@ class ModelText(BaseModel):
     keep: Artifact | None = None
 
 
-def _lines(store: Store, files: FileList, source: int | None = None) -> Iterator[str]:
+def _lines(store: Store, files: FileList, source: int | None = None, blank: bool = False) -> Iterator[str]:
     found = [file for file in load_files(store, files.files) if source in (None, file.source)]
-    for block in filled_blocks(found, files.sources, lambda _: None):
-        yield from block.decode().split("\n")[:-1]
+    return lines_of(found, files.sources, blank)
 
 
-def held_out_lines(sampled: Iterable[str], size: Size) -> Lines:
-    """At most a tenth of a small corpus's lines, and the longer ones, which say more."""
-    lines = list(dict.fromkeys(line for text in islice(sampled, _CANDIDATES) for line in text.split("\n")))
+def _questions(store: Store, files: FileList) -> list[Question]:
+    return questions_in(load_files(store, files.files), files.sources)
+
+
+def store_questions(store: Store, files: FileList) -> Artifact:
+    """By their content, so that a retraining can tell whether they changed."""
+    return store.put(to_json(_questions(store, files)))
+
+
+def held_out_lines(sampled: Iterable[str], size: Size, questions: Sequence[Question] = ()) -> Lines:
+    """At most a tenth of a small corpus's lines, and the longer ones, which say more. Pages take a twentieth."""
+    candidates = list(islice(sampled, _CANDIDATES))
+    lines = list(dict.fromkeys(line for text in candidates for line in text.split("\n")))
     middle = sorted(map(len, lines))[len(lines) // 2]
     few = size._replace(lines=min(size.lines, max(1, len(lines) // 10)))
-    return choose_lines("held-out lines", [line for line in lines if len(line) >= min(middle, 40)], None, few)
+    longer = [line for line in lines if len(line) >= min(middle, 40)]
+    found = choose_lines("held-out lines", longer, None, few, questions)
+    found.pages = pages_of("\n".join(candidates[: len(candidates) // 20]).splitlines(), size)
+    return found
 
 
 def choose_text(
@@ -109,9 +124,11 @@ def choose_text(
     keep: FileList | None,
     train: bool,
     thorough: bool,
+    questions: FileList | None = None,
 ) -> ModelText:
     """Choose the lines to measure on, from the first test text or else the corpus, and the passages to train on."""
-    size, lines, sampled = FULL if thorough else SHORT, Lines(), []
+    size, sampled = FULL if thorough or translations or questions else SHORT, []
+    asked = _questions(store, questions) if questions else []
     if corpus and train:
         sampled = sample_passages(_lines(store, corpus))
     elif corpus and not test:
@@ -119,11 +136,14 @@ def choose_text(
             sampled = sample_passages(islice(_lines(store, corpus), MOST_LINES), _CANDIDATES * PASSAGE)
     if test:
         name = "the first test text" if len(test.sources) > 1 else "the test text"
-        lines = choose_lines(name, _lines(store, test, 0), _lines(store, translations) if translations else None, size)
+        english = _lines(store, translations, blank=True) if translations else None
+        lines = choose_lines(name, _lines(store, test, 0, blank=bool(translations)), english, size, asked)
     elif sampled:
-        lines = held_out_lines(sampled, size)
+        lines = held_out_lines(sampled, size, asked)
         if not train:  # the vocabulary was made with them
             lines.name = "lines of the given text"
+    else:
+        lines = choose_lines("", (), None, size, asked)
     text = ModelText(lines=store.put(lines.model_dump_json().encode()), count=size.lines)
     if train:
         kept = sample_passages(_lines(store, keep), MOST_CHARACTERS // 8) if keep else []

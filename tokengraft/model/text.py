@@ -1,13 +1,17 @@
 """Text as a model's tokens, and the places at which two tokenizers have read the same text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 from tokenizers import Tokenizer
 
 from tokengraft.vocab.load import LoadedTokenizer
-from tokengraft.vocab.tokenizer_json import unknown_id
+from tokengraft.vocab.tokenizer_json import Document, json_object, unknown_id
+
+Role = Literal["query", "document"]
+_PROMPT_NAMES = {"query": ["query"], "document": ["document", "passage", "corpus"]}
 
 
 class Encoded(NamedTuple):
@@ -27,6 +31,24 @@ def shared_borders(first: Encoded, second: Encoded) -> list[tuple[int, int]]:
     """How many tokens each has read, wherever both end a token at the same character."""
     others = second.borders()
     return [(count, others[end]) for end, count in first.borders().items() if end in others]
+
+
+class Preprocessing:
+    """What sentence-transformers does to a text before its tokenizer reads it. For any other model, nothing."""
+
+    def __init__(self, files: Mapping[str, bytes | Path]) -> None:
+        def config(name: str) -> Document:
+            content = files.get(name, b"{}")
+            return json_object(content.read_bytes() if isinstance(content, Path) else content)
+
+        whole = config("config_sentence_transformers.json")
+        self._prompts, self._default = whole.get("prompts") or {}, whole.get("default_prompt_name")
+        self._lower_case = bool(config("sentence_bert_config.json").get("do_lower_case"))
+
+    def prepare(self, text: str, role: Role) -> str:
+        names = [*_PROMPT_NAMES[role], self._default]
+        text = next(filter(None, map(self._prompts.get, names)), "") + text
+        return text.lower() if self._lower_case else text
 
 
 class TextEncoder:

@@ -122,8 +122,14 @@ def details(report: Report) -> list[str]:
     return list(map(legible, [headline(report), *findings(report), *notes(report), *_reuse(report), *where]))
 
 
+def _opening(report: Report) -> list[str]:
+    """The verdict, and the model's table."""
+    scores = tables.aligned(quality.table(report.quality)) if report.quality else []
+    return [*verdict(report).lines(), "", *scores, *([""] if scores else [])]
+
+
 def summary_lines(report: Report) -> list[str]:
-    return [*verdict(report).lines(), "", *details(report)]
+    return [*_opening(report), *details(report)]
 
 
 def new_rows(weights: Weights) -> str:
@@ -139,4 +145,4 @@ def model_summary_lines(report: Report) -> list[str]:
     said = [note for part in (report.quality, report.weights) if part for note in part.notes]
     lines = [new_rows(report.weights), *_model(report), *dict.fromkeys(said), *_reuse(report)]
     lines.append(f"Wrote {report.output}, from the weights of {report.weights.checkpoint}")
-    return [*verdict(report).lines(), "", *map(legible, lines)]
+    return [*_opening(report), *map(legible, lines)]

@@ -30,6 +30,13 @@ class Table(NamedTuple):
     rows: list[list[str]]
 
 
+def aligned(content: Table) -> list[str]:
+    """As lines of a terminal."""
+    rows = [content.header, *content.rows] if content.rows else []
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
 def with_columns(header: list[str], rows: Sequence[Mapping[str, str]]) -> Table:
     """Without the columns that no row has."""
     header = [column for column in header if any(column in row for row in rows)]

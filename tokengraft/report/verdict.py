@@ -8,9 +8,12 @@ from types import ModuleType
 from typing import NamedTuple
 
 from tokengraft.jobs import package_of
-from tokengraft.metrics.models import RARE_BELOW, Quality
+from tokengraft.metrics.measures import MEASURES
+from tokengraft.metrics.models import RARE_BELOW, Quality, Score
+from tokengraft.metrics.readiness import Readiness, judge
 from tokengraft.report.models import Report
 from tokengraft.report.plots import Plot
+from tokengraft.report.quality import status
 from tokengraft.report.tables import Table, legible, percent
 from tokengraft.settings.corpus import ReadOptions
 
@@ -65,9 +68,17 @@ class Verdict(NamedTuple):
     next_step: str
     command: str  # of the next step. Words in capitals are for the user to fill in
     warning: str
+    status: str = ""  # whether the model is ready, if there is one
+    reason: str = ""
 
     def labelled(self) -> dict[str, str]:
-        said = {"Gain": self.gain, "Cost": self.cost, "Warning": self.warning, "Next": self.next_step}
+        said = {
+            self.status: self.reason,
+            "Gain": self.gain,
+            "Cost": self.cost,
+            "Warning": self.warning,
+            "Next": self.next_step,
+        }
         return {label: text for label, text in said.items() if text}
 
     def lines(self) -> list[str]:
@@ -85,17 +96,25 @@ def token_change(before: float, after: float) -> str:
 
 
 def _than_base(change: float) -> str:
-    return f"{roughly(abs(change))} {'worse' if change > 0 else 'better'}" if change else "no worse"
+    return f"{roughly(abs(change))} {'worse' if change > 0 else 'better'} than" if change else "level with"
+
+
+def _sure_change(score: Score) -> float:
+    """None where the interval holds zero."""
+    return 0.0 if score.low <= score.base <= score.high else score.change
 
 
 def _measured_loss(quality: Quality) -> str:
     scores = quality.scores
     if plain := scores.get("plain"):
-        english = f", and {_than_base(scores['english'].change)} on English" if "english" in scores else ""
-        return f"In bits per byte, the model is {_than_base(plain.change)} than its base on {quality.text}{english}."
+        english = f", and {_than_base(_sure_change(scores['english']))} it on English" if "english" in scores else ""
+        return f"In bits per byte, the model is {_than_base(_sure_change(plain))} its base on {quality.text}{english}."
     cosine = f"a mean cosine of {scores['cosine'].result:.3f} to the base's"
-    if found := scores.get("retrieval"):
-        return f"The model's retrieval goes from {found.base:.1%} to {found.result:.1%}, and its vectors have {cosine}."
+    for name, label in (("mrr", "MRR@10"), ("retrieval", "retrieval")):
+        if found := scores.get(name):
+            base, result = map(MEASURES[name].figure, (found.base, found.result))
+            change = f"goes from {base} to {result}" if _sure_change(found) else f"is level with the base's {base}"
+            return f"The model's {label} {change}, and its vectors have {cosine}."
     return f"On {quality.text}, the model's vectors have {cosine}."
 
 
@@ -104,7 +123,7 @@ def cost_to_the_model(report: Report) -> str:
     if quality and quality.has_target():
         return _measured_loss(quality)
     if report.weights and (bits := report.weights.bits_per_byte):
-        return f"In bits per byte, the model is {_than_base(bits['after'] / bits['base'] - 1)} than its base."
+        return f"In bits per byte, the model is {_than_base(bits['after'] / bits['base'] - 1)} its base."
     return f"{_UNMEASURED} on the target language." if quality and quality.measured else f"{_UNMEASURED}."
 
 
@@ -113,11 +132,33 @@ def _warning(report: Report) -> str:
     if pieces.rare > pieces.new / 2:
         said.append(
             f"{pieces.rare:,} of the {pieces.new:,} new pieces occur under {RARE_BELOW} times, too seldom to be "
-            "trained. Give more text, or a smaller --vocab-size."
+            f"trained. Adapt the tokenizer again, with more text or --min-piece-count {RARE_BELOW}."
         )
     if quality and (broken := quality.broken_samples()):
         said.append(f"The model's text is broken in {broken} of {len(quality.generated)} samples.")
     return " ".join(said)
+
+
+def readiness(report: Report) -> Readiness:
+    return judge(report.quality)
+
+
+def _likely_cause(report: Report) -> str:
+    if report.trim:
+        return "Likely cause: the text needs pieces that were dropped."
+    distillation = report.weights.distillation if report.weights else None
+    if not distillation or not distillation.best_tokens:
+        return "Likely cause: the new rows are not distilled."
+    failed = {check.name for check in readiness(report).failed}
+    if distillation.rows_only or failed & {"plain", "cosine", "query_cosine", "broken", "exact_copy", "look_up"}:
+        return "Likely cause: the new rows had too little training."
+    return "Likely cause: training on the corpus moved the model away from its base."
+
+
+def model_status(report: Report) -> tuple[str, str]:
+    if not report.quality and not report.weights:
+        return "", ""
+    return status(report.quality, cause=_likely_cause(report))
 
 
 Sections = dict[str, list[Table | Plot | None]]
@@ -144,4 +185,5 @@ def job_part(report: Report) -> JobPart:
 
 def verdict(report: Report) -> Verdict:
     part = job_part(report)
-    return Verdict(*map(legible, (*part.gain_and_cost(report), *part.next_step(report), _warning(report))))
+    said = *part.gain_and_cost(report), *part.next_step(report), _warning(report), *model_status(report)
+    return Verdict(*map(legible, said))

@@ -53,11 +53,19 @@ def _snippet(report: Report, files: Mapping[str, object], config: bytes) -> str:
     return f"from transformers import {name}, AutoTokenizer\n\n{_FOLDER}\n{loading}"
 
 
+def _is_distilled(report: Report) -> bool:
+    """Since the last adaptation. A training that found nothing better than its start does not count."""
+    if report.weights and report.weights.distillation:
+        return report.weights.distillation.best_tokens > 0
+    kinds = [step.kind for step in report.lineage]
+    return "distill" in kinds[len(kinds) - kinds[::-1].index("adapt") :]
+
+
 def _limits(report: Report) -> Iterator[str]:
     kinds = [step.kind for step in report.lineage]
     if not _has_model(report):
         yield "This folder holds a tokenizer and no weights. The base's weights do not fit it."
-    elif "adapt" in kinds and "distill" not in kinds[len(kinds) - kinds[::-1].index("adapt") :]:
+    elif "adapt" in kinds and not _is_distilled(report):
         yield "The rows of the new pieces are estimates that were not distilled, so the model needs training."
     if warning := verdict(report).warning:
         yield warning
@@ -86,6 +94,7 @@ def _text(report: Report, files: Mapping[str, object], config: bytes) -> str:
     blocks = [
         _MARK,
         f"# {markdown.literal(steps[0].source or report.name)}, with another vocabulary",
+        f"**{said.status}.** {markdown.literal(said.reason)}" if said.status else "",
         markdown.bullets([f"Gain: {said.gain}", f"Cost: {said.cost}"]),
         "## Use",
         f"```python\n{_snippet(report, files, config)}\n```",
@@ -94,7 +103,7 @@ def _text(report: Report, files: Mapping[str, object], config: bytes) -> str:
         "## What was measured",
         "Each figure is against the base of the last step." if len(steps) > 1 + bool(report.weights) else "",
         measured,
-        markdown.bullets(summary.token_findings(report)),
+        markdown.bullets([*quality.findings(report.quality), *summary.token_findings(report)]),
         f"The details are in {', '.join(['report.json', *details])}.",
         "## Limits",
         markdown.bullets(list(_limits(report))),

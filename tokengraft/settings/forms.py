@@ -76,10 +76,18 @@ MaxModelLoss = Annotated[
     Field(
         ge=0,
         allow_inf_nan=False,
-        description="Write nothing if bits per byte rise, or an encoder's cosine falls, by more than this percentage.",
+        description="Write nothing unless the model is ready. Bits per byte may rise, and "
+        "an encoder's cosine fall, by this percentage.",
     ),
 ]
 Translations = Annotated[OptionalSource, Field(description="The English of the test text, line for line.")]
+Questions = Annotated[
+    OptionalSource,
+    Field(
+        description="Your own task, to measure the model on: a table or JSONL with `question`, and optionally "
+        "`answer` and `context`, or a SQuAD file."
+    ),
+]
 Tokens = Annotated[int | None, Field(ge=1, description="Tokens to distil on. By default, it follows the new rows.")]
 RowsOnly = Annotated[bool, Field(description="Distil the new rows alone, and leave every other weight as it is.")]
 
@@ -89,7 +97,15 @@ def places(model: type[BaseModel]) -> dict[str, Place]:
     return {name: mark for name, field in fields for mark in field.metadata if isinstance(mark, Place)}
 
 
-def check_measuring(measure_model: bool, max_model_loss: float | None, translations: str | None, test: bool) -> None:
+def check_measuring(
+    measure_model: bool,
+    max_model_loss: float | None,
+    translations: str | None,
+    test: bool,
+    questions: str | None = None,
+) -> None:
+    if questions and not measure_model:
+        raise ValueError("--questions are for measuring the model. Leave --measure-model on.")
     if max_model_loss is not None and not measure_model:
         raise ValueError("--max-model-loss needs the model to be measured. Leave --measure-model on.")
     if translations and not test:
@@ -101,12 +117,15 @@ class Measuring(BaseModel):
 
     test_text: Locations = Field([], description="Text to measure on. By default, held-out or built-in lines.")
     translations: Translations = None
+    questions: Questions = None
     measure_model: MeasureModel = True
     max_model_loss: MaxModelLoss = None
 
     @model_validator(mode="after")
     def _settle(self) -> Self:
-        check_measuring(self.measure_model, self.max_model_loss, self.translations, bool(self.test_text))
+        check_measuring(
+            self.measure_model, self.max_model_loss, self.translations, bool(self.test_text), self.questions
+        )
         return self
 
 
