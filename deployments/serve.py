@@ -55,6 +55,7 @@ def started(name: str, options: list[str], home: Path, env: dict[str, str]) -> I
     log = home / f"{name}.log"
     with accessing(str(home), "write"):
         home.mkdir(parents=True, exist_ok=True)
+        home.chmod(0o700)  # the database holds Secret blocks, with their key
         output = log.open("ab")
     with output:
         argv = [sys.executable, "-P", "-m", "tokengraft.deployments.child", name, "start", *options]
@@ -91,7 +92,7 @@ def _environment(address: str, home: Path) -> dict[str, str]:
     current = settings.get_current_settings()
     defaults = {
         "PREFECT_WORKER_QUERY_SECONDS": "2",
-        # Prefect allows any origin, which would let any web page run commands on the worker.
+        # Prefect allows any origin.
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": f"{address},{address.replace('127.0.0.1', 'localhost')}",
         # Prefect would unpack the UI into site-packages, which may be read-only.
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),

@@ -1,22 +1,29 @@
-"""Prefect's server, which also repeats a request that finds SQLite busy, and completes a copied deployment.
+"""Prefect's server behind a guard. It also repeats a request that finds SQLite busy, and checks deployments.
 
 `tokenizer serve` starts it on loopback, and a container as `python -m tokengraft.deployments.server HOST PORT`.
 """
 
 import asyncio
 import json
+import re
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
+import uvicorn
 from starlette.requests import Request
+from starlette.responses import JSONResponse
+
+from tokengraft.deployments.access import Guard
 
 Message = dict[str, Any]
 App = Callable[..., Awaitable[None]]
 _PAUSES = (0.02, 0.05, 0.1, 0.2, 0.5, 1, 2)
 # The schema is the one place where a deployment can remember what was deployed, to tell that from the UI's edits.
 DEPLOYED = "x-tokengraft-file"
+_PASTED_TOKEN = re.compile(rb'"hf_token_block"\s*:\s*"[^"]*_')  # no block's name has an underscore
+_NOT_THE_TOKEN = "hf_token_block takes the name of a Secret block, not the token. Save the token under Blocks first."
 
 
 def deployed_in(schema: dict[str, Any] | None) -> dict[str, Any]:
@@ -32,20 +39,28 @@ def _with_entrypoint(body: bytes) -> bytes:
     return body
 
 
-def completing_copies(app: App) -> App:
-    """The UI's Duplicate leaves out the entrypoint, without which a deployment looks ready and crashes."""
+def checking_settings(app: App) -> App:
+    """Prefect would quote a token that it refuses as a block's name.
 
-    async def completing(scope: Message, receive: Any, send: Any) -> None:
-        if (scope.get("method"), scope.get("path")) != ("POST", "/api/deployments/"):
+    And the UI's Duplicate leaves out the entrypoint, without which a deployment looks ready and crashes.
+    """
+
+    async def checking(scope: Message, receive: Any, send: Any) -> None:
+        if scope["type"] != "http" or not scope["path"].startswith(("/api/deployments/", "/api/flow_runs/")):
             return await app(scope, receive, send)
-        unread = [{"type": "http.request", "body": _with_entrypoint(await Request(scope, receive).body())}]
+        body = await Request(scope, receive).body()
+        if _PASTED_TOKEN.search(body):
+            return await JSONResponse({"detail": _NOT_THE_TOKEN}, 422)(scope, receive, send)
+        if (scope["method"], scope["path"]) == ("POST", "/api/deployments/"):
+            body = _with_entrypoint(body)
+        unread = [{"type": "http.request", "body": body}]
 
-        async def completed() -> Message:
+        async def again() -> Message:
             return unread.pop() if unread else await receive()
 
-        return await app(scope, completed, send)
+        return await app(scope, again, send)
 
-    return completing
+    return checking
 
 
 def repeating_when_busy(app: App) -> App:
@@ -87,12 +102,22 @@ def repeating_when_busy(app: App) -> App:
     return repeating
 
 
+def configured(app: App, host: str, port: int) -> uvicorn.Config:
+    """A password lets in whoever has it. Without one, only this machine's own user gets in."""
+    from prefect.settings import get_current_settings
+
+    api, is_local = get_current_settings().server.api, host == "127.0.0.1"
+    origins = [origin.strip() for origin in api.cors_allowed_origins.split(",")]
+    guard = Guard(app, origins=origins, any_host=not is_local, any_user=api.auth_string is not None)
+    # With proxy headers, a client could say which connection it came by.
+    return uvicorn.Config(guard, host, port, log_level="warning", interface="asgi3", proxy_headers=False)
+
+
 def serve(host: str, port: int) -> None:
-    import uvicorn
     from prefect.server.api.server import create_app
 
-    app = completing_copies(repeating_when_busy(create_app(final=True)))
-    uvicorn.run(app, host=host, port=port, log_level="warning", interface="asgi3")
+    app = checking_settings(repeating_when_busy(create_app(final=True)))
+    uvicorn.Server(configured(app, host, port)).run()
 
 
 if __name__ == "__main__":

@@ -2,11 +2,13 @@
 
 Prefect's own temporary server shares ~/.prefect/prefect.db with every other run and Prefect version, migrates it at
 each start, and outlives a killed run. This one has a new database and no background services, and ends with its input.
+Its address holds a secret, which keeps out the machine's other users and any web page.
 """
 
 import atexit
 import gc
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -37,8 +39,8 @@ class TemporaryServer:
     @cached_property
     def url(self) -> str:
         assert self.process.stdout
-        if port := self.process.stdout.readline().strip():
-            return f"http://127.0.0.1:{int(port)}/api"
+        if url := self.process.stdout.readline().strip():
+            return url.decode()
         self.process.wait()
         self._log.seek(0)
         cause = self._log.read().decode(errors="replace").strip().rpartition("\n")[2] or "it was killed"
@@ -87,15 +89,15 @@ def _serve(home: str) -> None:
                 if index.unique:
                     database.execute(CreateIndex(index, if_not_exists=True))
     # Only what a flow run calls. The whole app takes another second to build.
-    app = FastAPI(openapi_url=None)
+    app, root = FastAPI(openapi_url=None), f"/{secrets.token_hex(16)}/api"
     for part in (admin, artifacts, csrf_token, events, flow_runs, flows, task_runs):
-        app.include_router(part.router, prefix="/api")
-    app.get("/api/health")(lambda: True)
+        app.include_router(part.router, prefix=root)
+    app.get(f"{root}/health")(lambda: True)
     gc.freeze()
     gc.enable()
     listener = socket.create_server(("127.0.0.1", 0))
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    print(listener.getsockname()[1], flush=True)
+    print(f"http://127.0.0.1:{listener.getsockname()[1]}{root}", flush=True)
     uvicorn.Server(uvicorn.Config(app, lifespan="off", log_level="error")).run([listener])
 
 

@@ -114,8 +114,9 @@ def test_it_listens_on_loopback_alone_and_asks_for_the_password(service):
     sockets = [one for process in service.descendants() for one in process.net_connections() if one.status == "LISTEN"]
     assert {f"http://{one.laddr.ip}:{one.laddr.port}" for one in sockets} == {service.address}
     assert httpx.post(f"{service.address}/api/deployments/filter").status_code == 401
-    answer = service.client.get("/health", headers={"Origin": "http://127.0.0.1:1"})
-    assert "access-control-allow-origin" not in answer.headers
+    for foreign in {"Origin": "http://127.0.0.1:1"}, {"Host": "other.example"}:
+        assert service.client.post("/deployments/filter", headers=foreign).status_code == 403
+    assert (service.folder / "home/tokengraft").stat().st_mode & 0o077 == 0
 
 
 @pytest.fixture
@@ -223,15 +224,19 @@ def test_a_typed_name_stays_and_an_error_names_fields(service, mistral, tmp_path
 def test_a_secret_blocks_token_opens_the_hub_and_no_token_is_written_down(service):
     kind = service.get("/block_types/slug/secret")["id"]
     [schema, *_] = service.post("/block_schemas/filter", block_schemas={"block_type_id": {"any_": [kind]}})
-    value = {"value": TOKENS["team/gated"]}
+    value = {"value": TOKENS["team/gated"] + " \n"}
     service.post("/block_documents/", name="hub", data=value, block_type_id=kind, block_schema_id=schema["id"])
     output = service.folder / "gated"
     texts = [str(EXAMPLES / "arabic.txt")]
+    with pytest.raises(httpx.HTTPStatusError) as pasted:
+        service.adapt(original=list(TOKENS), training_data=texts, output=str(output), hf_token_block=value["value"])
+    assert "not the token" in pasted.value.response.text and "hf_dummy" not in pasted.value.response.text
     run = service.adapt(original=list(TOKENS), training_data=texts, output=str(output), hf_token_block="hub")
 
     # The block's token takes the place of the worker's, so the other base fails, and leaves its traceback in the logs.
     end = service.end_of(run)
-    assert end["name"] == "Failed" and "1 of 2 bases failed" in end["message"] and "team/base" in end["message"]
+    assert end["name"] == "Failed" and "1 of 2 bases failed" in end["message"]
+    assert "(401) for team/base" in end["message"]
     assert (output / "gated/tokenizer.model").exists()
     wait_until(lambda: "1 of 2" in str(service.post("/logs/filter", logs={"flow_run_id": {"any_": [run]}})))
     files = [path for path in service.folder.rglob("*") if path.is_file()]

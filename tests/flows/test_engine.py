@@ -1,7 +1,9 @@
 import os
+import re
 import subprocess
 import sys
 
+import httpx
 import pytest
 from support import answers, free_port, wait_until
 
@@ -50,6 +52,8 @@ def test_runs_without_a_server_are_silent_apart_and_leave_nothing_behind(tmp_pat
     urls = [run.stdout.readline().strip() for run in (ending, killed)]
     assert all(urls), ending.communicate()[1] + killed.communicate()[1]
     assert urls[0] != urls[1] and all(answers(f"{url}/health") for url in urls)
+    guessed = re.sub(r"/\w+/api$", "/api", urls[0])
+    assert [httpx.post(f"{url}/flows/filter").status_code for url in (urls[0], guessed)] == [200, 404]
 
     killed.kill()
     assert ending.communicate() == killed.communicate() == ("", "")

@@ -28,7 +28,7 @@ def looks_like_id(location: str) -> bool:
 @contextmanager
 def using_token(given: str | None) -> Iterator[None]:
     """Set the token for this thread and the tasks that it starts, so that no parameter or cache key holds it."""
-    reset = _token.set(given or token())
+    reset = _token.set((given or "").strip() or token())
     try:
         yield
     finally:
@@ -38,6 +38,16 @@ def using_token(given: str | None) -> Iterator[None]:
 def token() -> str | None:
     """For every call to the hub. With None, the client looks at HF_TOKEN and the saved login."""
     return _token.get()
+
+
+def _check_token() -> None:
+    """The HTTP client would refuse such a header, and quote it."""
+    from huggingface_hub import get_token
+
+    if not re.fullmatch(r"[!-~]*", token() or get_token() or ""):
+        raise TokengraftError(
+            "The hub token has a space, or a character that no token has. Copy it again, and give the token alone."
+        )
 
 
 def filesystem() -> Any:
@@ -62,6 +72,12 @@ def explain_fault(error: BaseException, repo: str, kind: str) -> TokengraftError
         return explained
     response = error.response if isinstance(error, errors.HfHubHTTPError | httpx2.HTTPStatusError) else None
     status, headers = (response.status_code, response.headers) if response is not None else (None, httpx2.Headers())
+    # With no token, 401 is also how the hub answers for a name that does not exist.
+    if response is not None and status == 401 and "authorization" in response.request.headers:
+        return TokengraftError(
+            f"The hub did not accept the token (401) for {repo}. It may be mistyped, expired or revoked. "
+            "Put a valid one in its place: in HF_TOKEN, the Secret block or the saved login."
+        )
     if isinstance(error, errors.GatedRepoError):
         return gated(repo, kind)
     if isinstance(error, errors.RevisionNotFoundError):
@@ -100,13 +116,14 @@ def explain_fault(error: BaseException, repo: str, kind: str) -> TokengraftError
 @contextmanager
 def asking(repo: str, kind: str = "model") -> Iterator[None]:
     """Turn a hub fault inside the block into an error that names the repository and the remedy."""
+    _check_token()
     try:
         yield
     except TokengraftError:
         raise
     except Exception as error:
         if explained := explain_fault(error, repo, kind):
-            raise explained from error
+            raise explained from None  # the client's own error can quote the token
         if isinstance(error, OSError):
             raise TokengraftError(f"Cannot save {repo} in the hub's cache: {error}. Check HF_HOME.") from error
         raise

@@ -59,13 +59,13 @@ def _datasets(name: str) -> Iterator[Any]:
         yield datasets
     except TokengraftError:
         raise
-    except datasets.exceptions.DatasetNotFoundError as error:  # the hub has just shown it, but withholds its files
-        raise hub.gated(name, "dataset") from error
+    except datasets.exceptions.DatasetNotFoundError:  # the hub has just shown it, but withholds its files
+        raise hub.gated(name, "dataset") from None
     except Exception as error:  # a card's YAML can have any shape
         cause = shorten(str(error), 200) or type(error).__name__
         raise hub.explain_fault(error, name, "dataset") or TokengraftError(
             f"The dataset {name} cannot be loaded ({cause}). Download its data files, and name those."
-        ) from error
+        ) from None
 
 
 def _split(path: str, card: str, options: ReadOptions, name: str, **where: Any) -> list[tuple[str, Loader]]:
