@@ -139,6 +139,7 @@ def _outcome(branch: Branch) -> dict[str, Any]:
     history, version = branch[open_history].result(), _written(branch)
     latest, number = history.entries[-1].latest, version and version.number
     message = version.describe() if version else f"Nothing changed. Version {latest} is the latest."
+    message = " ".join([message, *history.notes])
     get_run_logger().info("%s: %s", history.location, message)
     return {
         "base": branch.location,

@@ -27,14 +27,14 @@ from tokengraft.report.models import Report
 from tokengraft.report.verdict import verdict
 from tokengraft.settings.forms import Form, in_users_terms
 from tokengraft.storage.hub import using_token
-from tokengraft.storage.store import Store, write_whole
+from tokengraft.storage.store import Store
 from tokengraft.tasks.artifacts import curve_artifacts, progress_artifacts
 from tokengraft.tasks.caching import record_stage, uncached
 from tokengraft.tasks.run import Run, caching_in, is_cancelled
 from tokengraft.vocab.names import short_name
 
 Future = Any  # Prefect hands a task the result in a future's place, which a type checker cannot follow
-_open_store = uncached(write_whole, "open store")
+_open_store = uncached(Store.write, "open store")
 
 
 def skip_missed_ticks() -> None:

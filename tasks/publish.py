@@ -7,7 +7,8 @@ from typing import Any, Protocol
 from tokengraft.adapt.comparison import publish_comparison
 from tokengraft.model.measuring import require_quality
 from tokengraft.output import ownership
-from tokengraft.output.publish import check_output_for_weights, publish_folder
+from tokengraft.output.publish import open_output, publish_folder
+from tokengraft.output.trainings import release_trainings
 from tokengraft.report.models import Report
 from tokengraft.results import publish as publishing
 from tokengraft.storage.store import Artifacts, Store
@@ -37,16 +38,14 @@ def _publish(store: Store, name: str, output: str, result: Result, protected: Se
     require_quality(report.quality, report.settings.get("max_model_loss"))
     require_not_cancelled()
     written, was_there = publishing.publish(store, output, result.files(), report, protected)
+    release_trainings(store, result.files())
     announce(written, started, cached=was_there)
     return written
 
 
 def _check_output(output: str, protected: Sequence[str] = (), training: bool = False) -> None:
-    """Refuse an output that is not ours to write, before any work."""
-    if training:
-        check_output_for_weights(output, protected)
-    else:
-        ownership.check_output(output, protected)
+    """Refuse an output that is not ours to write, before any work. One that is trained needs no other check."""
+    open_output(output, protected)
 
 
 def _claim_output(output: str) -> None:

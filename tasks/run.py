@@ -22,7 +22,7 @@ from pydantic import PrivateAttr, TypeAdapter
 
 from tokengraft.errors import TokengraftError
 from tokengraft.storage.locations import accessing, filesystem
-from tokengraft.storage.store import Artifact, Store, write_whole
+from tokengraft.storage.store import Artifact, Store
 
 RESULT_FORMAT = 2
 RESULT_TYPES: dict[str, TypeAdapter[Any]] = {}  # by the name of the stage's function
@@ -81,7 +81,8 @@ class StoreResults(WritableFileSystem):
     def write_path(self, path: str, content: bytes, **_: Any) -> None:  # type: ignore[override]
         record = json.loads(content)
         record |= {"format": RESULT_FORMAT, "sha256": _checksum(path, record)}
-        write_whole(f"{Store(self.location).results}/{path}", json.dumps(record).encode())
+        store = Store(self.location)
+        store.write(f"{store.results}/{path}", json.dumps(record).encode())
 
 
 @dataclass

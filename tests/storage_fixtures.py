@@ -2,17 +2,19 @@
 
 import itertools
 import json
+import os
 import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from support import EXAMPLES
 
+from tokengraft.errors import TokengraftError
 from tokengraft.storage import folders
 from tokengraft.storage.locations import filesystem
 
@@ -66,7 +68,8 @@ def before_each_change(hook):
 
     def hooked(change):
         def call(*args, **kwargs):
-            hook()
+            if not Path(args[0]).name.startswith("tokengraft-"):  # a scratch folder is no storage
+                hook()
             return change(*args, **kwargs)
 
         return call
@@ -75,7 +78,7 @@ def before_each_change(hook):
     targets = [(Path, name) for name in ("rename", "replace", "unlink", "symlink_to")]
     targets += [(s3, name) for name in ("pipe_file", "put_file", "cp_file", "rm", "rm_file")]
     with pytest.MonkeyPatch.context() as patch:
-        for owner, name in [*targets, (shutil, "rmtree")]:
+        for owner, name in [*targets, (shutil, "rmtree"), (os, "link")]:
             patch.setattr(owner, name, hooked(getattr(owner, name)))
         yield
 
@@ -84,20 +87,25 @@ def before_each_change(hook):
 def killed_at():
     """In its block, the nth change to storage and every later one fail to happen, as if the process had died.
 
+    With `outage` they fail as they do when the disk or the server is gone.
     It yields a list, which is empty afterwards if the block got to its end first.
     """
 
     @contextmanager
-    def block(step):
+    def block(step, outage=False):
         count, died = itertools.count(), []
 
         def die():
             if next(count) >= step:
                 died.append(step)
-                raise Killed
+                raise ConnectionError if outage else Killed
 
-        with before_each_change(die), suppress(Killed):
-            yield died
+        try:
+            with before_each_change(die):
+                yield died
+        except (TokengraftError, Killed):
+            if not died:
+                raise
 
     return block
 

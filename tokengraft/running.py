@@ -5,7 +5,7 @@ import json
 import os
 import tempfile
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,7 +13,7 @@ import tokenizers
 from pydantic import ValidationError
 
 from tokengraft.corpus.read.sources import as_sources
-from tokengraft.distill.settings import DistillSettings
+from tokengraft.distill import launched
 from tokengraft.errors import NetworkError, TokengraftError, describe_invalid
 from tokengraft.flows.engine import run_flow, warm_up
 from tokengraft.jobs import JOBS
@@ -23,7 +23,7 @@ from tokengraft.settings.corpus import ReadOptions
 from tokengraft.settings.forms import Form
 from tokengraft.storage.hub import using_token
 from tokengraft.storage.locations import absolute, is_s3
-from tokengraft.storage.store import Store, write_whole
+from tokengraft.storage.store import Store
 from tokengraft.vocab.load import load
 from tokengraft.vocab.names import JSON, is_setting, short_name
 from tokengraft.vocab.source import LEFT_OUT, fetch_base, fetch_tokenizer
@@ -40,16 +40,19 @@ def checked(model: type[M], options: dict[str, Any]) -> M:
 
 def run_job(name: str, settings: Form) -> dict[str, Any]:
     """Run a job's flow, and return its report. Of a launcher's processes that distil, the others get an empty one."""
-    if isinstance(settings, DistillSettings) and int(os.environ.get("WORLD_SIZE") or 1) > 1:
-        from tokengraft.distill.stages import distill_together
-
-        return distill_together(settings) or {}
     if isinstance(settings, BuildSettings) and not is_s3(settings.recipe):
         from tokengraft.scratch.recipe_file import recipe_for
 
         recipe_for(settings)  # a mistake in it need not wait for Prefect to start
+    shared = launched.is_launched() and (name == "distill" or getattr(settings, "distill", False))
+    if shared and not launched.is_first():
+        from tokengraft.distill.stages import join_trainings
+
+        join_trainings(Store(settings.store))
+        return {}
     warm_up()
-    return run_flow(JOBS[name].flow, settings=settings)
+    with launched.leading() if shared else nullcontext():
+        return run_flow(JOBS[name].flow, settings=settings)
 
 
 def build_tokenizer(
@@ -129,7 +132,7 @@ def save_tokenizer(store: Store, tokenizer: Any) -> str:
     digest = hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()
     folder = f"{store.location}/objects/bases/{digest}/{short_name(origin_of(tokenizer) or 'base')}"
     for name, content in files.items():
-        write_whole(f"{folder}/{name}", content)
+        store.write(f"{folder}/{name}", content)
     return folder
 
 

@@ -1,4 +1,5 @@
 import pytest
+from distilling import distil_stages
 from small_models import adapt, cut_down, llama
 from support import module
 
@@ -33,11 +34,10 @@ def adapted(base, arabic, tmp_path_factory):
 def distil(arabic, tmp_path):
     """Runs the stages of `tokenizer distill` without a flow, for three steps."""
     from tokengraft.distill.settings import DistillSettings
-    from tokengraft.distill.stages import distill_together
 
     def run(folder, output="out", **options):
         defaults = {"training_data": [str(arabic)], "tokens": 700, "store": str(tmp_path / "store")}
         settings = defaults | {"measure_model": False} | options
-        return distill_together(DistillSettings(folder=str(folder), output=str(tmp_path / output), **settings))
+        return distil_stages(DistillSettings(folder=str(folder), output=str(tmp_path / output), **settings))
 
     return run

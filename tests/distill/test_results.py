@@ -33,7 +33,7 @@ def test_one_merged_folder_in_the_bases_layout_and_types(cli, distil, base, adap
     assert not list((tmp_path / "store/training").iterdir())
 
     before = contents(out)
-    assert "only another distillation may replace" in cli("weights", out, "--no-measure-model").err
+    assert f"is in {out}.new-1" in cli("weights", out, "--no-measure-model").out
     assert contents(out) == before
 
 

@@ -56,6 +56,7 @@ def test_a_damaged_state_is_not_gone_on_from(distil, adapted, steps, tmp_path):
     assert steps[4:] == [0, 1, 2, 3, 4, 5]
 
 
+@pytest.mark.usefixtures("prefect_server")
 def test_two_processes_train_the_model_that_one_does(distil, small, adapted, arabic, tmp_path, monkeypatch):
     from small_models import llama
 

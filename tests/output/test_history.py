@@ -116,9 +116,10 @@ def test_latest_on_s3_loses_nothing_that_was_saved_into_it(s3, contents):
     assert add(opened(s3), "b")
     write_whole(f"{s3}/latest/model.safetensors", b"trained for weeks")
     before = contents(f"{s3}/latest")
-    with pytest.raises(TokengraftError, match="goes with the tokenizer"):
-        add(opened(s3), "c")
-    assert contents(f"{s3}/latest") == before and (before["notes.md"], before["tokenizer.json"]) == (b"mine", b"b")
+    assert add(history := opened(s3), "c") and "latest.previous-1" in history.notes[0]
+    assert contents(f"{s3}/latest.previous-1") == before
+    assert (before["notes.md"], before["tokenizer.json"]) == (b"mine", b"b")
+    assert contents(f"{s3}/latest").keys() == {"notes.md", "tokenizer.json", "c.txt", "report.json"}
 
 
 def test_after_a_kill_at_any_step_a_version_is_whole_or_absent(place, holds, killed_at):

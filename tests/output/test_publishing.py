@@ -25,13 +25,99 @@ def output(request, tmp_path, monkeypatch):
     if request.param == "in place":  # as for a mount point
         monkeypatch.setattr(publish, "_must_stay", lambda folder: folder.exists())
         (tmp_path / "out").mkdir()
-    return request.getfixturevalue("s3") if request.param == "s3" else str(tmp_path / "out")
+    return request.getfixturevalue("s3") + "/out" if request.param == "s3" else str(tmp_path / "out")
+
+
+DISTILLED = {"weights": {"distillation": {"tokens": 9}}}
+
+
+def test_untrained_rows_that_nobody_touched_go(output, contents):
+    publish_folder(output, result("old"), {})
+    assert publish_folder(output, result("new"), {}).notes == []
+    assert contents(output.rpartition("/")[0]).keys() == {f"out/{name}" for name in (*result("new"), "report.json")}
+
+
+def test_trained_weights_and_the_only_weights_are_kept_and_never_written_again(output, contents):
+    kept = []
+    for mark, report in [("a", DISTILLED), ("b", {"lineage": [{"kind": "distill"}]}), ("c", {})]:
+        publish_folder(output, result(mark), report)
+        assert publish_folder(output, result(mark), report | {"again": True}).notes == []
+        kept.append(contents(output))
+    (note,) = publish_folder(output, tokenizer_only("c"), {}).notes
+    assert f"kept in {output}.previous-3." in note
+    assert [contents(f"{output}.previous-{n}") for n in (1, 2, 3, 4)] == [*kept, {}]
+    assert contents(output).keys() == {*tokenizer_only("c"), "report.json"}
+
+
+def test_what_cannot_lie_beside_the_output_is_kept_inside_it(tmp_path, contents, monkeypatch):
+    monkeypatch.setattr("os.path.ismount", lambda path: path == str(tmp_path))
+    for mark in "abc":
+        publish_folder(str(tmp_path), result(mark), DISTILLED)
+    found = contents(tmp_path)
+    assert [found[f"{at}model.safetensors"] for at in (".previous-1/", ".previous-2/", "")] == [b"a", b"b", b"c"]
+    assert len(found) == 3 * 5
+
+
+def test_credentials_that_reach_only_the_output_are_enough_to_keep_it(s3, contents, monkeypatch):
+    fs = filesystem(s3)[0]
+    write = fs.pipe_file
+
+    def limited(path, *args, **options):
+        if "/out/" not in path:
+            raise PermissionError
+        write(path, *args, **options)
+
+    monkeypatch.setattr(fs, "pipe_file", limited)
+    for mark in "ab":
+        publish_folder(f"{s3}/out", result(mark), DISTILLED)
+    assert contents(s3)["out/.previous-1/model.safetensors"] == b"a"
+
+
+def test_edits_are_carried_where_they_still_fit_and_kept_where_they_may_not(output, contents):
+    def files(mark):
+        return result(mark) | {"generation_config.json": b"same", "chat_template.jinja": mark.encode()}
+
+    publish_folder(output, files("a"), {})
+    for name in ("config.json", "generation_config.json", "chat_template.jinja"):
+        write_whole(f"{output}/{name}", b"edited")
+    before = contents(output)
+    assert publish_folder(output, files("a"), {}).notes == [] and contents(output) == before
+
+    assert publish_folder(output, files("b"), {}).notes[1].endswith("only there: config.json.")
+    assert contents(f"{output}.previous-1") == before
+    publish_folder(output, files("c"), {})
+    edits = dict.fromkeys(["generation_config.json", "chat_template.jinja"], b"edited")
+    assert contents(output).items() >= (files("c") | edits).items()
+
+
+def test_an_edit_that_is_saved_while_the_weights_are_written_is_carried(output, contents, monkeypatch):
+    def editing_meanwhile(location, content):
+        if location.endswith(".safetensors"):
+            write_whole(f"{output}/chat_template.jinja", b"edited")
+        write_whole(location, content)
+
+    files = tokenizer_only("old") | {"chat_template.jinja": b"the base's"}
+    publish_folder(output, files, {})
+    monkeypatch.setattr(publish, "write_whole", editing_meanwhile)
+    publish_folder(output, files | {"model.safetensors": b"trained"}, {})
+    assert contents(output)["chat_template.jinja"] == b"edited"
+
+
+def test_a_better_model_stays_and_the_other_lies_beside_it_once(output, contents):
+    publish_folder(output, result("better"), DISTILLED)
+    before = contents(output)
+    for mark, number in [("a", 1), ("a", 1), ("b", 2)]:
+        _, location, (note,) = publish_folder(output, result(mark), DISTILLED, is_better=lambda *_: True)
+        assert location == f"{output}.new-{number}" and location in note
+        assert contents(location).items() >= result(mark).items() and contents(output) == before
+    filesystem(output)[0].rm_file(f"{output}/model.safetensors")
+    assert publish_folder(output, result("c"), {}, is_better=lambda *_: True).location == output
 
 
 def test_an_earlier_result_is_replaced_and_other_files_stay(output, contents):
     publish_folder(output, result("old"), {})
     write_whole(f"{output}/notes/mine.md", b"mine")
-    report = publish_folder(output, result("new"), {"kind": "test"})
+    report = publish_folder(output, result("new"), {"kind": "test"}).report
     found = contents(output)
     assert json.loads(found.pop("report.json")) == report == read_report(output)
     assert found == result("new") | {"notes/mine.md": b"mine"}
@@ -54,10 +140,10 @@ def test_nothing_of_the_users_is_overwritten(output, contents):
         check_output(f"{output}/theirs")
     publish_folder(f"{output}/ours", result("old"), {})
     write_whole(f"{output}/ours/model.safetensors", b"trained for weeks")
-    before = contents(output)
-    with pytest.raises(TokengraftError, match="safetensors is not a file that tokengraft wrote"):
-        publish_folder(f"{output}/ours", result("new"), {})
-    assert contents(output) == before
+    before = contents(f"{output}/ours")
+    assert "model.safetensors" in publish_folder(f"{output}/ours", result("new"), {}).notes[1]
+    assert contents(f"{output}/ours.previous-1") == before
+    assert contents(f"{output}/ours").items() >= result("new").items()
 
 
 def tokenizer_only(mark):
@@ -72,10 +158,8 @@ def test_what_was_made_with_a_tokenizer_keeps_it(output, contents, theirs):
     publish_folder(output, tokenizer_only("old"), {})
     write_whole(f"{output}/{theirs}", b"trained for weeks")
     before = contents(output)
-    for files in (tokenizer_only("new"), {}):  # the second is the report of several bases
-        with pytest.raises(TokengraftError, match=f"{theirs} is not a file that tokengraft wrote, and goes with"):
-            publish_folder(output, files, {})
-    assert contents(output) == before
+    assert theirs in publish_folder(output, tokenizer_only("new"), {}).notes[1]
+    assert contents(f"{output}.previous-1") == before and theirs not in contents(output)
 
 
 def test_a_model_with_its_own_tokenizer_and_other_data_are_no_obstacle(output, contents):
@@ -90,7 +174,8 @@ def test_a_model_with_its_own_tokenizer_and_other_data_are_no_obstacle(output, c
 def test_a_file_of_the_users_that_the_run_would_write_alike_is_no_obstacle(output):
     publish_folder(output, tokenizer_only("old"), {})
     write_whole(f"{output}/tokenizer.gguf", b"same")
-    assert "tokenizer.gguf" in publish_folder(output, tokenizer_only("old") | {"tokenizer.gguf": b"same"}, {})["files"]
+    report, _, notes = publish_folder(output, tokenizer_only("old") | {"tokenizer.gguf": b"same"}, {})
+    assert "tokenizer.gguf" in report["files"] and not notes
 
 
 def test_the_same_tokenizer_again_leaves_a_trained_model_its_config_and_hides_no_weights(output, contents):
@@ -99,10 +184,11 @@ def test_the_same_tokenizer_again_leaves_a_trained_model_its_config_and_hides_no
     for name, content in theirs.items():
         write_whole(f"{output}/{name}", content)
     for mark in "ab":
-        assert publish_folder(output, tokenizer_only("old"), {"mark": mark}) == read_report(output)
+        assert publish_folder(output, tokenizer_only("old"), {"mark": mark}).report == read_report(output)
         assert contents(output).items() >= theirs.items()
-    with pytest.raises(TokengraftError, match="would put other weights there"):
-        publish_folder(output, result("old"), {})
+    publish_folder(output, result("old"), {})
+    assert contents(f"{output}.previous-1").items() >= theirs.items()
+    assert "model-00001-of-00002.safetensors" not in contents(output)
 
 
 @pytest.mark.parametrize("base", ["", "tekken.json", "original", "original/tokenizer.model"])
@@ -114,7 +200,7 @@ def test_no_part_of_an_earlier_result_is_both_base_and_output(tmp_path, base):
 
 
 def test_a_run_from_inside_the_folder_and_one_from_outside_take_turns(tmp_path, contents, monkeypatch):
-    output, inside, install = str(tmp_path / "out"), threading.current_thread(), publish.install
+    output, inside, install = str(tmp_path / "out"), threading.current_thread(), publish.replace_files
     publish_folder(output, result("old"), {})
     monkeypatch.setattr(publish, "_must_stay", lambda _: threading.current_thread() is inside)
     waits, locked, others = threading.Event(), publish.locked, []
@@ -132,10 +218,10 @@ def test_a_run_from_inside_the_folder_and_one_from_outside_take_turns(tmp_path, 
         install(*arguments)
 
     monkeypatch.setattr(publish, "locked", noting)
-    monkeypatch.setattr(publish, "install", overtaken)
+    monkeypatch.setattr(publish, "replace_files", overtaken)
     with ThreadPoolExecutor(1) as pool:
         publish_folder(output, result("inside"), {})
-    assert others[0].result() == read_report(output)
+    assert others[0].result().report == read_report(output)
     assert contents(output).items() >= result("outside").items()
 
 
@@ -145,21 +231,6 @@ def test_a_shell_anywhere_inside_the_folder_stays_in_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "notes")
     publish_folder("..", result("new"), {})
     assert Path("../new.txt").exists()
-
-
-def test_a_kill_at_any_step_leaves_no_mixture_that_loads(output, contents, killed_at):
-    for step in range(100):
-        publish_folder(output, result("old"), {})
-        assert contents(output).keys() == {*result("old"), "report.json"}
-        with killed_at(step) as died:
-            publish_folder(output, result("new"), {})
-        found = {name: content for name, content in contents(output).items() if not name.startswith(".")}
-        report = json.loads(found.pop("report.json", '{"incomplete": true}'))
-        if "tokenizer.json" in found or "incomplete" not in report:
-            assert found in (result("old"), result("new"))
-        if not died:
-            break
-    assert not died and step > 5
 
 
 def test_runs_that_write_one_folder_at_once_leave_one_whole_result(output, contents):

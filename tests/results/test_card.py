@@ -157,5 +157,5 @@ def test_only_places_and_sentences_lose_a_path(parts):
     kept = {"added_tokens": {path: 5}, "samples": [{"after": [{"text": path}]}], "base": "org/name"}
     settings = {"training_data": [path, "s3://a/b/c.txt", "data/d.txt"], "add_special_tokens": [path]}
     stored = without_paths(kept | {"settings": settings, "notes": [f"{path} is small, as is /home/someone/z."]})
-    assert stored["settings"] == settings | {"training_data": [parts[-1], "s3://a/b/c.txt", "data/d.txt"]}
+    assert stored["settings"] == settings | {"training_data": [parts[-1], "c.txt", "data/d.txt"]}
     assert stored["notes"] == [f"{parts[-1]} is small, as is z."] and all(stored[key] == kept[key] for key in kept)

@@ -25,7 +25,8 @@ from tokengraft.corpus.stages import (
     stored_lines,
 )
 from tokengraft.errors import TokengraftError
-from tokengraft.output.ownership import check_beside_no_model, check_output
+from tokengraft.output.ownership import check_beside_no_model
+from tokengraft.output.publish import open_output
 from tokengraft.results.base import Base, fetch
 from tokengraft.results.publish import publish
 from tokengraft.settings.corpus import CountOptions, ReadOptions
@@ -202,7 +203,7 @@ def merge(
     gguf: bool = False,
 ) -> dict[str, Any]:
     """Put a trained model's pieces in the base's freed ids, write the folder and return its report."""
-    check_output(output, [original])
+    open_output(output, [original])
     new, tokens = load_vocabulary(trained), []
     if earlier := read_learnt(new):
         given: dict[str, Any] = {name: True for name in ("phrases", "join_marks") if getattr(earlier.metadata, name)}

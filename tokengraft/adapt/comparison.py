@@ -68,4 +68,7 @@ def publish_comparison(output: str, reports: list[dict[str, Any]], failures: dic
     document = {"kind": "comparison", "bases": reports, "failures": failures}
     stored = without_paths(document)
     page = render_comparison([Report(**report) for report in stored["bases"]], stored["failures"])
-    return publish_folder(output, {PAGE: page}, stored) | document
+    written, _, notes = publish_folder(output, {PAGE: page}, stored)
+    if notes and reports:  # the terminal shows only the bases' notes
+        document["bases"] = [*reports[:-1], reports[-1] | {"notes": [*reports[-1]["notes"], *notes]}]
+    return written | document

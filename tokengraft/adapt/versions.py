@@ -12,11 +12,14 @@ from tokengraft.adapt.settings import Settings
 from tokengraft.corpus.stages import CorpusRef
 from tokengraft.errors import TokengraftError
 from tokengraft.metrics.models import Metrics
+from tokengraft.metrics.readiness import is_worse
 from tokengraft.metrics.tokens import compare
 from tokengraft.model.measuring import excess_loss, require_quality
 from tokengraft.output.history import History
-from tokengraft.output.ownership import REPORT
+from tokengraft.output.ownership import REPORT, read_report
 from tokengraft.output.pruning import pin
+from tokengraft.output.trainings import release_trainings
+from tokengraft.report.models import Report
 from tokengraft.results.base import evaluate_files
 from tokengraft.results.publish import publish
 from tokengraft.settings.forms import places
@@ -66,6 +69,17 @@ def note_same_text(store: Store, history: History, fingerprint: str, used: Colle
     return history.note(fingerprint)
 
 
+def _model_fault(history: History, report: Report) -> str | None:
+    """Why the latest version's distilled model is to stay, whatever the new tokenizer saves."""
+    assert history.latest
+    latest = Report.model_validate(read_report(history.folder(history.latest)))
+    if not (latest.weights and latest.weights.distillation):
+        return None
+    if not (report.weights and report.weights.distillation):
+        return "it has no distilled model"
+    return "its model measures worse" if is_worse(report.quality, latest.quality) else None
+
+
 def add_version(
     store: Store,
     history: History,
@@ -88,6 +102,8 @@ def add_version(
         require_quality(report.quality, limit)
     elif excess := excess_loss(report.quality, limit):
         worse, reason = True, f"against the base, {excess}"
+    elif not worse and (fault := _model_fault(history, report)):
+        worse, reason = True, fault
     version = history.propose(
         after.fertility, previous.fertility if previous else None, changed, worse=worse, reason=reason
     )
@@ -105,4 +121,5 @@ def add_version(
         return None  # the other run has cleared this draft away
     pin(store, history.location, used)
     before_adding()
+    release_trainings(store, result.files())  # the pin holds their weights, should the next step fail
     return written if history.add(version, draft, fingerprint, content) else None

@@ -2,17 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, ExitStack, suppress
-from functools import partial
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, ExitStack
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from tokengraft.corpus.stages import list_files, stored_lines
-from tokengraft.distill import VERSION
+from tokengraft.corpus.stages import stored_lines
+from tokengraft.distill import VERSION, launched
 from tokengraft.distill.settings import DistillSettings
 from tokengraft.metrics.models import Quality
 from tokengraft.model.checkpoint import Checkpoint
@@ -20,20 +20,10 @@ from tokengraft.model.kinds import check_checkpoint
 from tokengraft.model.lines import FULL, MOST_LINES, SHORT, choose_lines, sample_passages, without_lines
 from tokengraft.model.measuring import measure_models, overlaid, require_measurable, require_quality
 from tokengraft.model.rows import Weights, initialized
-from tokengraft.model.stages import (
-    CheckpointRef,
-    HasFiles,
-    ModelFiles,
-    ModelText,
-    choose_text,
-    held_out_lines,
-    initialize,
-    inspect_checkpoint,
-    measure_model,
-)
+from tokengraft.model.stages import CheckpointRef, HasFiles, ModelFiles, ModelText, held_out_lines, inspect_checkpoint
+from tokengraft.output.trainings import Training, read_training, release_trainings, state_of, write_training
 from tokengraft.report import models
 from tokengraft.results.destination import Destination
-from tokengraft.storage.locations import accessing, filesystem
 from tokengraft.storage.store import Artifact, Artifacts, Store, library_versions
 from tokengraft.vocab.load import learning_files
 from tokengraft.vocab.names import ROLES, is_model_config, short_name
@@ -45,6 +35,24 @@ class Adapted(BaseModel):
     files: Artifacts
 
 
+class TrainingJob(BaseModel):
+    """All that a process needs to take part in a training."""
+
+    checkpoint: CheckpointRef
+    tokenizer: Artifacts
+    start: ModelFiles
+    text: ModelText
+    tokens: int | None
+    rows_only: bool
+
+    def name(self) -> str:
+        """Of its state. The same inputs elsewhere, or measured on other lines, are the same training."""
+        inputs = self.model_dump(mode="json", exclude={"checkpoint", "start", "text"})
+        read = [self.checkpoint.fingerprint, self.checkpoint.libraries, self.text.passages, self.text.keep]
+        identity = json.dumps(to_jsonable_python([VERSION, library_versions(), inputs, read]), sort_keys=True)
+        return hashlib.sha256(identity.encode()).hexdigest()
+
+
 def distill(
     store: Store,
     checkpoint: CheckpointRef,
@@ -54,30 +62,50 @@ def distill(
     tokens: int | None,
     rows_only: bool,
 ) -> ModelFiles:
-    """Train the new rows and LoRA. The store holds the training's state until it ends, so a killed run goes on."""
-    from tokengraft.distill.course import Text
-    from tokengraft.distill.distilling import distilled, processes
-
-    assert text.passages and text.keep
-    inputs = [
-        checkpoint.fingerprint,
-        checkpoint.libraries,
-        tokenizer.files,
-        text.passages,
-        text.keep,
-        tokens,
-        rows_only,
-    ]
-    identity = json.dumps(to_jsonable_python([VERSION, library_versions(), inputs]), sort_keys=True)
-    state = f"{store.location}/training/{hashlib.sha256(identity.encode()).hexdigest()}"
-    passages = Text(json.loads(store.read(text.passages)), json.loads(store.read(text.keep)))
-    train = partial(distilled, text=passages, tokens=tokens, rows_only=rows_only, state=state)
-    trained = _trained(store, checkpoint, tokenizer, start, train)
-    if processes().is_main_process:
-        fs, path = filesystem(state)
-        with accessing(state, "write"), suppress(FileNotFoundError):
-            fs.rm_file(path)
+    """Train the new rows and LoRA. The store holds the training until it is published, so no run has to repeat it."""
+    job = TrainingJob(
+        checkpoint=checkpoint, tokenizer=tokenizer.files, start=start, text=text, tokens=tokens, rows_only=rows_only
+    )
+    record = read_training(store, name := job.name())
+    if record.files and record.checkpoint == checkpoint.location and all(map(store.holds, record.files.values())):
+        return ModelFiles(files=record.files, summary=models.Weights(**record.summary))
+    write_training(store, name, Training(checkpoint=checkpoint.location))
+    with ExitStack() as stack:
+        paths = stack.enter_context(store.local_all(start.files))
+        with launched.together(job.model_dump_json()):
+            weights = stack.enter_context(_distilled(store, job, paths))
+        trained = _stored(store, start, paths, weights)
+    write_training(store, name, Training(checkpoint=checkpoint.location, **trained.model_dump(mode="json")))
     return trained
+
+
+def _distilled(store: Store, job: TrainingJob, start: Mapping[str, Path]) -> AbstractContextManager[Weights]:
+    from tokengraft.distill.course import Text
+    from tokengraft.distill.distilling import distilled
+
+    assert job.text.passages and job.text.keep
+    return distilled(
+        Checkpoint(job.checkpoint.location),
+        store.read_all(job.tokenizer),
+        Weights(dict(start), job.start.summary.model_dump()),
+        Text(json.loads(store.read(job.text.passages)), json.loads(store.read(job.text.keep))),
+        tokens=job.tokens,
+        rows_only=job.rows_only,
+        state=state_of(store, job.name()),
+    )
+
+
+def _stored(store: Store, start: ModelFiles, paths: Mapping[str, Path], weights: Weights) -> ModelFiles:
+    edited = store.put_all({name: path for name, path in weights.files.items() if path != paths[name]})
+    return ModelFiles(files=start.files | edited, summary=models.Weights(**weights.summary))
+
+
+def join_trainings(store: Store) -> None:
+    """All that a launcher's other processes do. The first one keeps the result."""
+    for call in launched.calls():
+        job = TrainingJob.model_validate_json(call)
+        with store.local_all(job.start.files) as paths, _distilled(store, job, paths):
+            pass
 
 
 def calibrate(
@@ -94,22 +122,11 @@ def calibrate(
 
     assert text.passages
     lines = "\n".join(json.loads(store.read(text.passages))).split("\n")
-    fit = partial(calibrated, text=lines, test=stored_lines(store, test), steps=steps)
-    return _trained(store, checkpoint, tokenizer, start, fit)
-
-
-def _trained(
-    store: Store,
-    checkpoint: CheckpointRef,
-    tokenizer: HasFiles,
-    start: ModelFiles,
-    train: Callable[..., AbstractContextManager[Weights]],
-) -> ModelFiles:
+    source, files = Checkpoint(checkpoint.location), store.read_all(tokenizer.files)
     with store.local_all(start.files) as paths:
         begun = Weights(paths, start.summary.model_dump())
-        with train(Checkpoint(checkpoint.location), store.read_all(tokenizer.files), begun) as weights:
-            edited = store.put_all({name: path for name, path in weights.files.items() if path != paths[name]})
-    return ModelFiles(files=start.files | edited, summary=models.Weights(**weights.summary))
+        with calibrated(source, files, begun, lines, stored_lines(store, test), steps=steps) as weights:
+            return _stored(store, start, paths, weights)
 
 
 def open_folder(settings: DistillSettings) -> Destination:
@@ -134,31 +151,9 @@ def publish_model(
 ) -> dict[str, Any]:
     require_quality(quality, settings.max_model_loss)
     with store.local_all(weights.files) as paths:
-        return destination.publish(paths, weights.summary, quality)
-
-
-def distill_together(settings: DistillSettings) -> dict[str, Any] | None:
-    """The same stages as the flow's, for processes that a launcher started. Only the first gets the report.
-
-    A cache would let one process skip the training that the others wait in, so none is used.
-    """
-    store, destination = Store(settings.store), open_folder(settings)
-    checkpoint, tokenizer = inspect_teacher(settings, destination), store_tokenizer(store, destination)
-    translations = [settings.translations] if settings.translations else []
-    sources = settings.training_data, settings.test_text, translations, settings.keep_text
-    corpus, test, english, keep = (list_files(store, one, settings.reading) if one else None for one in sources)
-    text = choose_text(store, corpus, test, english, keep, train=True, thorough=True)
-    start = initialize(store, checkpoint, tokenizer)
-    weights = distill(store, checkpoint, tokenizer, start, text, settings.tokens, settings.rows_only)
-
-    from tokengraft.distill.distilling import processes
-
-    first = processes().is_main_process
-    processes().destroy_process_group()
-    if not first:
-        return None
-    quality = measure_model(store, checkpoint, tokenizer, weights, text) if settings.measure_model else None
-    return publish_model(store, settings, destination, weights, quality)
+        written = destination.publish(paths, weights.summary, quality)
+    release_trainings(store, weights.files)
+    return written
 
 
 def write_model(

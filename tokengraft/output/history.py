@@ -19,8 +19,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from tokengraft.errors import TokengraftError
-from tokengraft.output.ownership import LOCK, REPORT, files_to_spare, foreign_names, listed_files, read_report
-from tokengraft.output.publish import differing, in_order, install
+from tokengraft.output.aside import copy_files, keep_a_copy
+from tokengraft.output.earlier import Earlier
+from tokengraft.output.in_place import install
+from tokengraft.output.ownership import LOCK, REPORT, differing, foreign_names, read_report
 from tokengraft.storage import folders
 from tokengraft.storage.folders import locked
 from tokengraft.storage.locations import absolute, accessing, filesystem, is_s3
@@ -118,6 +120,7 @@ class History:
         # In this order, so that another run's first version is not mistaken for a stranger's files.
         self._others = any(name != "history" and name[0] != "." for name in foreign_names(self.location))
         self.entries = read_log(self.location)
+        self.notes: list[str] = []  # on what was kept of the user's files in `latest`
 
     @property
     def versions(self) -> list[Version]:
@@ -242,12 +245,12 @@ class History:
     def _copy_to(self, latest: str, version: Version) -> None:
         self.require_intact(version)
         with locked(f"{self.location}/{LOCK}"), accessing(latest):
-            if differing(latest, version.files):  # the run that held the lock may have done it
-                report = read_report(latest) or {"files": {name: "" for one in self.versions for name in one.files}}
-                ours = listed_files(report)
-                spared = files_to_spare(latest, version.files, ours)
-                files = {name: digest for name, digest in version.files.items() if name not in spared}
-                install(self.folder(version), latest, files, ours.keys() - spared)
+            earlier = Earlier(latest, version.files)
+            # The run that held the lock may have done it, or all that differs is the user's edits.
+            if set(differing(latest, version.files)) - earlier.carried:
+                if earlier.left_behind:  # all else is in a version too
+                    self.notes += earlier.notes(latest, keep_a_copy(latest))
+                install(self.folder(version), latest, earlier)
 
     def _put_in_place(self, draft: str, version: Version) -> None:
         """Another run may be doing the same, and may remove the draft as soon as it is done."""
@@ -258,8 +261,7 @@ class History:
                     Path(root).parent.mkdir(exist_ok=True)
                     Path(origin).rename(root)
                 elif not fs.exists(f"{root}/{REPORT}"):
-                    for name in in_order(version.files):
-                        fs.cp_file(f"{origin}/{name}", f"{root}/{name}")
+                    copy_files(draft, folder, version.files)
         except TokengraftError:
             if differing(folder, version.files):
                 raise

@@ -1,4 +1,4 @@
-"""Keeping this machine's paths out of a result, which users publish.
+"""Keeping this machine's paths, and where corpora and stores lie on S3, out of a result, which users publish.
 
 A stored report gives a local base only by name. This machine finds the path again by a hash in its `locations`.
 """
@@ -13,15 +13,16 @@ from typing import Any
 
 from tokengraft.errors import TokengraftError
 from tokengraft.storage import hub
-from tokengraft.storage.locations import absolute, filesystem
-from tokengraft.storage.store import default_store, write_whole
+from tokengraft.storage.locations import absolute, filesystem, is_s3
+from tokengraft.storage.store import Store, default_store, is_store_file
 from tokengraft.vocab.tokenizer_json import dumps_config, json_object
 
 Stored = dict[str, Any]  # a report
 _USERS_TEXT = ("add_special_tokens", "user_defined_symbols", "config_values", "reading", "added_tokens", "generated")
 _PLACES = ("base", "output", "checkpoint", "source", "name", "settings")
 _SENTENCES = ("notes", "failures")
-_FOLDERS = re.compile(r"""(?<![^\s'"(`=])/(?:[^\s/]+/)+(?=[^\s/])""")
+_MODELS = ("base", "checkpoint", "source", "original")
+_FOLDERS = re.compile(r"""(?<![^\s'"(`=])(?:s3:/)?/(?:[^\s/]+/)+(?=[^\s/])""")
 
 
 def short_names(sources: Sequence[str]) -> list[str]:
@@ -38,15 +39,20 @@ def _leads_outside(value: Any) -> bool:
     return isinstance(value, str) and (value.startswith(("/", "~")) or ".." in PurePosixPath(value).parts)
 
 
-def _paths_in(value: Any, is_place: bool = False) -> Iterator[str]:
+def _is_private_url(value: Any, key: str) -> bool:
+    """A base's URL stays, so that any worker finds it again, unless it lies in a store."""
+    return isinstance(value, str) and is_s3(value) and (key not in _MODELS or is_store_file(value))
+
+
+def _paths_in(value: Any, key: str = "", is_place: bool = False) -> Iterator[str]:
     if isinstance(value, dict):
-        for key, part in value.items():
-            if key not in _USERS_TEXT:
-                yield from _paths_in(part, is_place or key in _PLACES)
+        for name, part in value.items():
+            if name not in _USERS_TEXT:
+                yield from _paths_in(part, name, is_place or name in _PLACES)
     elif isinstance(value, list):
         for part in value:
-            yield from _paths_in(part, is_place)
-    elif is_place and _leads_outside(value):
+            yield from _paths_in(part, key, is_place)
+    elif is_place and (_leads_outside(value) or _is_private_url(value, key)):
         yield value.rstrip("/")
 
 
@@ -102,11 +108,14 @@ def remember_paths(report: Stored) -> dict[str, str]:
     """Note in the user's cache where a local base and checkpoint lie. Returns the report's `locations`."""
     locations = dict(report.get("locations", {}))
     for role, location in _sources(report).items():
-        if location and role not in locations and "://" not in location and not hub.looks_like_id(location):
+        if not location or role in locations or hub.looks_like_id(location):
+            continue
+        if "://" not in location or _is_private_url(location, role):
             path = absolute(location)
             locations[role] = _hashed(path)
             with suppress(TokengraftError):  # then a later command asks for it
-                write_whole(f"{default_store()}/places/{locations[role]}", path.encode(errors="surrogateescape"))
+                store = Store()
+                store.write(f"{store.location}/places/{locations[role]}", path.encode(errors="surrogateescape"))
     return locations
 
 

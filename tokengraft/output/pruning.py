@@ -1,7 +1,6 @@
-"""What a store holds, and removing what no version needs.
+"""What a store holds, and removing what no version and no unpublished training needs.
 
 pins/    for each version of a retrained tokenizer, the results and objects of the stages that made it
-training/ the saved state of each distillation that has not ended
 active/  one file for each run in progress, rewritten while it lasts
 """
 
@@ -10,25 +9,33 @@ import json
 import re
 import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
 
 from tokengraft.errors import TokengraftError
+from tokengraft.output import trainings
 from tokengraft.storage.folders import SILENCE_SECONDS, heartbeat
 from tokengraft.storage.locations import absolute, accessing, filesystem
-from tokengraft.storage.store import Store, write_whole
+from tokengraft.storage.store import Store, is_store_file
 
 PIN_FORMAT = 1
+_ID_LENGTH = 12
 
-# A store may share its folder with other files, so only these names are ever removed.
-_CACHED = re.compile(
-    r"(objects/[0-9a-f]{2}/|digests/|training/|results/[\w -]+-)[0-9a-f]{64}(\.[0-9a-f]{32}\.tmp)?"
-    r"|objects/bases/[0-9a-f]{64}/.+"  # a tokenizer that was given as a Python object
-    r"|results/[0-9a-f]{32}"  # release 0.1's record of a task that failed
-)
 _PIN = re.compile(r"pins/[0-9a-f]{64}\.json")
 _ACTIVE = re.compile(r"active/[0-9a-f]{32}(\.[0-9a-f]{32}\.tmp)?")
+
+
+@dataclass
+class Unpublished:
+    id: str
+    checkpoint: str
+    finished: bool
+    saved: str  # when
+    bytes: int
 
 
 @dataclass
@@ -38,18 +45,21 @@ class Usage:
     needed: dict[str, int]
     unneeded: dict[str, int]
     outputs: list[str]  # whose versions need something
+    trainings: list[Unpublished]
 
 
-def in_use(store: Store, first_write: Callable[[str, bytes], None] = write_whole) -> AbstractContextManager[None]:
+def in_use(
+    store: Store, first_write: Callable[[Store, str, bytes], None] = Store.write
+) -> AbstractContextManager[None]:
     """Hold off pruning while the block lasts. A killed run falls silent, and so holds nothing for long."""
-    return heartbeat(f"{store.location}/active/{uuid.uuid4().hex}", first_write)
+    return heartbeat(f"{store.location}/active/{uuid.uuid4().hex}", partial(first_write, store))
 
 
 def pin(store: Store, output: str, urls: Iterable[str]) -> None:
     """Keep these files of the store for the sake of a version in `output`."""
     paths = {url.removeprefix(f"{store.location}/") for url in urls}
     content = json.dumps({"format": PIN_FORMAT, "output": absolute(output), "paths": sorted(paths)}).encode()
-    write_whole(f"{store.location}/pins/{hashlib.sha256(content).hexdigest()}.json", content)
+    store.write(f"{store.location}/pins/{hashlib.sha256(content).hexdigest()}.json", content)
 
 
 def _list(store: Store, folder: str) -> dict[str, tuple[int, float]]:
@@ -76,23 +86,43 @@ def _read_pin(store: Store, name: str) -> tuple[str, list[str]]:
     return record["output"], record["paths"]
 
 
-def usage(store: Store, forget: Iterable[str] = ()) -> Usage:
-    """Sort the store's own files into those that a version needs and the rest, leaving out the outputs in `forget`."""
+def _unpublished(store: Store, files: dict[str, tuple[int, float]]) -> Iterator[tuple[Unpublished, set[str]]]:
+    """Each training, with the files that it needs."""
+    own = defaultdict(set)
+    for found in filter(None, map(trainings.FILE.fullmatch, files)):
+        own[found[1]].add(found[0])
+    for name, paths in sorted(own.items()):
+        record = trainings.read_training(store, name)
+        if not record.files and not any(path.startswith("training/") for path in paths):
+            continue  # it was refused, or ended before its first save
+        saved = datetime.fromtimestamp(max(files[path][1] for path in paths), UTC).isoformat(timespec="seconds")
+        paths |= files.keys() & {store.url(file).removeprefix(f"{store.location}/") for file in record.files.values()}
+        size = sum(files[path][0] for path in paths)
+        yield Unpublished(name[:_ID_LENGTH], record.checkpoint, bool(record.files), saved, size), paths
+
+
+def usage(store: Store, forget: Collection[str] = ()) -> Usage:
+    """Sort the store's own files into those that are needed and the rest. `forget` names outputs and trainings."""
     files: dict[str, tuple[int, float]] = {}
     for folder in ("objects", "results", "digests", "training", "pins"):
         files |= _list(store, folder)
     pins = {name: _read_pin(store, name) for name in files if _PIN.fullmatch(name)}
-    outputs = {output for output, _ in pins.values()}
-    for folder in map(absolute, forget):
+    outputs, unpublished = {output for output, _ in pins.values()}, list(_unpublished(store, files))
+    for folder in map(absolute, {*forget} - {one.id for one, _ in unpublished}):
         if not (inside := {output for output in outputs if f"{output}/".startswith(f"{folder}/")}):
-            raise TokengraftError(f"No version in {folder} uses this store. `tokenizer store` lists those that do.")
+            raise TokengraftError(
+                f"No version in {folder} uses this store, and no training has that id. `tokenizer store` lists both."
+            )
         outputs -= inside
+    unpublished = [(one, paths) for one, paths in unpublished if one.id not in forget]
     kept = {path for name, (output, paths) in pins.items() if output in outputs for path in (name, *paths)}
-    sizes = {name: size for name, (size, _) in files.items() if name in pins or _CACHED.fullmatch(name)}
+    kept.update(*(paths for _, paths in unpublished))
+    sizes = {name: size for name, (size, _) in files.items() if is_store_file(name)}
     return Usage(
         needed={name: size for name, size in sizes.items() if name in kept},
         unneeded={name: size for name, size in sizes.items() if name not in kept},
         outputs=sorted(outputs),
+        trainings=[one for one, _ in unpublished],
     )
 
 
@@ -107,8 +137,8 @@ def _require_idle(store: Store) -> list[str]:
     return list(markers)
 
 
-def prune(store: Store, forget: Iterable[str] = ()) -> Usage:
-    """Remove what no version needs, and return the store's usage from before."""
+def prune(store: Store, forget: Collection[str] = ()) -> Usage:
+    """Remove what is not needed, and return the store's usage from before."""
     _require_idle(store)
     before = usage(store, forget)
     fs, root = filesystem(store.location)

@@ -1,16 +1,18 @@
-"""Putting a result in its folder: whole or not at all, and over nothing but an earlier result."""
+"""The one way to write a result: it is built beside its place, and moved in whole. What is dear there is kept."""
 
-import filecmp
 import os
 import re
 import shutil
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
 
 from tokengraft.errors import TokengraftError
+from tokengraft.output.aside import has_room_beside, keep_a_copy, numbered
+from tokengraft.output.earlier import Earlier, files_in
+from tokengraft.output.in_place import DRAFTS, finish_replacing, replace_files
 from tokengraft.output.ownership import (
     LOCK,
     OURS,
@@ -19,116 +21,114 @@ from tokengraft.output.ownership import (
     Digests,
     beside,
     check_output,
-    check_room_for_weights,
-    files_to_spare,
+    foreign_names,
+    has_leftovers,
+    is_model,
+    listed_files,
     read_report,
     resolved,
 )
 from tokengraft.storage import folders
 from tokengraft.storage.folders import locked
-from tokengraft.storage.locations import accessing, filesystem, is_s3
-from tokengraft.storage.store import Artifact, digest_at, write_whole
-from tokengraft.vocab.names import JSON, MODEL_NAMES
+from tokengraft.storage.locations import accessing, is_s3
+from tokengraft.storage.store import Artifact, write_whole
 from tokengraft.vocab.tokenizer_json import dumps_config
 
 Files = Mapping[str, bytes | Path]
+Stored = dict[str, Any]  # a report
 
 
-def _makes_loadable(name: str) -> bool:
-    return name == JSON or name in MODEL_NAMES
+class Published(NamedTuple):
+    report: Stored  # as it was written
+    location: str
+    notes: list[str]  # on what was kept where. They are about the run, so the result does not hold them
 
 
-def in_order(names: Iterable[str]) -> list[str]:
-    """The order to write files in: a folder does not load until nearly whole, and has no report until it is."""
-    return sorted(names, key=lambda name: (name == REPORT, _makes_loadable(name), name))
+def open_output(location: str, protected: Iterable[str] = ()) -> None:
+    """Before any work: refuse a folder that is not ours to write, and finish what an interrupted run left."""
+    check_output(location, protected)
+    finish_publishing(location)
 
 
-def differing(folder: str, files: Digests) -> list[str]:
-    """Which of these files lack their digest. Weights, too large to read each time, go by the report's."""
-    fs, root = filesystem(folder)
-    weights = [name for name in files if name.endswith(".safetensors")]
-    stale = [name for name in files if name not in weights and digest_at(f"{folder}/{name}") != files[name]]
-    with accessing(folder):
-        return stale + [name for name in weights if REPORT in stale or not fs.exists(f"{root}/{name}")]
-
-
-def install(source: str, target: str, files: Digests, earlier: Iterable[str]) -> None:
-    """Put these files, a report among them, in place of the earlier ones, so that old and new never load together.
-
-    The caller holds the folder's lock. On S3 a run that stalls can lose it, so the result is checked.
-    """
-    (fs, origin), (_, root) = filesystem(source), filesystem(target)
-    claimed = in_order({*earlier, *files} - {REPORT})
-    unfinished = {
-        "tool": "tokengraft",
-        "format": REPORT_FORMAT,
-        "incomplete": True,
-        "files": dict.fromkeys(claimed, ""),
-    }
-    with accessing(target, "write"):
-        if is_s3(target):
-            fs.pipe_file(f"{root}/{REPORT}", dumps_config(unfinished))
-        else:  # by way of the draft, so that a kill leaves no stray file
-            Path(origin, OURS).write_bytes(dumps_config(unfinished))
-            Path(origin, OURS).replace(Path(root, REPORT))
-        for name in reversed(claimed):
-            with suppress(FileNotFoundError):
-                fs.rm_file(f"{root}/{name}")
-        for name in in_order(files):
-            if is_s3(target):
-                fs.cp_file(f"{origin}/{name}", f"{root}/{name}")
-            else:
-                Path(root, name).parent.mkdir(parents=True, exist_ok=True)
-                Path(origin, name).replace(Path(root, name))
-    if differing(target, files):
-        raise TokengraftError(f"Another run wrote into {target} meanwhile. Run again, or give each run its own output.")
+def finish_publishing(location: str) -> None:
+    """Put in place the result of a run that was killed, or lost its storage, while it was moving that in."""
+    target = resolved(location)
+    with accessing(location, "write"):
+        if (is_s3(target) or not Path(target).is_file()) and has_leftovers(target):
+            with _taking_turns(target):
+                pass
 
 
 def publish_folder(
-    location: str, files: Files, report: dict[str, Any], protected: Iterable[str] = (), kept: Collection[str] = ()
-) -> dict[str, Any]:
-    """Write the files and their report, and return the report as written.
+    location: str,
+    files: Files,
+    report: Stored,
+    protected: Iterable[str] = (),
+    *,
+    theirs: Collection[str] = (),
+    is_better: Callable[[Stored, Stored], bool] = lambda _there, _new: False,
+) -> Published:
+    """Write the files and their report. `theirs` are those of the files that a user wrote or edited.
 
-    `kept` names files in the folder that are to stay as the user left them.
+    If the folder holds other weights, and `is_better` says so of its report, it stays and the result goes beside it.
     """
     target = resolved(location)
-    digests = {name: Artifact.of(content).digest for name, content in files.items() if name not in kept}
+    digests = {name: Artifact.of(content).digest for name, content in files.items()}
+    report = {"tool": "tokengraft", "format": REPORT_FORMAT} | report | {"files": digests}
     with accessing(location, "write"), _taking_turns(target) as in_place:
-        earlier = check_output(target, protected)
-        if earlier and _is_distilled(read_report(target)) and not _is_distilled(report):
-            raise TokengraftError(
-                f"{location} holds a distilled model, which only another distillation may replace. "
-                "Choose another output folder, or remove that one."
+        listed = check_output(target, protected)
+        displaced = {name for name in filter(is_model, listed) if listed[name] != digests.get(name)}
+        if displaced and is_better(read_report(target) or {}, report) and displaced <= files_in(target):
+            other = numbered(target, "new", lambda last: _may_take(last, digests))
+            note = (
+                f"{location} holds a better or longer-trained model, which stays. This run's result is in {other}. "
+                "To use it instead, swap the two folders."
             )
-        replaced = {name: digest for name, digest in earlier.items() if name not in kept}
-        spared = {*kept, *files_to_spare(target, digests, replaced)}
-        # A spared file keeps the digest that it was written with, so that the next run sees the user's edit too.
-        listed = digests | {name: earlier[name] for name in spared & earlier.keys()}
-        report = {"tool": "tokengraft", "format": REPORT_FORMAT} | report | {"files": dict(sorted(listed.items()))}
-        contents = {name: files[name] for name in digests if name not in spared} | {REPORT: dumps_config(report)}
+            return Published(publish_folder(other, files, report, theirs=theirs).report, other, [note])
+
+        draft = f"{target}/{DRAFTS}/{uuid.uuid4().hex}" if in_place else str(beside(Path(target))[0])
+        with _removed_on_failure(draft):
+            for name, content in files.items():
+                write_whole(f"{draft}/{name}", content)
+            # Only now, so that what the user saved while the weights were being written is seen.
+            earlier = Earlier(target, digests, theirs)
+            report["files"] = earlier.digests()
+            if not in_place:
+                _carry(Path(target), Path(draft), earlier)
+            write_whole(f"{draft}/{REPORT}", dumps_config(report))
+            previous = None
+            if earlier.is_worth_keeping:
+                previous = keep_a_copy(target) if in_place else numbered(target, "previous")
         if in_place:
-            digests[REPORT] = Artifact.of(contents[REPORT]).digest
-            _replace_files(target, contents, {name: digests[name] for name in contents}, earlier.keys() - spared)
+            replace_files(draft, target, earlier)
         else:
-            _replace_folder(Path(target), contents, earlier.keys() - spared)
-    return report
+            _swap(Path(target), previous)
+    return Published(report, location, earlier.notes(location, previous) if previous else [])
 
 
-def _is_distilled(report: dict[str, Any] | None) -> bool:
-    return bool(((report or {}).get("weights") or {}).get("distillation"))
+def _may_take(folder: str, digests: Digests) -> bool:
+    """Whether it holds this result already, or an interrupted attempt at one."""
+    report = read_report(folder)
+    if not report:
+        return not any(foreign_names(folder))
+    made = {name: digest for name, digest in listed_files(report).items() if not name.endswith((".html", ".md"))}
+    return bool(report.get("incomplete")) or made.items() <= digests.items()
 
 
-def check_output_for_weights(location: str, protected: Sequence[str] = ()) -> None:
-    """Refuse now, and not after hours of work, a folder that could not take new weights."""
-    if check_output(location, protected):
-        target = resolved(location)
-        with accessing(location, "write"), _taking_turns(target):
-            check_room_for_weights(target, check_output(target, protected))
+@contextmanager
+def _removed_on_failure(draft: str) -> Iterator[None]:
+    """It may be what filled the disk."""
+    try:
+        yield
+    except Exception:
+        with suppress(TokengraftError):
+            folders.remove(draft)
+        raise
 
 
 @contextmanager
 def _taking_turns(target: str) -> Iterator[bool]:
-    """Hold the folder against other runs, and yield whether its files must be replaced one by one.
+    """Hold the folder against other runs, finish theirs, and yield whether its files must be replaced one by one.
 
     Runs can differ on that, as when one was started inside the folder. So each takes the lock beside it, if it may.
     """
@@ -136,15 +136,12 @@ def _taking_turns(target: str) -> Iterator[bool]:
         if not is_s3(target):
             folder = Path(target)
             folder.parent.mkdir(parents=True, exist_ok=True)
-            draft, old, lock = beside(folder)
             if os.access(folder.parent, os.W_OK):
-                locks.enter_context(locked(str(lock)))
-                if old.exists() and not folder.exists():  # a run was killed between its two renames
-                    old.rename(folder)
-                for leftover in (draft, old):
-                    shutil.rmtree(leftover, ignore_errors=True)
+                locks.enter_context(locked(str(beside(folder)[2])))
+                _finish_swap(folder)
         if in_place := is_s3(target) or _must_stay(Path(target)):
             locks.enter_context(locked(f"{target}/{LOCK}"))
+        finish_replacing(target)
         yield in_place
 
 
@@ -158,49 +155,40 @@ def _must_stay(folder: Path) -> bool:
         if Path.cwd().is_relative_to(folder):
             return True
     paths = (f"{parent}/{name}" for parent, _, names in os.walk(folder) for name in names)
-    has_store = any(re.search(r"/active/[0-9a-f]{32}$", path) for path in paths)
-    return has_store or os.path.ismount(folder) or not os.access(folder.parent, os.W_OK)
+    return any(re.search(r"/active/[0-9a-f]{32}$", path) for path in paths) or not has_room_beside(str(folder))
 
 
-def _replace_folder(folder: Path, files: Files, earlier: set[str]) -> None:
-    def ours(parent: str, names: list[str]) -> list[str]:
+def _carry(folder: Path, draft: Path, earlier: Earlier) -> None:
+    """Link into the draft all that is not the earlier result's and is not left behind."""
+
+    def folders_of(names: Iterable[str]) -> set[str]:
+        return {str(parent) for name in names for parent in PurePosixPath(name).parents}
+
+    staying = earlier.names - earlier.carried
+    staying |= folders_of(staying) - folders_of(earlier.carried)
+
+    def ignored(parent: str, names: list[str]) -> list[str]:
         paths = {name: Path(parent, name).relative_to(folder).as_posix() for name in names}
-        return [name for name, path in paths.items() if path in earlier or path == REPORT or path.startswith(OURS)]
+        return [name for name, path in paths.items() if path in staying or path.startswith(OURS)]
 
-    def link(source: str, destination: str) -> None:
-        if os.path.lexists(destination):
-            if filecmp.cmp(source, destination, shallow=False):
-                return
-            raise TokengraftError(f"{source} appeared while the result was being written. Move it away, and run again.")
-        try:
-            os.link(source, destination)
-        except OSError:  # a file system without hard links
-            shutil.copy2(source, destination)
+    for name in earlier.carried:
+        (draft / name).unlink(missing_ok=True)
+    if folder.exists():
+        shutil.copytree(folder, draft, symlinks=True, ignore=ignored, copy_function=folders.copy, dirs_exist_ok=True)
 
+
+def _swap(folder: Path, previous: str | None) -> None:
     draft, old, _ = beside(folder)
-    try:
-        for name, content in files.items():
-            write_whole(str(draft / name), content)
-        if folder.exists():
-            # Last, so that what the user saved while the weights were being written is not left behind.
-            shutil.copytree(folder, draft, symlinks=True, ignore=ours, copy_function=link, dirs_exist_ok=True)
-            folder.rename(old)
-        draft.rename(folder)
-        shutil.rmtree(old, ignore_errors=True)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+    if folder.exists():
+        folder.rename(previous or old)
+    draft.rename(folder)
+    shutil.rmtree(old, ignore_errors=True)
 
 
-def _replace_files(target: str, files: Files, digests: Digests, earlier: set[str]) -> None:
-    """Where no rename is possible. The slow part, which may fail, leaves the earlier result as it was."""
-    drafts = f"{target}/{OURS}drafts"
-    draft = f"{drafts}/{uuid.uuid4().hex}"
-    try:
-        for name, content in files.items():
-            write_whole(f"{draft}/{name}", content)
-        install(draft, target, digests, earlier)
-    except TokengraftError:
-        with suppress(TokengraftError):
-            folders.remove(draft)
-        raise
-    folders.remove(drafts)  # killed runs' too
+def _finish_swap(folder: Path) -> None:
+    """A run may have been killed between its two renames. A draft that has its report is whole."""
+    draft, old, _ = beside(folder)
+    for leftover in (draft, old):
+        if not folder.exists() and (leftover / REPORT).exists():
+            leftover.rename(folder)
+        shutil.rmtree(leftover, ignore_errors=True)

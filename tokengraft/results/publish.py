@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from tokengraft.metrics.models import Quality
+from tokengraft.metrics.readiness import is_worse
 from tokengraft.model.kinds import kind_of
 from tokengraft.output.local_paths import config_without_paths, remember_paths, without_paths
 from tokengraft.output.ownership import already_published, read_report
@@ -15,7 +17,7 @@ from tokengraft.results.base import own_steps, read_id_map, renumbered_table
 from tokengraft.results.card import kept_card, render_card
 from tokengraft.storage.store import Artifacts, Store, digest_at
 from tokengraft.vocab.load import load
-from tokengraft.vocab.names import CARD, CONFIG, ID_MAP, JSON, TABLE, TOKENIZER_CONFIG
+from tokengraft.vocab.names import CARD, CONFIG, ID_MAP, JSON, TABLE, TOKENIZER_CONFIG, short_name
 from tokengraft.vocab.tokenizer_json import read_json
 
 CONFIGS = (CONFIG, TOKENIZER_CONFIG)
@@ -36,6 +38,31 @@ def documents(report: Report) -> tuple[dict[str, Any], dict[str, Any]]:
     return document, without_paths(document)
 
 
+def _tokens_trained(report: dict[str, Any]) -> int:
+    distillation = (report.get("weights") or {}).get("distillation") or {}
+    return distillation["tokens"] if distillation.get("best_tokens") else 0
+
+
+def is_better(there: dict[str, Any], new: dict[str, Any]) -> bool:
+    """Whether the stored report is of a distilled model that the new result, made for the same job, must not displace.
+
+    The measures decide. Where they do not, as when one model has none, a clearly longer training wins.
+    """
+    if not _tokens_trained(there):
+        return False
+    old_quality, quality = (Quality.model_validate(one.get("quality") or {}) for one in (there, new))
+    same_tokenizer = there["files"].get(JSON) == new["files"].get(JSON)
+    same_text = bool(quality.digest) and quality.digest == old_quality.digest
+    same_checkpoint = not new.get("weights") or _checkpoint(there) == _checkpoint(new)
+    if not (same_checkpoint and (same_tokenizer or same_text)) or is_worse(old_quality, quality):
+        return False
+    return is_worse(quality, old_quality) or (same_tokenizer and _tokens_trained(new) < 0.9 * _tokens_trained(there))
+
+
+def _checkpoint(report: dict[str, Any]) -> str:
+    return short_name(report["weights"]["checkpoint"])
+
+
 def write_result(
     output: str,
     files: Mapping[str, bytes | Path],
@@ -43,13 +70,11 @@ def write_result(
     protected: Sequence[str] = (),
     *,
     users: Collection[str] = (),
-    kept: Collection[str] = (),
+    theirs: Collection[str] = (),
     page: bool = True,
 ) -> dict[str, Any]:
-    """Returns the report. `users` are the files that the user edited, and `kept` those that stay in the output."""
-    if has_users_card(output):
-        kept = [*kept, CARD]
-    if CARD in (*users, *kept):
+    """Returns the report. `users` are the files that the user edited, and `theirs` those from another folder."""
+    if CARD in users or has_users_card(output):
         report = report.model_copy(update={"notes": [*report.notes, CARD_NOTE]})
     document, stored = documents(report)
     shown = Report.model_validate(stored)
@@ -61,9 +86,13 @@ def write_result(
     if report.kind != "build" and CARD not in users:
         contents |= kept_card(small)
         contents[CARD] = render_card(shown, contents, small)
-    return publish_folder(output, contents, stored, protected, kept) | {
-        k: v for k, v in document.items() if k != "files"
-    }
+    written, location, notes = publish_folder(output, contents, stored, protected, theirs=theirs, is_better=is_better)
+    if location != output:
+        document["output"] = location
+    # A run that only writes a model shows the notes on its weights alone.
+    for part in filter(None, (document, document.get("weights")) if notes else ()):
+        part["notes"] = [*part.get("notes", []), *notes]
+    return written | document | {"files": written["files"]}
 
 
 def _model_kind(store: Store, files: Artifacts) -> str:

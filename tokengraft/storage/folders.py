@@ -1,6 +1,8 @@
 """Folders and locks, local or on S3, that several runs may use at once. A killed run keeps no other out for long."""
 
+import os
 import random
+import shutil
 import threading
 import time
 import uuid
@@ -13,7 +15,7 @@ from filelock import FileLock, Timeout
 from tokengraft.errors import TokengraftError
 from tokengraft.progress import working
 from tokengraft.storage.locations import accessing, filesystem, is_s3, s3_code
-from tokengraft.storage.store import Artifact, digest_at, write_whole
+from tokengraft.storage.store import Artifact, digest_at, remove_file, write_whole
 
 HEARTBEAT_SECONDS = 20
 SILENCE_SECONDS = 120  # after which a run counts as killed
@@ -61,6 +63,24 @@ def link(location: str, target: str) -> None:
                 draft.unlink(missing_ok=True)
 
 
+def copy(source: str, target: str) -> None:
+    """Copy one file within its storage, whole. On a disk that is a hard link, where there are any."""
+    (fs, origin), (_, path) = filesystem(source), filesystem(target)
+    with accessing(target, "write"):
+        if is_s3(target):
+            fs.cp_file(origin, path)
+            return
+        draft = Path(path).with_name(".tokengraft-copy")
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        draft.unlink(missing_ok=True)
+        try:
+            os.link(origin, draft, follow_symlinks=False)
+        except OSError:
+            shutil.copy2(origin, draft, follow_symlinks=False)
+        draft.replace(path)
+        draft.unlink(missing_ok=True)  # a rename over another link to the same file does nothing
+
+
 def remove(folder: str) -> None:
     fs, root = filesystem(folder)
     with accessing(folder, "write"), suppress(FileNotFoundError):
@@ -81,7 +101,7 @@ def heartbeat(marker: str, first_write: Callable[[str, bytes], None] = write_who
     def beat() -> None:
         while not done.wait(HEARTBEAT_SECONDS):
             with suppress(TokengraftError):
-                write_whole(marker, b"")
+                write_whole(marker, b"", private=True)
 
     first_write(marker, b"")
     heart = threading.Thread(target=beat, daemon=True)
@@ -91,9 +111,8 @@ def heartbeat(marker: str, first_write: Callable[[str, bytes], None] = write_who
     finally:
         done.set()
         heart.join()
-        fs, path = filesystem(marker)
-        with suppress(TokengraftError), accessing(marker):
-            fs.rm_file(path)
+        with suppress(TokengraftError):
+            remove_file(marker)
 
 
 def locked(location: str) -> AbstractContextManager[None]:

@@ -3,10 +3,11 @@
 import errno
 import hashlib
 import os
+import re
 import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -16,6 +17,20 @@ from pydantic import BaseModel, ConfigDict
 
 from tokengraft.errors import TokengraftError
 from tokengraft.storage.locations import absolute, accessing, filesystem, is_s3, s3_code
+
+FOLDERS = frozenset({"active", "digests", "objects", "pins", "places", "results", "training"})
+_OWN_FILE = re.compile(
+    r"(^|/)((objects/[0-9a-f]{2}/|digests/|places/|results/[\w -]+-)[0-9a-f]{64}"
+    r"|training/[0-9a-f]{64}(\.texts)?|pins/[0-9a-f]{64}\.(json|training)"
+    r"|objects/bases/[0-9a-f]{64}/.+"  # a tokenizer that was given as a Python object
+    r"|(active|results)/[0-9a-f]{32})"  # in results/, release 0.1's record of a task that failed
+    r"(\.[0-9a-f]{32}\.tmp)?$"
+)
+
+
+def is_store_file(path: str) -> bool:
+    """A store may share its folder with other files, so its own are known by their names."""
+    return _OWN_FILE.search(path) is not None
 
 
 class Artifact(BaseModel):
@@ -65,6 +80,7 @@ class Store:
     def __init__(self, location: str | None = None) -> None:
         self.location = absolute(location or default_store())
         self.results = f"{self.location}/results"
+        self._is_private = is_s3(self.location)  # there, the bucket's policy decides
 
     def __repr__(self) -> str:
         return f"Store({self.location!r})"
@@ -76,8 +92,16 @@ class Store:
         """Save bytes, or a copy of a file. Writes are atomic and idempotent, so runs need no lock."""
         artifact = Artifact.of(content)
         if not self.holds(artifact):
-            write_whole(self.url(artifact), content)
+            self.write(self.url(artifact), content)
         return artifact
+
+    def write(self, url: str, content: bytes | Path) -> None:
+        """A store holds the lines of corpora, so only its owner may read it."""
+        if not self._is_private:
+            with accessing(self.location, "write"):
+                _make_private(Path(self.location))
+            self._is_private = True
+        write_whole(url, content, private=True)
 
     def put_all(self, files: Mapping[str, bytes | Path]) -> dict[str, Artifact]:
         return {name: self.put(content) for name, content in sorted(files.items())}
@@ -113,14 +137,50 @@ class Store:
             yield {name: stack.enter_context(self.local(artifact)) for name, artifact in files.items()}
 
 
-def write_whole(location: str, content: bytes | Path) -> None:
+def _make_private(root: Path) -> None:
+    """Create a store, or close one that an earlier release left open. Other files in its folder stay as they are."""
+    root.mkdir(0o700, parents=True, exist_ok=True)
+    with suppress(PermissionError):  # it is another user's, who has shared it
+        for folder in (root / name for name in FOLDERS):
+            if folder.is_dir() and folder.stat().st_mode & 0o077:
+                _close(folder)
+        if FOLDERS.issuperset(path.name for path in root.iterdir()):
+            root.chmod(0o700)
+
+
+def _close(folder: Path) -> None:
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    own = [path for path in files if is_store_file(path.as_posix())]
+    for path in own:
+        with suppress(FileNotFoundError):  # another run's draft
+            path.chmod(0o600)
+    for inner in {path.parent for path in own} - {folder}:
+        inner.chmod(0o700)
+    if len(own) == len(files):
+        folder.chmod(0o700)
+
+
+def _make_folders(folder: Path, mode: int) -> None:
+    """`mkdir` gives the mode to the last one alone."""
+    for missing in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
+        missing.mkdir(mode, exist_ok=True)
+
+
+def remove_file(location: str) -> None:
+    fs, path = filesystem(location)
+    with accessing(location, "write"), suppress(FileNotFoundError):
+        fs.rm_file(path)
+
+
+def write_whole(location: str, content: bytes | Path, *, private: bool = False) -> None:
     """Write one file so that readers see the old content or the new, never a part."""
     fs, path = filesystem(location)
     # An S3 upload is atomic as it is.
     draft = path if is_s3(location) else f"{path}.{uuid.uuid4().hex}.tmp"
     with accessing(location, "write"):
         if draft != path:
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            _make_folders(Path(path).parent, 0o700 if private else 0o777)
+            Path(draft).touch(0o600 if private else 0o666)
         try:
             if isinstance(content, Path):
                 fs.put_file(str(content), draft)
