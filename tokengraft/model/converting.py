@@ -15,6 +15,7 @@ import regex
 
 from tokengraft.errors import TokengraftError
 from tokengraft.model.checkpoint import Checkpoint, architecture, is_causal, shard_names
+from tokengraft.model.run_converter import UNREAD
 from tokengraft.output.ownership import read_report
 from tokengraft.progress import working
 from tokengraft.settings.forms import GgufSettings
@@ -160,17 +161,18 @@ def _write_model(settings: GgufSettings, files: Mapping[str, bytes]) -> tuple[bo
             beside.mkdir(parents=True, exist_ok=True)
         scratch = tempfile.TemporaryDirectory(prefix=".tokengraft-", dir=beside)
     with scratch:
-        draft = _convert(checkpoint, converter, Path(scratch.name), settings.outtype)
-        outcome = check_ids(files, draft, _program("llama-tokenize", str(converter.parent)))
+        draft, lacking = _convert(checkpoint, converter, Path(scratch.name), settings.outtype)
+        checked, notes = check_ids(files, draft, _program("llama-tokenize", str(converter.parent)))
         with accessing(output, "write"):
             if beside:
                 draft.replace(output)
             else:
                 write_whole(output, draft)
-    return outcome
+    return checked, lacking + notes
 
 
-def _convert(checkpoint: Checkpoint, converter: Path, scratch: Path, outtype: str | None) -> Path:
+def _convert(checkpoint: Checkpoint, converter: Path, scratch: Path, outtype: str | None) -> tuple[Path, list[str]]:
+    """The file, and notes."""
     writer = vocabulary_writer(checkpoint.files, checkpoint.tables[0].tensor.rows)
     keys = {key: (one.value, one.type) for key, one in writer.kv_data[0].items() if key.startswith("tokenizer.")}
     (scratch / "keys.json").write_text(json.dumps(keys))
@@ -194,4 +196,5 @@ def _convert(checkpoint: Checkpoint, converter: Path, scratch: Path, outtype: st
             f"llama.cpp's converter stopped on this {architecture(checkpoint.config)}: {last[:300]}. "
             "Give a newer llama.cpp, or check that it converts the base."
         )
-    return draft
+    unread = f"{UNREAD}, so the file has only the special tokens that the configs name."
+    return draft, [unread] if UNREAD.encode() in run.stdout else []

@@ -64,6 +64,15 @@ def test_qwen_with_marks_joined_whose_class_would_load_code(cli, converter, alib
     assert_runs_as_in_transformers(gguf, folder, "தமிழ் மொழி")
 
 
+def test_what_the_converter_knows_of_a_family_is_kept(cli, converter, alibaba, tmp_path):
+    base = tiny(tmp_path / "base", alibaba, "Glm4ForCausalLM", num_key_value_heads=2, head_dim=8, vocab_size=6016)
+    with editing(base / "tokenizer.json") as document:
+        document["added_tokens"] += [document["added_tokens"][-1] | {"id": 6003, "content": "<|user|>"}]
+    gguf, said = convert(cli, with_rows(cli, base, ARABIC, tmp_path / "ar", "--grow", 20), converter)
+    fields = GGUFReader(gguf).fields
+    assert said["checked"] and fields["tokenizer.ggml.eot_token_id"].contents() == 6003
+
+
 def test_a_trimmed_gpt_2_whose_hash_the_converter_does_not_know(cli, converter, trim, hub_model, tmp_path):
     base = tiny(tmp_path / "base", hub_model(GPT2), "GPT2LMHeadModel", bos_token_id=50256, eos_token_id=50256)
     with editing(base / "config.json") as config:
