@@ -21,6 +21,7 @@ from tokengraft.corpus.count.filtering import Summary, filter_words
 from tokengraft.corpus.count.spacing import with_whitespace
 from tokengraft.corpus.count.tally import Tally, weighted
 from tokengraft.corpus.countfile import COLUMNS, is_saved_counts, read_counts, store_counts
+from tokengraft.corpus.passages import short_lines
 from tokengraft.corpus.read import streams
 from tokengraft.corpus.read.files import load_files, read_each, save_files
 from tokengraft.corpus.read.readers import NoTextError, filled_blocks, no_text
@@ -222,7 +223,8 @@ def hold_out_lines(store: Store, text: Artifact) -> Artifact:
     return store.put("\n".join(excerpt.divide(hold_out=True, sample=False)[0]).encode())
 
 
-def stored_lines(store: Store, text: Artifact | None) -> Iterator[str]:
+def stored_lines(store: Store, text: Artifact | None, *, seams: bool = False) -> Iterator[str]:
+    """As `short_lines` gives them."""
     if text:
-        with store.local(text) as path, path.open(encoding="utf-8", newline="\n") as file:
-            yield from (line.removesuffix("\n") for line in file)
+        with store.local(text) as path, path.open("rb") as file:
+            yield from short_lines((line.removesuffix(b"\n") for line in file), seams=seams)

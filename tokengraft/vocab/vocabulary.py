@@ -6,7 +6,7 @@ A *piece* is a string as the vocabulary spells it (`▁the`, `Ġthe`); its *text
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -44,6 +44,7 @@ def count_parts(texts: Sequence[str], counts: Sequence[int], split: Callable[[st
 
 
 Ids = NDArray[np.int64]
+_BATCH_CHARACTERS = 200_000
 _PLACEHOLDER = re.compile(
     r"[<\[]\|?(unused|tokens_unused|unused_token|control|special|reserved|reserved_special_token|placeholder)"
     r"_?\d+\|?[>\]]",
@@ -226,10 +227,20 @@ class Vocabulary(ABC):
         ranks = {piece: rank for rank, (piece, _) in enumerate(sorted(pieces, key=lambda scored: -scored.score), 1)}
         return [Scored(piece, float(math.floor(self.lowest_score) - ranks[piece])) for piece, _ in pieces]
 
+    def encode_each(self, lines: Iterable[str]) -> Iterator[list[int]]:
+        """A few lines at a time, since ids take many times the memory of their text."""
+        batch, size = [], 0
+        for line in lines:
+            batch.append(line)
+            if (size := size + len(line)) >= _BATCH_CHARACTERS:
+                yield from self.encode(batch)
+                batch, size = [], 0
+        yield from self.encode(batch)
+
     def would_change(self, lines: Sequence[str]) -> set[str]:
         """New pieces that are sure to change these lines: their characters, and joins of two of their tokens."""
         pieces, space = self.pieces, self.space
-        pairs = {pair for ids in self.encode(lines) for pair in pairwise(ids)}
+        pairs = {pair for ids in self.encode_each(lines) for pair in pairwise(ids)}
         joins = {pieces[left] + pieces[right] for left, right in pairs}
         # Runs of spaces may merge last of all, so the last space of one is still free when new pieces form.
         joins |= {space + pieces[right] for left, right in pairs if not pieces[left].strip(space)}
@@ -313,6 +324,10 @@ class Vocabulary(ABC):
     def token_piece(self, text: str) -> str:
         """The piece that an added token with this text would stand for."""
         return self.spell(text)
+
+    def without_fillers(self, base: Self) -> Self:
+        """A result's vocabulary, read from its file, with its appended pieces right after the base's again."""
+        return self
 
     @property
     def can_grow_past_added(self) -> bool:

@@ -20,7 +20,7 @@ from tokengraft import PreTokenizer, TokengraftError
 from tokengraft.corpus.read import streams
 from tokengraft.corpus.read.readers import read_lines
 from tokengraft.corpus.read.records import json_records
-from tokengraft.corpus.stages import download_text, list_terms
+from tokengraft.corpus.stages import download_text, list_terms, stored_lines
 from tokengraft.settings.corpus import ReadOptions
 from tokengraft.storage.store import Store
 
@@ -231,7 +231,7 @@ def test_a_treebank_gives_its_sentences(name, newline, write):
         ("{25}{50}one|two\n", False),
         ("0:00:01.000,0:00:02.000\none\n", False),
         ("Go.\tMene.\tCC-BY 2.0 #1 (anna)\nHi.\tHei.\tCC-BY 2.0 #2 (bo)\n", False),
-        ("Pairs\r\n\r\n" + "Go.\tMene.\tCC-BY 2.0 #1 (anna)\t\r\n" * 400, False),
+        ("Pairs\r\n\r\n" + "Go.\t\tMene.\tCC-BY 2.0 #1 (anna)\t\r\n" * 400, False),
         ("Anna B-PER\nsang O\nin O\nOulu B-LOC\n\nYes O\n", False),
         ("%PDF-1.4\n", False),
     ],
@@ -257,7 +257,6 @@ def test_markup_in_a_text_file_is_refused_with_a_remedy_that_works(content, read
         "Dialogue: a play",
         "1\tA sentence.",
         "\t\treturn\t1;",
-        "int\t\ta;\t// b",
     ],
 )
 def test_prose_that_only_resembles_markup_is_read(line, write):
@@ -407,3 +406,13 @@ def test_json_is_parsed_alike_wherever_chunks_end(values, size, as_array):
     text = json.dumps(values, indent=1) if as_array else "\n".join(map(json.dumps, values))
     chunks = (text[start : start + size] for start in range(0, len(text), size))
     assert [record for _, record in json_records(chunks, "a.json")] == values
+
+
+@pytest.mark.parametrize("word", ["كلمة ", "ภาษา"])
+def test_one_long_line_comes_in_passages_and_a_keep_text_loses_no_word_at_their_cuts(word, write, tmp_path):
+    line, store = "".join(f"{word}{n}," for n in range(40_000)), Store(str(tmp_path / "store"))
+    passages, stored = read(write("a.txt", line)), store.put(line.encode())
+    assert "".join(passages) == line and max(map(len, passages)) < 40_000
+    assert list(stored_lines(store, stored)) == passages
+    kept = {whole for text in stored_lines(store, stored, seams=True) for whole in re.findall(f"{word}\\d+,", text)}
+    assert len(kept) == 40_000

@@ -47,7 +47,8 @@ def changed_ids(before: Vocabulary, after: Vocabulary) -> list[int]:
 
 
 def changed_lines(before: Vocabulary, after: Vocabulary, lines: Sequence[str]) -> list[str]:
-    return [line for line, old, new in zip(lines, before.encode(lines), after.encode(lines), strict=True) if old != new]
+    rows = zip(lines, before.encode_each(lines), after.encode_each(lines), strict=True)
+    return [line for line, old, new in rows if old != new]
 
 
 def _old_piece_faults(base: Vocabulary, adapted: Vocabulary, replaced: Sequence[str], freed: set[int]) -> Faults:

@@ -43,7 +43,7 @@ class PieceConstraints:
 
 
 def ids_in(base: Vocabulary, lines: Sequence[str]) -> set[int]:
-    return {i for ids in base.encode(lines) for i in ids}
+    return {i for ids in base.encode_each(lines) for i in ids}
 
 
 def without_keep_changes(base: Vocabulary, pieces: list[Scored], constraints: PieceConstraints) -> list[Scored]:

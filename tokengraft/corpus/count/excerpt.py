@@ -4,7 +4,6 @@ Every shard keeps its lines of lowest hash. The lowest of the whole corpus are a
 neither order nor sharding, and held-out lines are subtracted from the counts afterwards: no shard is counted twice.
 """
 
-import re
 import threading
 import zlib
 from collections import Counter
@@ -13,19 +12,13 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from tokengraft.corpus.batch import Ints, offsets_of
+from tokengraft.corpus.passages import LONGEST_LINE, passages
 from tokengraft.errors import TokengraftError
 
 HELD_OUT_SHARE = 25
 HELD_OUT_BYTES = 2_000_000
 SAMPLE_BYTES = 32_000_000
-# A longer line is taken in passages, cut at spaces, so that a book on one line can still be sampled.
-_LONGEST_LINE = 1 << 18
-_PASSAGES = re.compile(rb"(?s).{1,32768}[^ ]*")
 _HASHES = 1 << 32
-
-
-def passages(line: bytes) -> list[bytes]:
-    return _PASSAGES.findall(line) if len(line) > _LONGEST_LINE else [line]
 
 
 def _hashes(lines: list[bytes]) -> Ints:
@@ -60,7 +53,7 @@ class Excerpt:
 
     def add_text(self, block: bytes) -> None:
         lines = list(filter(None, block.split(b"\n")))
-        if max(map(len, lines), default=0) > _LONGEST_LINE:
+        if max(map(len, lines), default=0) > LONGEST_LINE:
             lines = [passage for line in lines for passage in passages(line)]
         self._add(Counter(lines[i] for i in np.flatnonzero(_hashes(lines) <= self._highest).tolist()))
 

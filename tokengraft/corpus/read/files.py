@@ -43,7 +43,7 @@ class DataFile(NamedTuple):
     text_column: str | None = None
     loader: dict[str, Any] | None = None  # the arguments of `load_dataset`, where only it can read the file
     span: Sequence[int] | None = None  # the lines that begin in this range of bytes
-    terms: bool = False  # a table that lists terms, whose first row is not lightly taken for a header
+    terms: bool = False  # a list of terms. A table's first row is not lightly taken for a header
     weight: float = 1
     source: int = 0  # its place among the sources, if they are few enough to be told apart
 

@@ -36,9 +36,9 @@ _ANY_KIND = re.compile("|".join(f"(?P<kind{number}>{start})" for number, start i
 
 
 def _tabbed_columns(head: str) -> int:
-    """How many cells most lines have. Tabs that indent or align, as in code, part no cells."""
-    rows = [line.strip().split("\t") for line in head.split("\n") if line.strip()]
-    widths = Counter(len(row) if all(row) else 1 for row in rows)
+    """How many cells most lines fill. In code, which tabs indent and align, that number varies."""
+    rows = [line.split("\t") for line in head.split("\n") if line.strip()]
+    widths = Counter(sum(bool(cell.strip()) for cell in row) for row in rows)
     return next((width for width, count in widths.items() if count > max(1, len(rows) / 2)), 1)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tokengraft.corpus.batch import strings, utf8_of
+from tokengraft.corpus.passages import short_lines
 from tokengraft.corpus.read import streams
 from tokengraft.corpus.read.csv_records import csv_texts
 from tokengraft.corpus.read.files import COMPRESSED, PLAIN, DataFile, Format, format_of, read_each
@@ -31,6 +32,7 @@ Mode = Literal["auto", "end_of_text", "line", "character"]
 LINE_END = rb"[\n\r]"
 _WINDOW = 1 << 16
 _SHORTEST_ARCHIVE = 10
+_TYPED_BY_HAND = (*PLAIN, "csv", "tsv")
 
 
 def is_plain_text(form: Format, head: bytes) -> bool:
@@ -213,6 +215,8 @@ def read_blocks(file: DataFile, stream: BinaryIO, advance: Advance = lambda _: N
     """Lines end in a line feed alone. Progress is in bytes of the file."""
     done = file.span[0] if file.span else 0
     for block in _blocks(file, stream):
+        if file.terms and file.format in _TYPED_BY_HAND:  # only JSON and Arrow show that a leading space is meant
+            block = b"\n".join(map(bytes.strip, block.splitlines()))
         yield block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
         advance(max(0, stream.tell() - done))
         done = max(done, stream.tell())
@@ -241,6 +245,6 @@ def filled_blocks(files: Sequence[DataFile], sources: Sequence[str], advance: Ad
 
 
 def read_lines(sources: Sequence[str], options: ReadOptions) -> Iterator[str]:
-    """The lines that are not blank, as a stream."""
+    """The lines that are not blank, as a stream. A very long one comes in passages."""
     for block in filled_blocks(listing(sources, options).files, sources, lambda _: None):
-        yield from block.decode().split("\n")[:-1]
+        yield from short_lines(block.split(b"\n")[:-1])

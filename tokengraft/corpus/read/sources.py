@@ -136,7 +136,7 @@ def term_listing(source: str, options: ReadOptions) -> Listing:
         file._replace(text_column=None) if file.name.endswith(".txt") and file.format in PLAIN else file
         for file in files
     ]
-    return Listing([file._replace(terms=file.format in ("csv", "tsv")) for file in files], notes)
+    return Listing([file._replace(terms=True) for file in files], notes)
 
 
 def _names_a_source(item: Any) -> bool:
