@@ -132,6 +132,14 @@ def test_with_a_named_script_a_surname_that_occurs_twice_is_no_piece(base, hub_m
     assert tokens("zqxjvkoqzzuxq") > 5
 
 
+def test_auto_takes_berts_unused_ids_before_any_script_and_says_when_ids_run_out(shared, hub_model):
+    base = vocabulary_at(hub_model("google-bert/bert-base-uncased"))
+    adapted, done, _ = with_auto(base, lines := lines_of(shared / "corpora/fi.test.txt", 200))
+    assert done.pieces["new"] > 20 and all("[unused" in piece for piece in set(base.pieces) - set(adapted.pieces))
+    learnt = learn(base, corpus_of(lines), Goal(replacement_languages=["Greek"]))
+    assert any("The ids ran out" in note for note in learnt.metadata.notes)
+
+
 def test_a_tiny_corpus_still_gets_pieces_with_auto_and_terms_come_on_top(base):
     _, done, note = with_auto(base, lines_of(ARABIC)[:10])
     assert done.pieces["new"] == 100 and "so small" in note

@@ -129,7 +129,9 @@ def _notes(
 ) -> list[str]:
     metadata, notes, count = learnt.metadata, [], len(placed)
     if AUTO in goal.replacement_languages:
-        notes.append(f"auto chose these scripts: {', '.join(s for s in metadata.replaced if s != PLACEHOLDERS)}.")
+        scripts = ", ".join(script for script in metadata.replaced if script != PLACEHOLDERS)
+        first = " Unused placeholders go first." if PLACEHOLDERS in metadata.replaced else ""
+        notes.append(f"auto chose these scripts: {scripts or 'none'}.{first}")
     asked = goal.vocab_size or min(len(learnt.pieces), metadata.wanted or len(learnt.pieces))
     if count < min(offered, goal.vocab_size or offered) and len(learnt.pieces) < metadata.wanted:
         remedy = " More text would give more." if metadata.floor is None else ""

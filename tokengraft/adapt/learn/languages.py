@@ -10,7 +10,7 @@ from tokengraft.adapt.learn.trained import Metadata
 from tokengraft.adapt.settings import Goal
 from tokengraft.corpus.stages import Corpus
 from tokengraft.errors import NothingToLearnError, TokengraftError
-from tokengraft.settings.languages import AUTO, scripts_named
+from tokengraft.settings.languages import AUTO, PLACEHOLDERS, scripts_named
 from tokengraft.vocab.patterns import marks_of
 from tokengraft.vocab.scripts import JAPANESE, matcher, script_shares, scripts_in
 from tokengraft.vocab.vocabulary import Scored, Vocabulary
@@ -54,6 +54,9 @@ def replaced_scripts(base: Vocabulary, named: Sequence[str], used: Iterable[str]
     scripts = set(scripts_named(named))
     if AUTO in scripts:
         scripts = (scripts - {AUTO}) | (scripts_in("".join(base.texts)) - {"Latin", *used})
+        # BERT's [unused7] costs no language anything. One that is a special token may be some runtime's.
+        if base.algorithm == "wordpiece" and base.placeholders:
+            scripts.add(PLACEHOLDERS)
     return sorted(scripts)
 
 
@@ -78,10 +81,8 @@ def joined_base(base: Vocabulary, targets: Sequence[str], keep: Sequence[str]) -
     if joined is base:
         return base, [f"--join-marks changed nothing: this base does not cut {' or '.join(targets)} words at marks."]
     if keep:
-        changed = [
-            line for line, old, new in zip(keep, base.encode(keep), joined.encode(keep), strict=True) if old != new
-        ]
-        if changed:
+        rows = zip(keep, base.encode_each(keep), joined.encode_each(keep), strict=True)
+        if changed := [line for line, old, new in rows if old != new]:
             raise TokengraftError(
                 f"--join-marks would change the ids of {len(changed):,} lines of the keep text, such as "
                 f"{changed[0][:40]!r}. Leave out those lines, or --join-marks."

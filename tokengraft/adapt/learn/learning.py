@@ -230,4 +230,9 @@ def learn(
                 f"The corpus chose {training.size:,} pieces, and the rest of the {offered:,} ids on offer keep their "
                 f"old ones: {reason}. To learn more, give more text, or train with --vocab-size N."
             )
+        elif corpus_decides(goal) and len(training.pieces) >= training.size:
+            training.metadata.notes.append(
+                f"The ids ran out: the corpus is worth more pieces than the {offered:,} on offer. "
+                "Name more --replacement-languages, or use --grow."
+            )
         return training.result()
