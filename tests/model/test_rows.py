@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from sentencepiece import SentencePieceProcessor
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
-from small_models import SMOL, T5, XLMR, adapt, add_tensor, contents, editing, llama, tensors
+from small_models import SMOL, T5, TEMPLATE, XLMR, adapt, add_tensor, contents, editing, llama, tensors
 from support import module
 
 from tokengraft.vocab.tokenizer_json import merge_pairs
@@ -162,6 +162,20 @@ def test_other_copies_of_the_weights_and_a_trainers_files_are_left_out(cli, base
     assert "consolidated.safetensors, pytorch_model.bin" in result.out
     assert "generated_predictions.jsonl" in result.out
     assert b"stale" not in contents(tmp_path / "out").values()
+
+
+def test_a_chat_checkpoint_keeps_its_template_and_the_tokens_in_it(cli, grown, small, tmp_path):
+    chat, bare = llama(tmp_path / "chat", small), shutil.copytree(grown, tmp_path / "bare")
+    (chat / "chat_template.jinja").write_text(template := f"{TEMPLATE}!")
+    (bare / "chat_template.jinja").unlink()
+    for n, folder in enumerate([grown, bare]):
+        assert cli(*WEIGHTS, folder, "--checkpoint", chat, "--output", tmp_path / str(n)).status == 0
+        assert (tmp_path / str(n) / "chat_template.jinja").read_text() == template
+    (bare / "chat_template.jinja").write_text("mine")
+    assert cli(*WEIGHTS, bare, "--checkpoint", chat).status == 0 and contents(bare)["chat_template.jinja"] == b"mine"
+    with editing(chat / "tokenizer_config.json") as config:
+        config["added_tokens_decoder"] = {"8000": {"content": "[INST]"}}
+    assert "template uses '[INST]'" in cli(*WEIGHTS, bare, "--checkpoint", chat, "--output", tmp_path / "other").err
 
 
 def test_a_second_table_indexed_by_token_is_found(cli, adapted, small, tmp_path):

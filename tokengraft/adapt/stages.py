@@ -57,6 +57,14 @@ def vocabulary_in(store: Store, files: Artifacts) -> Vocabulary:
     return load_vocabulary(store.read_all(files))
 
 
+def _adapted_in(store: Store, result: Artifacts, base: Vocabulary) -> Vocabulary:
+    return vocabulary_in(store, {base.file_name: result[base.file_name]}).without_fillers(base)
+
+
+def _kept_lines(store: Store, keep: Artifact | None) -> list[str]:
+    return list(stored_lines(store, keep, seams=True))
+
+
 def load_learnt(store: Store, learnt: Artifact) -> TrainedPieces:
     return _TRAINED.validate_json(store.read(learnt))
 
@@ -90,7 +98,7 @@ def train(
         return store.put(_TRAINED.dump_json(TrainedPieces([], Metadata(replaced=[], targets=[]))))
     release_memory()
     vocabulary, counted = vocabulary_in(store, base.tokenizer), load_corpus(store, corpus)
-    lines = list(stored_lines(store, keep))
+    lines = _kept_lines(store, keep)
     try:
         learnt = learn(vocabulary, counted, goal, lines, list(stored_lines(store, terms)))
     except NothingToLearnError as error:  # whoever knows that there is no token to add either raises it
@@ -102,7 +110,7 @@ def train(
 
 def adopt(store: Store, base: Base, trained: Vocabulary, goal: Goal, keep: Artifact | None) -> Artifact:
     """In place of `train`, take the pieces of a model that was trained earlier, by us or by anyone."""
-    learnt = grafting.learnt_for(vocabulary_in(store, base.tokenizer), trained, goal, list(stored_lines(store, keep)))
+    learnt = grafting.learnt_for(vocabulary_in(store, base.tokenizer), trained, goal, _kept_lines(store, keep))
     return store.put(_TRAINED.dump_json(learnt))
 
 
@@ -119,8 +127,8 @@ def replace(
     release_memory()
     loaded = load(store.read_all(base.tokenizer))
     name = loaded.vocabulary.file_name
-    earlier = vocabulary_in(store, {name: previous[name]}) if previous and name in previous else None
-    lines, terms = list(stored_lines(store, keep)), list(stored_lines(store, tokens))
+    earlier = _adapted_in(store, previous, loaded.vocabulary) if previous and name in previous else None
+    lines, terms = _kept_lines(store, keep), list(stored_lines(store, tokens))
     wanted = wanted_tokens(loaded, terms, goal.add_special_tokens)
     adapted, replacement, added = replace_with_tokens(loaded, load_learnt(store, learnt), goal, wanted, lines, earlier)
     replacement.notes += read_notes("--add-tokens", terms)
@@ -159,6 +167,6 @@ def evaluate(
 ) -> Evaluation:
     """Measure each test text, or else the corpus's held-out lines, and what other languages pay."""
     before = vocabulary_in(store, base.tokenizer)
-    after = vocabulary_in(store, {before.file_name: exported.files[before.file_name]})
+    after = _adapted_in(store, exported.files, before)
     texts = [stored_lines(store, text) for text in tests or [corpus.held_out if corpus else None]]
     return evaluate_graft(before, after, load_learnt(store, learnt), tests=texts, keep=stored_lines(store, keep))

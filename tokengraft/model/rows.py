@@ -16,13 +16,14 @@ from tokengraft.model.checkpoint import INDEX, Checkpoint, architecture, check_f
 from tokengraft.model.safetensors import Floats, Rows, Tensor, mean_row, read_rows, rewrite
 from tokengraft.progress import working
 from tokengraft.storage.locations import accessing
-from tokengraft.vocab.configs import chat_templates
+from tokengraft.vocab.configs import chat_templates, template_file
 from tokengraft.vocab.export.configs import left_out_notes
+from tokengraft.vocab.kinds.sentencepiece import PieceType
 from tokengraft.vocab.kinds.wordpiece import longest_match
 from tokengraft.vocab.load import LoadedTokenizer, load
-from tokengraft.vocab.names import CONFIG, ROLES, TOKENIZER_CONFIG
+from tokengraft.vocab.names import CONFIG, ROLES, TEMPLATE, TOKENIZER_CONFIG
 from tokengraft.vocab.numbering import Numbering, roles_in
-from tokengraft.vocab.tokenizer_json import Document, model_type, unknown_id
+from tokengraft.vocab.tokenizer_json import Document, dumps_config, model_type, read_json, unknown_id
 
 UNKNOWN = -1
 UNTRAINED = (
@@ -82,7 +83,9 @@ def compare(old: LoadedTokenizer, new: LoadedTokenizer, rows: int) -> Change:
         raise TokengraftError(f"The checkpoint's tokenizer is {kind}, which cannot be adapted. Give another model.")
     # A tokenizer's class can add tokens that no file of the checkpoint lists, as T5's does. Their rows are trained.
     # A token that a run added is in the vocabulary proper.
-    own = new.model.ids if new.model else new.document["model"]["vocab"]
+    own = new.document["model"]["vocab"]
+    if model := new.model:
+        own = {piece for piece, kind in zip(model.pieces, model.types, strict=True) if kind != PieceType.CONTROL}
     spell = new.model.spell if new.model else str
     unlisted = {i for i in new.added if i < rows and i not in old.pieces and spell(new.pieces[i]) not in own}
     changed = new.changed_from(old) - unlisted
@@ -129,6 +132,7 @@ def initialized(checkpoint: Checkpoint, tokenizer: Mapping[str, bytes]) -> Itera
         )
     numbering = Numbering(checkpoint.small_files, old.size, old.added, roles_in(tokenizer))
     _protect_named_ids(numbering, old, new, change)
+    _protect_chat_tokens(checkpoint, new)
     documents = _resized(numbering, rows, needed)
     with checkpoint.local() as paths, tempfile.TemporaryDirectory(prefix="tokengraft-") as scratch:
         with accessing(checkpoint.location):
@@ -141,9 +145,10 @@ def initialized(checkpoint: Checkpoint, tokenizer: Mapping[str, bytes]) -> Itera
         files |= with_rows(paths, edits, Path(scratch))
         if needed > rows and INDEX in paths:
             documents[INDEX] = resized_index(paths[INDEX], {table.tensor: needed for table in tables})
-        for n, (name, document) in enumerate(documents.items()):
-            files[name] = Path(scratch, f"{n}.json")
-            files[name].write_text(json.dumps(document, indent=2) + "\n")
+        small = {name: (json.dumps(document, indent=2) + "\n").encode() for name, document in documents.items()}
+        for n, (name, content) in enumerate((small | _template_files(checkpoint, tokenizer)).items()):
+            files[name] = Path(scratch, f"{n}.txt")
+            files[name].write_bytes(content)
         summary = {
             "checkpoint": checkpoint.location,
             "revision": checkpoint.folder.pinned,
@@ -183,6 +188,33 @@ def _protect_named_ids(numbering: Numbering, old: LoadedTokenizer, new: LoadedTo
                     f"The checkpoint's {value.key} is {i}, {old.pieces[i]!r}, and the tokenizer has {there} there. "
                     "Adapt the checkpoint's own tokenizer: give it as --original."
                 )
+
+
+def _lost_tokens(old: LoadedTokenizer, new: LoadedTokenizer) -> list[str]:
+    """The checkpoint's added tokens whose ids stand for something else in the tokenizer, or for nothing."""
+    changed = new.changed_from(old)
+    return [old.pieces[i] for i in sorted(old.added) if i in changed or i not in new.pieces]
+
+
+def _protect_chat_tokens(checkpoint: Checkpoint, new: LoadedTokenizer) -> None:
+    templates = "".join(chat_templates(checkpoint.files).values())
+    if used := [token for token in _lost_tokens(checkpoint.tokens, new) if token in templates]:
+        raise TokengraftError(
+            f"The checkpoint's chat template uses {used[0]!r}, which the tokenizer lacks or has at another id. "
+            "Adapt the checkpoint's own tokenizer: give it as --original."
+        )
+
+
+def _template_files(checkpoint: Checkpoint, tokenizer: Mapping[str, bytes]) -> dict[str, bytes]:
+    """The model was trained with its own chat templates. They go where the tokenizer's lie, so a user's edit wins."""
+    templates, config = chat_templates(checkpoint.files), read_json(tokenizer, TOKENIZER_CONFIG)
+    if not templates or templates == chat_templates(tokenizer):
+        return {}
+    if TEMPLATE in tokenizer or not config.get("chat_template"):
+        return {template_file(name): template.encode() for name, template in templates.items()}
+    listed = [{"name": name, "template": template} for name, template in templates.items()]
+    stated = templates["default"] if templates.keys() == {"default"} else listed
+    return {TOKENIZER_CONFIG: dumps_config(config | {"chat_template": stated})}
 
 
 def _new_rows(checkpoint: Checkpoint, paths: Mapping[str, Path], change: Change) -> dict[Tensor, Rows]:
@@ -251,12 +283,12 @@ def _notes(
         yield "The tokenizer has the checkpoint's own pieces, so no row changed."
     if dropped := sum(i >= new.size for i in change.parts):
         yield f"The tokenizer ends before the checkpoint's last {dropped:,} pieces, whose rows became the mean row."
-    if blind := sum(UNKNOWN in parts for i, parts in change.parts.items() if i < new.size):
+    if blind := sum(UNKNOWN in change.parts.get(i, ()) for i in new.changed_from(old)):
         yield f"{blind:,} new pieces have characters that the checkpoint has no token for; the mean row stands in."
-    if lost := [old.pieces[i] for i in sorted(old.added) if i in change.parts or i not in new.pieces]:
+    if lost := _lost_tokens(old, new):
         yield f"The tokenizer lacks {len(lost):,} of the checkpoint's added tokens, such as {lost[0]!r}."
-    if (templates := chat_templates(checkpoint.files)) and templates != chat_templates(tokenizer):
-        yield "The checkpoint has another chat template than the tokenizer, and the result has the tokenizer's."
+    if _template_files(checkpoint, tokenizer):
+        yield "The result has the checkpoint's chat template in place of the tokenizer's, unless you edited that."
     yield from left_out_notes(checkpoint.left_out)
     if change.parts:
         yield UNTRAINED

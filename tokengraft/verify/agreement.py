@@ -122,5 +122,15 @@ def other_copies(subject: CheckedFolder) -> Iterator[Finding]:
             yield Finding(
                 f"{name} is a stale copy of the vocabulary", remedy, stale := tokens.disagreement(name, content, format)
             )
+            if not stale:
+                yield from _words_as_controls(subject, name, format.reserved(content))
             if not stale and (pattern := format.pattern(content)) and [pattern] != split_patterns(tokens.document):
                 yield Finding(f"{name} and {main} have different split patterns", "Remove the stale one of the two")
+
+
+def _words_as_controls(subject: CheckedFolder, name: str, reserved: range) -> Iterator[Finding]:
+    """mistral-common drops every id of tekken.json's special block when it decodes."""
+    plain = (one for one in subject.document.get("added_tokens") or [] if not one.get("special"))
+    words = [one["content"] for one in plain if one["id"] in reserved and not one["content"].startswith(("<", "["))]
+    remedy = f"Remove {name}, or adapt the base again with those words in --add-pieces"
+    yield Finding(f"{name} holds words as control tokens, which decoding drops", remedy, words)

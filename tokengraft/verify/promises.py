@@ -46,25 +46,29 @@ def _made_tokens(base: Vocabulary, adapted: Vocabulary, changed: set[int], in_mo
     return [Added(i, base.pieces[i], False) for i in kept]
 
 
-def _with_new_tokens(old: LoadedTokenizer, new: LoadedTokenizer) -> tuple[Vocabulary, list[Added]]:
+def _with_new_tokens(base: Vocabulary, adapted: Vocabulary, in_model: bool) -> tuple[Vocabulary, list[Added]]:
     """The base with the tokens that were added before its pieces were, and those tokens."""
-    base, adapted = old.vocabulary, new.vocabulary
     spelled = {text: adapted.ids.get(text, adapted.ids.get(adapted.spell(text))) for text in adapted.added}
     changed = set(changed_ids(base, adapted))
     taken = {i: text for text, i in spelled.items() if i is not None and i in changed and not adapted.ordinary[i]}
     # Those that follow the appended pieces are fine-tuning's.
     first_piece = next((i for i in range(len(base.pieces), len(adapted.pieces)) if i not in taken), len(adapted.pieces))
-    tokens = _made_tokens(base, adapted, changed, new.uses_sentencepiece)
+    tokens = _made_tokens(base, adapted, changed, in_model)
     tokens += [Added(i, text, False) for i, text in sorted(taken.items()) if i < first_piece]
     return base.with_tokens(tokens) if tokens else base, tokens
 
 
 def _judged_as(
-    subject: CheckedFolder, original: CheckedFolder, goal: Goal, base: Vocabulary, overwritten: list[int]
+    subject: CheckedFolder,
+    original: CheckedFolder,
+    goal: Goal,
+    base: Vocabulary,
+    adapted: Vocabulary,
+    overwritten: list[int],
 ) -> Goal:
     """What `goal` leaves open comes from the report, or else from the pieces that came and went."""
     old, new, report = original.tokens, subject.tokens, subject.report
-    whole, fresh = old.vocabulary, changed_ids(base, new.vocabulary)
+    whole, fresh = old.vocabulary, changed_ids(base, adapted)
     evicted = [i for i in fresh if i < len(whole.pieces)]
     replaced = [name for name in goal.replacement_languages if name != AUTO]
     if not replaced:
@@ -77,19 +81,24 @@ def _judged_as(
     joined = not new.uses_sentencepiece and whole_words(new.document) > whole_words(old.document)
     return Goal.model_construct(
         replacement_languages=replaced,
-        target_languages=targets or _main_scripts([new.vocabulary.texts[i] for i in fresh], 0.05),
+        target_languages=targets or _main_scripts([adapted.texts[i] for i in fresh], 0.05),
         phrases=goal.phrases or bool(settings.get("phrases")),
         join_marks=goal.join_marks or bool(settings.get("join_marks")) or joined,
     )
 
 
 def _piece_promises(
-    subject: CheckedFolder, old: LoadedTokenizer, base: Vocabulary, goal: Goal, lines: Sequence[str]
+    subject: CheckedFolder,
+    old: LoadedTokenizer,
+    base: Vocabulary,
+    adapted: Vocabulary,
+    goal: Goal,
+    lines: Sequence[str],
 ) -> Iterator[Finding]:
     new, replaced, targets = subject.tokens, goal.replacement_languages, goal.target_languages
     probes = [*_probes(base), *lines]
     faults = broken_promises(
-        base, new.vocabulary, replaced, targets, probes=probes, phrases=goal.phrases, join_marks=goal.join_marks
+        base, adapted, replaced, targets, probes=probes, phrases=goal.phrases, join_marks=goal.join_marks
     )
     if Fault.RECONFIGURED in faults and not (new.uses_sentencepiece or old.uses_sentencepiece):
         del faults[Fault.RECONFIGURED]
@@ -104,12 +113,11 @@ def _piece_promises(
 
 def promises(subject: CheckedFolder, original: CheckedFolder, goal: Goal, lines: Sequence[str]) -> Iterator[Finding]:
     old, new = original.tokens, subject.tokens
-    whole, (base, tokens) = old.vocabulary, _with_new_tokens(old, new)
-    overwritten = [
-        t.id for t in tokens if t.id < len(whole.pieces) and whole.pieces[t.id] != new.vocabulary.pieces[t.id]
-    ]
-    goal = _judged_as(subject, original, goal, base, overwritten)
-    yield from _piece_promises(subject, old, base, goal, lines)
+    whole, adapted = old.vocabulary, new.vocabulary.without_fillers(old.vocabulary)
+    base, tokens = _with_new_tokens(whole, adapted, new.uses_sentencepiece)
+    overwritten = [t.id for t in tokens if t.id < len(whole.pieces) and whole.pieces[t.id] != adapted.pieces[t.id]]
+    goal = _judged_as(subject, original, goal, base, adapted, overwritten)
+    yield from _piece_promises(subject, old, base, adapted, goal, lines)
 
     allowed = {*evictable(whole, goal.replacement_languages), *spare_ids(old)[0]} if overwritten else set()
     protected = [whole.pieces[i] for i in overwritten if i not in allowed]

@@ -112,6 +112,13 @@ def test_tokens_take_placeholders_first_and_get_rows(cli, meta, adding, tmp_path
     assert not any(old[i].equal(new[i]) for i in added(folder).values()) and old[: SIZE + 2].equal(new[: SIZE + 2])
 
 
+def test_an_added_token_past_the_matrix_is_not_said_to_be_lost(cli, alibaba, tmp_path):
+    """As Gemma 3's <image_soft_token> is."""
+    base = llama(tmp_path / "base", alibaba, vocab_size=SIZE + 2)
+    result = cli("weights", adapt(base, ARABIC, tmp_path / "ar", "--grow", 5), "--no-measure-model")
+    assert result.status == 0 and "tokenizer lacks" not in result.out and "no token for" not in result.out
+
+
 def test_then_freed_ids_and_last_appended_ones(cli, alibaba, adding, tmp_path):
     base = llama(tmp_path / "base", alibaba, vocab_size=SIZE + 16)
     (base / "tokenizer_config.json").write_text('{"tokenizer_class": "Qwen2Tokenizer"}')
@@ -123,13 +130,39 @@ def test_then_freed_ids_and_last_appended_ones(cli, alibaba, adding, tmp_path):
     assert cli("weights", folder, "--json").json["appended"] == 6
 
 
-def test_tekken_names_them_among_its_special_ids(cli, nemo, adding, tmp_path):
+def test_tekken_names_special_tokens_among_its_control_ids_and_takes_no_word_there(cli, nemo, adding, tmp_path):
     from mistral_common.tokens.tokenizers.tekken import Tekkenizer
 
-    folder = adapt(nemo, ARABIC, tmp_path / "ar", "--grow", 20, *adding)
-    check(cli, nemo, folder, tmp_path / "saved")
+    with pytest.raises(TokengraftError, match="decoding would drop 'amoxicillin'"):
+        wanted_tokens(load(fetch_tokenizer(str(nemo))), ["amoxicillin"], [SPECIAL])
+    folder = adapt(nemo, ARABIC, tmp_path / "ar", "--grow", 20, "--add-special-tokens", SPECIAL, "amoxicillin")
     assert Tekkenizer.from_file(folder / "tekken.json").get_special_token(SPECIAL) == added(folder)[SPECIAL] == 20
     assert json_ids(folder, lines_of(ARABIC)) == mistral_ids(folder / "tekken.json", lines_of(ARABIC))
+    assert cli("verify", folder).status == 0
+    with editing(folder / "tokenizer.json") as document:  # as earlier releases wrote a term
+        document["added_tokens"][21]["special"] = False
+    assert "words as control tokens" in cli("verify", folder).err
+
+
+@pytest.mark.parametrize("base", ["alibaba", "small"])
+def test_terms_may_overlap_and_keep_a_leading_space_from_json(request, tmp_path, base):
+    terms = ["such as", ", such as", "such as the", "(such", " of the"]
+    (listed := tmp_path / "terms.jsonl").write_text("\n".join(map(json.dumps, [*terms, " the"])))
+    folder = adapt(request.getfixturevalue(base), ARABIC, tmp_path / "ar", "--grow", 9, "--add-tokens", listed)
+    assert list(added(folder)) == terms
+    texts = ["most of the cells", "a roof therapy"]
+    assert [added(folder)[" of the"] in ids for ids in json_ids(folder, texts)] == [True, False]
+
+
+def test_a_hidden_token_is_refused_by_both_names_and_many_words_get_advice(cli, alibaba, tmp_path):
+    words = sorted({word for word in lines_of(ARABIC)[0].split() + lines_of(ARABIC)[1].split() if word.isalpha()})
+    (listed := tmp_path / "terms.txt").write_text("".join(f"  {word}\n" for word in words), encoding="utf-8")
+    folder = adapt(alibaba, ARABIC, tmp_path / "ar", "--grow", 40, "--add-tokens", listed)
+    assert set(added(folder)) == set(words) and "can make text longer" in notes(folder)
+    listed.write_text("a<|x|>b")
+    merge = ("merge", "--original", alibaba, "--new", tmp_path / "ar-learnt.json", "--output", tmp_path / "out")
+    said = cli(*merge, "--grow", 40, "--add-tokens", listed, "--add-special-tokens", "<|x|>").err
+    assert "'a<|x|>b' would never be found, since '<|x|>' is found inside it" in said
 
 
 def test_a_piece_that_its_text_does_not_encode_to_becomes_a_token_in_place(cli, small, tmp_path):

@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from grafting import ARABIC, SAMPLES, lines_of
+from grafting import ARABIC, SAMPLES, lines_of, processor
 from ranked_bases import SIZE, json_ids, new_ids, notes
 from small_models import T5, adapt, cut_down, editing
 from support import module
@@ -139,11 +139,14 @@ def test_a_sentence_transformer_keeps_its_layers(cli, small, tmp_path):
     assert after.encode(LINES[:2]).shape == (2, 5)
 
 
-def test_a_grown_unigram_result_names_the_runtimes_that_cannot_use_it(cli, hub_model, tmp_path):
+def test_a_grown_model_file_gives_the_ids_of_the_models_rows(cli, hub_model, tmp_path):
     folder = adapt(hub_model(T5), ARABIC, tmp_path / "ar", "--grow", 50)
-    assert "cannot use this result: llama.cpp's converter" in notes(folder)
-    warnings = cli("verify", folder, "--json").json["warnings"]
-    assert [one["count"] for one in warnings if "other ids than their rows" in one["cause"]] == [50]
+    lines = [line for line in LINES if 2 not in json_ids(folder, [line])[0]] + SAMPLES["English"]
+    for name in ("tokenizer.model", "spiece.model"):
+        assert processor(folder / name).encode(lines) == json_ids(folder, lines)
+    assert max(processor(folder).encode(LINES[0])) > 32100 and processor(folder).piece_to_id("<extra_id_0>") == 32099
+    assert not [one for one in cli("verify", folder, "--json").json["warnings"] if "their rows" in one["cause"]]
+    assert min(new_ids(adapt(folder, ARABIC, tmp_path / "again", "--grow", 10))) == 32150
 
 
 @pytest.mark.parametrize(

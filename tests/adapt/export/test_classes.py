@@ -25,15 +25,15 @@ TARGETS = ["في المدينة", "தமிழ் மொழி", f"a (COVID-19)
 OTHERS = ("legacy", "bare", "bare-legacy", "converted", "xlmr", "mbart", "nllb", "llama3", "qwen2", "qwen3")
 # Every result has learnt pieces, a term and a special token. The suffix names one more option.
 KEPT = [*(name for name in (*HUB, *OTHERS) if name not in ("gpt2", "qwen3", "converted"))]
-KEPT += ["legacy freed", "roberta umlaut", "converted space"]
+KEPT += ["legacy freed", "converted space"]
 SWAPPED = ["gpt2 marks", "smol umlaut", "qwen2 marks", "qwen3 marks"]
 CASES = [*KEPT, "llama3 marks", *SWAPPED]
 # Where a result cannot follow its base, with the words by which the run says so.
 LIMITS = {
     **{("5", "add_prefix_space", case): "add_prefix_space=True" for case in SWAPPED},
     ("4.57", "add_prefix_space", "gpt2 marks"): "add_prefix_space=True",
-    ("4.57", "add_prefix_space", "t5"): "for T5, add_prefix_space",
-    **{("4.57", "slow", case): "use_fast=False" for case in ("mbart", "gpt2 marks", "smol umlaut")},
+    **{("4.57", "slow", case): "use_fast=False" for case in ("gpt2 marks", "smol umlaut")},
+    ("4.57", "slow", "mbart"): "slow tokenizers would misnumber",
 }
 
 
@@ -133,21 +133,19 @@ def test_results_load_on_transformers_4_44(results, alibaba, tmp_path):
     assert "<|im_end|>" in last["special"] and "token_type_ids" not in last["texts"]
 
 
-@pytest.mark.parametrize("stated", [True, False])
-def test_transformers_4_does_not_convert_a_model_that_is_renumbered(bases, tmp_path, stated):
-    with editing(shutil.copytree(bases["t5"], tmp_path / "base") / "tokenizer_config.json") as config:
-        config["add_prefix_space"] = stated
-    folder = adapt(tmp_path / "base", ARABIC, tmp_path / "ar", "--grow", 10)
-    assert ("add_prefix_space" in (folder / "tokenizer_config.json").read_text()) != stated
-    assert ("Load this result with transformers 5" in notes(folder)) != stated
+def test_a_token_that_transformers_4_would_misnumber_is_refused(cli, bases, tmp_path):
+    base = configured(shutil.copytree(bases["converted"], tmp_path / "base"), "llama", add_prefix_space=False)
+    goal = ("--original", base, "--grow", 1, "--add-special-tokens", "New York")
+    assert cli("train", *goal, "--output-prefix", tmp_path / "x").status == 0
+    assert "wrong ids" in cli("merge", *goal, "--new", tmp_path / "x.model", "--output", tmp_path / "out").err
 
 
 def test_the_reported_ids(results):
     t5, llama = (AutoTokenizer.from_pretrained(results[case]) for case in ("t5", "legacy"))
     assert t5.encode("The <extra_id_0>", add_special_tokens=False) == [37, 32099] and llama.padding_side == "left"
-    roberta = AutoTokenizer.from_pretrained(results["roberta umlaut"], add_prefix_space=True)
+    roberta = AutoTokenizer.from_pretrained(results["roberta"], add_prefix_space=True)
     assert roberta(["Hello", "big", "world"], is_split_into_words=True).input_ids == [0, 20920, 380, 232, 2]
-    assert "garbles 'Zürich'" in notes(results["roberta umlaut"]) and "lose a space" in notes(results["t5"])
+    assert "lose a space" in notes(results["t5"])
 
 
 @pytest.mark.parametrize("case", ["mbart", "nllb"])
@@ -168,9 +166,9 @@ def test_what_no_class_can_do_is_refused(cli, bases, tamil, tmp_path):
     out, copy = tmp_path / "out", shutil.copytree(bases["qwen3"], tmp_path / "copy")
     assert "Leave out --join-marks" in run(bases["roberta"], "--join-marks")
     assert "Leave out --join-marks" in run(configured(copy, "gpt2", add_prefix_space=True), "--join-marks")
-    (configured(copy, "bart") / "config.json").write_text('{"model_type": "bart", "is_encoder_decoder": true}')
-    assert "would garble 'Zürich'" in run(copy, "--add-special-tokens", "Zürich") and not out.exists()
-    assert run(configured(copy, "roberta", tokenizer_class="PreTrainedTokenizerFast"), "--join-marks") == ""
+    for base in bases["roberta"], copy:
+        assert "would garble 'Zürich'" in run(base, "--add-special-tokens", "Zürich") and not out.exists()
+    assert "Error" not in run(configured(copy, "roberta", tokenizer_class="PreTrainedTokenizerFast"), "--join-marks")
     assert out.exists()
 
 
@@ -203,13 +201,13 @@ def test_a_bare_model_keeps_the_tokens_that_transformers_took_from_it(bases, tmp
     assert after == before and after["eos_token"] == "</s>"
 
 
-def test_only_a_class_in_the_bases_own_code_is_replaced(bases, tmp_path):
+def test_a_class_in_the_bases_own_code_is_refused_with_a_remedy_that_works(cli, bases, tmp_path):
     base = shutil.copytree(bases["legacy"], tmp_path / "base")
-    for name, loads_as in (("LlamaTokenizer", "LlamaTokenizer"), ("OwnTokenizer", "TokenizersBackend")):
-        configured(base, "llama", tokenizer_class=name, auto_map={"AutoTokenizer": ["own.OwnTokenizer", None]})
-        folder = adapt(base, ARABIC, tmp_path / name, "--grow", 10)
-        assert type(AutoTokenizer.from_pretrained(folder, trust_remote_code=True)).__name__ == loads_as
-        assert ("code of its own" in notes(folder)) == (name == "OwnTokenizer")
+    configured(base, "llama", tokenizer_class="OwnTokenizer", auto_map={"AutoTokenizer": ["own.OwnTokenizer", None]})
+    train = ("train", "--original", base, "--grow", 10, "--training-data", ARABIC, "--output-prefix", tmp_path / "x")
+    assert "code of its own" in cli(*train).err
+    folder = adapt(configured(base, "llama", tokenizer_class="PreTrainedTokenizerFast"), ARABIC, tmp_path / "ar")
+    assert type(AutoTokenizer.from_pretrained(folder, trust_remote_code=True)).__name__ == "TokenizersBackend"
 
 
 @pytest.mark.parametrize("case", ["t5", "legacy", "bare", "nllb", "qwen2 marks"])

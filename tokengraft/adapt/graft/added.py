@@ -8,17 +8,9 @@ from tokengraft.vocab.configs import Added
 from tokengraft.vocab.export.bare import llama_scheme
 from tokengraft.vocab.export.classes import can_follow_file, family, loaded_class
 from tokengraft.vocab.load import LoadedTokenizer
-from tokengraft.vocab.names import CONFIG, Files
+from tokengraft.vocab.names import Files
 from tokengraft.vocab.patterns import splitter
-from tokengraft.vocab.tokenizer_json import (
-    Document,
-    is_byte_level,
-    piece_bytes,
-    read_json,
-    replace_step,
-    spell_bytes,
-    steps,
-)
+from tokengraft.vocab.tokenizer_json import Document, is_byte_level, piece_bytes, replace_step, spell_bytes, steps
 
 
 def _flagged(document: Document, texts: Sequence[str], *, normalized: bool) -> Document:
@@ -43,10 +35,10 @@ def misread_tokens(document: Document, added: Sequence[Added]) -> list[str]:
 def with_token_steps(files: Files, document: Document, added: Sequence[Added]) -> Document:
     """The document with the steps that these tokens need. Text without them meets none of those steps."""
     if misread := misread_tokens(document, added):
-        if not can_follow_file(files) and read_json(files, CONFIG).get("is_encoder_decoder"):
+        if not can_follow_file(files):
             raise TokengraftError(
-                f"This model needs its own tokenizer class, which would garble {misread[0]!r} in what the model "
-                "writes. Give such words with --add-pieces, or leave them out."
+                f"This model needs its own tokenizer class ({loaded_class(files)}), which would garble {misread[0]!r} "
+                "when it decodes. Give such words with --add-pieces, or leave them out."
             )
         mending = [replace_step(spell_bytes(text.encode()), Regex=rf"\A{re.escape(text)}\z") for text in misread]
         return document | {"decoder": {"type": "Sequence", "decoders": [*mending, document["decoder"]]}}
@@ -64,17 +56,23 @@ def with_token_steps(files: Files, document: Document, added: Sequence[Added]) -
     return _flagged(document | {"normalizer": normalizer}, texts, normalized=True)
 
 
+def _check_found(result: LoadedTokenizer, text: str) -> None:
+    """Of tokens that overlap, the first to start wins, and then the longest. But special ones are looked for first."""
+    if result.rows[text] not in (ids := result.encode([text])[0]):
+        inside = next((repr(result.pieces[i]) for i in ids if i in result.added), "another token")
+        raise TokengraftError(
+            f"The token {text!r} would never be found, since {inside} is found inside it first. "
+            "Remove one of the two, or spell it otherwise."
+        )
+
+
 def check_added(base: LoadedTokenizer, result: LoadedTokenizer, added: Sequence[Added]) -> bool:
     """Each token is found, and the text around it comes back. Returns whether its spaces do too."""
     garbled, spaces_kept = [], True
     for token in added:
+        _check_found(result, token.text)
         for text in (f"zq {token.text} qz", f"({token.text}), qz", f"{token.text} qz"):
             old, new = (one.tokenizer.encode(text, add_special_tokens=False).ids for one in (base, result))
-            if result.rows[token.text] not in new:
-                raise TokengraftError(
-                    f"The token {token.text!r} would never be found, since another token is found inside it first. "
-                    "Remove one of the two, or spell it otherwise."
-                )
             decoded = result.tokenizer.decode(new, False)
             if base.tokenizer.decode(old, False) == text != decoded:
                 spaces_kept = False
@@ -92,11 +90,6 @@ def added_notes(files: Files, base: LoadedTokenizer, added: Sequence[Added], spa
             "As after transformers' add_tokens, this tokenizer starts a new word after an added token, so decoding "
             "can gain or lose a space beside one. Plain words keep their spaces with --add-pieces."
         )
-    if (misread := misread_tokens(base.document, added)) and not can_follow_file(files):
-        notes.append(
-            f"The result keeps its class ({loaded_class(files)}), which on transformers 5 garbles {misread[0]!r} when "
-            "it decodes, as it does after add_tokens. The ids are right. --add-pieces has no such flaw."
-        )
     if family(files).startswith("MBart50") and any(token.special for token in added):
         notes.append(
             "MBart50Tokenizer knows only its own language codes while it loads. Set src_lang to a new code afterwards, "
@@ -104,9 +97,7 @@ def added_notes(files: Files, base: LoadedTokenizer, added: Sequence[Added], spa
         )
     for name, format in base.ranked.items():
         if format.pattern(base.files[name]):
-            notes.append(
-                f"{name} has the added tokens by name, but mistral-common never looks for such tokens in text."
-            )
+            notes.append(f"{name} has the special tokens by name. mistral-common never looks for those in text.")
         else:
             notes.append(
                 f"{name} cannot hold added tokens. Give tiktoken those in tokenizer.json as its special_tokens."

@@ -5,7 +5,7 @@ A *row* is an id as transformers gives it, which is the model's row.
 
 import csv
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from tokengraft.adapt.graft.added import added_notes, check_added, has_prepend, misread_tokens, with_token_steps
@@ -19,14 +19,18 @@ from tokengraft.vocab.export.classes import (
     GENERIC_CLASS,
     can_follow_file,
     class_notes,
+    filled_settings,
     following_settings,
+    is_misread_once_grown,
     loaded_class,
+    refuse_own_code,
     unconverted_settings,
 )
 from tokengraft.vocab.export.configs import carried, declaring, rewritten
 from tokengraft.vocab.kinds.json_vocabulary import with_added
+from tokengraft.vocab.kinds.sentencepiece import SentencePieceVocabulary
 from tokengraft.vocab.load import LoadedTokenizer, load
-from tokengraft.vocab.names import CONFIG, JSON, MODEL, TABLE, TOKENIZER_CONFIG, Files
+from tokengraft.vocab.names import CONFIG, JSON, MODEL, TABLE, TOKENIZER_CONFIG, Files, listing
 from tokengraft.vocab.numbering import Numbering
 from tokengraft.vocab.patterns import cuts, split_patterns, splitter
 from tokengraft.vocab.scripts import sample_lines
@@ -40,6 +44,7 @@ def check_exportable(
     files: Files, base: Vocabulary, *, phrases: bool, grow: int, join_marks: bool = False, gguf: bool = False
 ) -> None:
     tokens = load(files)
+    refuse_own_code(files)
     if JSON in files:
         _check_files_agree(tokens, base)
     else:
@@ -97,6 +102,8 @@ def _check_growth(files: Files, tokens: LoadedTokenizer, base: Vocabulary, grow:
     is_renumbered = rows.get(base.pieces[-1], len(base.pieces) - 1) != len(base.pieces) - 1
     can_pass = base.can_grow_past_added or is_renumbered
     trailing = [token for token, i in rows.items() if i >= len(base.pieces) and not can_pass]
+    # The .model must be able to hold their places.
+    trailing += [token for token in _passed_over(tokens, base).values() if not token or base.spell(token) in base.ids]
     if moved := loose + trailing:
         raise TokengraftError(
             f"--grow would move the base's added tokens, such as {moved[0]!r}, off their rows. {_REPLACE}"
@@ -159,14 +166,11 @@ def _check_parity(files: Files, written: Files, texts: list[str], added: Sequenc
             raise_on_faults({"tokenizer.json and tokenizer.model cut lines differently": new})
 
 
-def _renumbering_note(first_row: int, first_id: int) -> str:
-    return (
-        f"The base's added tokens keep their ids, so the appended pieces start at {first_row:,} in tokenizer.json and "
-        f"at {first_id:,} in {MODEL}. The model's rows follow tokenizer.json. Whatever reads the .model gives the new "
-        "pieces the wrong rows, and cannot use this result: llama.cpp's converter, SentencePiece itself, and "
-        "transformers 4 under use_fast=False or, for T5, add_prefix_space, where the base's added tokens move too. "
-        "For those, free ids with --replacement-languages instead of --grow."
-    )
+def _passed_over(tokens: LoadedTokenizer, base: Vocabulary) -> dict[int, str]:
+    """The added tokens after the .model's last piece, such as T5's sentinels, by the ids that they would have in it."""
+    size = len(base.pieces)
+    rows = range(tokens.rows.get(base.pieces[-1], size - 1) + 1, tokens.size) if tokens.uses_sentencepiece else ()
+    return {i: tokens.pieces.get(row, "") for i, row in enumerate(rows, size)}
 
 
 def _document(
@@ -194,7 +198,7 @@ def _rows(files: Files, base: Vocabulary, adapted: Vocabulary) -> dict[int, int]
 
 
 def _settings(
-    files: Files, document: Document, added: Sequence[Added], renumbered: bool, resplit: bool
+    files: Files, document: Document, added: Sequence[Added], fillers: Collection[str], resplit: bool
 ) -> tuple[Document, list[str]]:
     """What tokenizer_config.json must say for transformers to follow the new document, and notes on that."""
     tokens, settings, notes = load(files), {}, []
@@ -203,14 +207,13 @@ def _settings(
         settings, notes = bare_settings(files), list(format.assumed(files, name))
     if resplit:
         check_new_pattern(files)
-    if resplit or (misread_tokens(document, added) and can_follow_file(files)):
+    if resplit or misread_tokens(document, added):
         settings = following_settings(files) | settings
     # A .model spells a token's space as ▁, and has no steps for it.
     needs_json = any(" " in token.text or (has_prepend(document) and JSON in files) for token in added)
-    if tokens.uses_sentencepiece and (renumbered or needs_json):
-        settings, unconverted = unconverted_settings(files, settings)
-        notes += unconverted
-    return settings, notes
+    if tokens.uses_sentencepiece and needs_json:
+        settings = unconverted_settings(files, settings)
+    return settings | filled_settings(files, fillers), notes
 
 
 def _for_llama_cpp(result: Export, added: Sequence[Added], gguf: bool) -> None:
@@ -240,24 +243,27 @@ def export(
         # An earlier check may have been for a smaller --grow.
         check_exportable(files, base, phrases=False, grow=len(adapted.pieces) - size)
         rows = _rows(files, base, adapted)
-        renumbered = size in rows and rows[size] != tokens.rows.get(base.pieces[-1], size - 1) + 1
+        fillers = _passed_over(tokens, base) if size in rows else {}
         document = _document(files, base, adapted, rows, added)
         resplit = not tokens.uses_sentencepiece and document.get("pre_tokenizer") != tokens.document.get(
             "pre_tokenizer"
         )
         if added:
             document = with_token_steps(files, document, added)
-        settings, notes = _settings(files, document, added, renumbered, resplit)
+        settings, notes = _settings(files, document, added, fillers.values(), resplit)
         gone = {base.pieces[i] for i in rows if i < size}
         written = carried(files, gone, max(rows.values(), default=-1) + 1, settings)
         written[TABLE] = _table(base, adapted, rows, counts or {})
-        if tokens.uses_sentencepiece:
-            written[MODEL] = adapted.dumps()
+        if isinstance(adapted, SentencePieceVocabulary):
+            written[MODEL] = (adapted.with_fillers(fillers) if fillers else adapted).dumps()
         document = document or bare_document(written)
         written[JSON] = dumps_tokenizer(document)
         if added:
             written |= declaring(written, document, {token.text for token in added})
         copies, left_out = rewritten(files, written, document)
+        if fillers and (misread := [name for name in copies if is_misread_once_grown(files, name)]):
+            copies = {name: content for name, content in copies.items() if name not in misread}
+            left_out.append(f"Left out, since slow tokenizers would misnumber the language codes: {listing(misread)}.")
         written |= copies
 
         checks = [f"{name} has the pieces of tokenizer.json, and merges in the same order" for name in tokens.ranked]
@@ -266,10 +272,7 @@ def export(
             checks.append("Each added token is found whole, and the text around it comes back")
         if tokens.uses_sentencepiece:
             _check_parity(files, written, [adapted.text(adapted.pieces[i]) for i in rows if adapted.ordinary[i]], added)
-            if renumbered:
-                notes.append(_renumbering_note(rows[size], size))
-            else:
-                checks.append("tokenizer.json and tokenizer.model agree wherever the base's do")
+            checks.append("tokenizer.json and tokenizer.model agree wherever the base's do")
         else:
             if resplit:
                 notes += llama_cpp.pattern_notes(document, copies)

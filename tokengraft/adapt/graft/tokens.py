@@ -6,6 +6,8 @@ They take their ids first, and the learnt pieces are then placed in the base tha
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+import regex
+
 from tokengraft.adapt.graft.promises import PROMISES, changed_lines, promises_kept
 from tokengraft.adapt.graft.replace import Replacement, replace
 from tokengraft.adapt.learn.trained import TrainedPieces
@@ -15,9 +17,13 @@ from tokengraft.vocab.configs import Added, is_spare
 from tokengraft.vocab.kinds.bytelevel import ByteLevelVocabulary
 from tokengraft.vocab.load import LoadedTokenizer
 from tokengraft.vocab.merging import with_merge_tree
+from tokengraft.vocab.names import JSON
 from tokengraft.vocab.slots import Slots
 from tokengraft.vocab.tokenizer_json import unknown_id
 from tokengraft.vocab.vocabulary import Vocabulary
+
+_PLAIN_WORD = regex.compile(r"[\p{L}\p{M}]+")
+_MANY_WORDS = 10
 
 
 @dataclass
@@ -47,9 +53,25 @@ def _check_in_place(tokens: LoadedTokenizer, text: str, special: bool) -> None:
         )
 
 
+def _tidied(term: str) -> str:
+    """A leading space is meant: it keeps ` of the` from being found in `roof therapy`."""
+    words = " ".join(term.split())
+    return f" {words}" if words and term.startswith(" ") else words
+
+
+def _check_control_ids(tokens: LoadedTokenizer, wanted: Wanted) -> None:
+    plain = [text for text, special in wanted.new.items() if not special]
+    for name, format in tokens.ranked.items():
+        if plain and format.reserved(tokens.files[name]):
+            raise TokengraftError(
+                f"{name} can hold an added token only as a control token, so decoding would drop {plain[0]!r} from the "
+                f"text. Give such terms with --add-pieces, or adapt a copy of the base that has {JSON} and no {name}."
+            )
+
+
 def wanted_tokens(tokens: LoadedTokenizer, terms: Iterable[str], special: Sequence[str]) -> Wanted:
     """A term needs no adding only if it encodes as one token. To be in the vocabulary is not enough."""
-    texts = list(dict.fromkeys([*special, *filter(None, (" ".join(term.split()) for term in terms))]))
+    texts = list(dict.fromkeys([*special, *filter(None, map(_tidied, terms))]))
     base, wanted = tokens.vocabulary, Wanted()
     if not texts:
         return wanted
@@ -64,6 +86,8 @@ def wanted_tokens(tokens: LoadedTokenizer, terms: Iterable[str], special: Sequen
             raise TokengraftError(f"The base's normalizer deletes {text!r}, so it cannot be a token. Leave it out.")
         elif not is_special and len(ids) == 1 and ids != [unknown]:
             wanted.known[text] = tokens.pieces[ids[0]]
+        elif not is_special and text.startswith(" ") and base.spell(text) in base.ids:  # len(ids) counts a dummy prefix
+            wanted.known[text] = base.spell(text)
         elif not is_special and seen.setdefault(normal, text) != text:  # as covid-19 after COVID-19, if uncased
             wanted.known[text] = seen[normal]
         elif text in tokens.rows or (tokens.uses_sentencepiece and base.spell(text) in base.ids):
@@ -71,6 +95,7 @@ def wanted_tokens(tokens: LoadedTokenizer, terms: Iterable[str], special: Sequen
             wanted.in_place[text] = is_special
         else:
             wanted.new[text] = is_special
+    _check_control_ids(tokens, wanted)
     return wanted
 
 
@@ -110,6 +135,12 @@ def _notes(wanted: Wanted, appended: int) -> list[str]:
         notes.append(
             f"Added tokens: {len(texts):,}, such as {shown}, {appended:,} of them in appended ids. They are an "
             "exception to the second promise: text that holds one gets other ids, whatever its script."
+        )
+    if len(words := [text for text in wanted.new if _PLAIN_WORD.fullmatch(text)]) >= _MANY_WORDS:
+        notes.append(
+            f"{len(words):,} of the added tokens are plain words, such as {words[0]!r}, and they can make text longer: "
+            "each is also found inside longer words, and the space before it becomes a token of its own. "
+            "Give those with --add-pieces instead."
         )
     if wanted.in_place:
         shown = ", ".join(map(repr, list(wanted.in_place)[:3]))

@@ -6,8 +6,10 @@ steps are new needs the generic class to stand in.
 """
 
 import re
+from collections.abc import Collection
 
-from tokengraft.vocab.configs import settings_of
+from tokengraft.errors import TokengraftError
+from tokengraft.vocab.configs import TOKEN_LISTS, settings_of
 from tokengraft.vocab.load import load
 from tokengraft.vocab.names import CONFIG, TOKENIZER_CONFIG, Files
 from tokengraft.vocab.tokenizer_json import Document, read_json
@@ -108,6 +110,16 @@ def has_own_code(files: Files) -> bool:
     return not named or any(reference.removesuffix("Fast").endswith(f".{named}") for reference in mapped)
 
 
+def refuse_own_code(files: Files) -> None:
+    if has_own_code(files):
+        raise TokengraftError(
+            "The base's tokenizer is code of its own, which tokengraft never runs, so it cannot tell what ids a result "
+            f"would give. If the code only applies the vocabulary, edit {TOKENIZER_CONFIG} in a copy of the base: "
+            f"remove auto_map, set tokenizer_class to {GENERIC_CLASS}, and state what the code supplies, such as "
+            "padding_side and add_bos_token."
+        )
+
+
 def loaded_class(files: Files) -> str:
     """The class that transformers 5 takes for a byte-level tokenizer. Where that is not known, the model type."""
     kind = _model_type(files)
@@ -141,20 +153,33 @@ def following_settings(files: Files) -> Document:
     return settings
 
 
-def unconverted_settings(files: Files, settings: Document) -> tuple[Document, list[str]]:
-    """Settings and notes for a result whose .model cannot give the ids of its tokenizer.json.
+def unconverted_settings(files: Files, settings: Document) -> Document:
+    """The settings for a result whose .model cannot give the ids of its tokenizer.json.
 
     Where add_prefix_space is stated, the Llama and T5 classes of transformers 4 convert the .model instead.
     """
     stated = (settings_of(files) | settings).get("add_prefix_space")
     if stated is None or not re.match("(?i)llama|mistral|u?m?t5", family(files)):
-        return settings, []
-    if stated:  # which is also their default
-        return settings | {"add_prefix_space": None}, []
-    return settings, [
-        "Load this result with transformers 5. Since the config sets add_prefix_space to false, transformers 4 "
-        "converts the .model, and gives wrong ids to appended pieces or to tokens that hold a space."
-    ]
+        return settings
+    if not stated:
+        raise TokengraftError(
+            f"The base's {TOKENIZER_CONFIG} sets add_prefix_space to false, so transformers 4 would go by the .model, "
+            "and give these added tokens wrong ids. Give plain words with --add-pieces, and leave out the others."
+        )
+    return settings | {"add_prefix_space": None}  # true is also their default
+
+
+def filled_settings(files: Files, fillers: Collection[str]) -> Document:
+    """For a .model that has gained T5's sentinels, which the class would otherwise append to it once more."""
+    if not (sentinels := [token for token in fillers if token.startswith("<extra_id_")]):
+        return {}
+    is_listed = any(settings_of(files).get(key) for key in TOKEN_LISTS)
+    return {"extra_ids": 0} | ({} if is_listed else {TOKEN_LISTS[0]: sentinels[::-1]})
+
+
+def is_misread_once_grown(files: Files, name: str) -> bool:
+    """The slow mBART classes of transformers 4 number their language codes from the end of this file."""
+    return name == "sentencepiece.bpe.model" and re.match("(?i)(m|pl)bart", family(files)) is not None
 
 
 def inherited_settings(files: Files) -> Document:
@@ -170,12 +195,7 @@ def inherited_settings(files: Files) -> Document:
 
 def class_notes(base: Files, result: Files) -> list[str]:
     notes, before = [], loaded_class(base)
-    if has_own_code(base):
-        notes.append(
-            f"The base's tokenizer is code of its own, which the result does not use: it loads as {GENERIC_CLASS}. "
-            f"If that code pads on the left or adds tokens, say so in the result's {TOKENIZER_CONFIG}."
-        )
-    elif before in STAND_INS and loaded_class(result) != before:
+    if before in STAND_INS and loaded_class(result) != before:
         notes.append(
             f"The result loads as {GENERIC_CLASS}, since {before} would replace the steps in its tokenizer.json. "
             "That class ignores the load arguments use_fast=False and add_prefix_space=True, so put such a space in "

@@ -357,6 +357,26 @@ class SentencePieceVocabulary(Vocabulary):
         extended.added = self.added.union(token.text for token in added)
         return self._with_context(extended)
 
+    def with_fillers(self, tokens: Mapping[int, str]) -> Self:
+        """With control pieces inserted at these ids, for added tokens whose rows lie before the appended pieces'."""
+        proto = self._copy()
+        for i, text in sorted(tokens.items()):
+            proto.pieces.insert(i, PieceType(piece=self.spell(text), score=0, type=PieceType.CONTROL))
+        proto.trainer_spec.vocab_size = len(proto.pieces)
+        return type(self)(proto)
+
+    def without_fillers(self, base: Self) -> Self:
+        appended = range(len(base.pieces), len(self.pieces))
+        fillers = [i for i in appended if self.types[i] == PieceType.CONTROL and self.texts[i] in base.added]
+        if not fillers:
+            return self
+        proto = self._copy()
+        for i in reversed(fillers):
+            del proto.pieces[i]
+        vocabulary = type(self)(proto)
+        vocabulary.added = self.added
+        return self._with_context(vocabulary)
+
     @property
     def can_grow_past_added(self) -> bool:
         return self.kind != "bpe"  # llama.cpp and the slow classes number them from the end of a BPE .model
