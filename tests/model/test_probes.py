@@ -87,6 +87,7 @@ def test_training_loses_the_measured_text_and_not_what_only_starts_like_it():
 def test_open_answers_are_marked():
     task = probes.open_chat(GERMAN, [], 30)
     assert len(set(task.prompts)) == 30 and all(prompt.endswith("?") for prompt in task.prompts)
+    assert sum(prompt.startswith(("Was wissen", "Warum ist")) for prompt in task.prompts) == 15
 
     def holds(text, ended=True):
         return {name for name, mark in task.mark(0, text, ended).items() if mark}

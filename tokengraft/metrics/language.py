@@ -38,11 +38,12 @@ def _built_in() -> dict[str, tuple[str | None, Profile]]:
     return {language: (_main_script(text), _profile(text[:2500])) for language, text in texts.items()}
 
 
-def nearest_language(text: str) -> str | None:
-    """Of the built-in ones in the text's main script."""
+def nearest_language(text: str, lead: float = 1.0) -> str | None:
+    """Of the built-in ones in the text's main script, if it is `lead` times as like as the next."""
     script, profile = _main_script(text), _profile(text)
     likeness = {name: _likeness(profile, other) for name, (own, other) in _built_in().items() if own == script}
-    return max(likeness, key=likeness.__getitem__, default=None)
+    best = max(likeness, key=likeness.__getitem__, default=None)
+    return best if best and all(likeness[best] >= lead * likeness[name] for name in likeness.keys() - {best}) else None
 
 
 def stand_ins(lines: Sequence[str]) -> list[str]:

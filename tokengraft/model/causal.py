@@ -54,12 +54,12 @@ class CausalMeasures:
         self.shown: list[str] = []
         if thorough and lines.target:
             self.tasks, self.pages = self._tasks(count), lines.pages or ["\n".join(lines.target)]
-            asked = self.tasks[0].prompts if quoting else stand_ins(lines.target)
-            asked = sorted(asked, key=lambda line: line != probes.as_question(line))  # real questions first
-            self.shown = [*map(probes.as_question, asked[:_SHOWN]), self.chats[0][0]]
+            built_in = sorted(stand_ins(lines.target), key=lambda line: line != probes.as_question(line))
+            asked = self.tasks[0].prompts if quoting else built_in  # whose questions come first
+            self.shown = [*asked[:_SHOWN], self.chats[0][0]]
 
     def _tasks(self, count: int) -> list[probes.Task]:
-        lines, more = self.lines, count * 6 // 5
+        lines, more, fewer = self.lines, count * 6 // 5, math.ceil(0.8 * count)
         text = [*lines.target, *(line for page in lines.pages for line in page.split("\n"))]
         tasks = [
             probes.open_chat(text, lines.questions, more),
@@ -69,8 +69,8 @@ class CausalMeasures:
         if not find_spec("sacrebleu") and (lines.pairs or lines.questions):
             self.notes.append("Translations and answers need sacrebleu. Install tokengraft with its [torch] extra.")
             return tasks
-        tasks += [probes.translation(name, lines.pairs, count) for name in ("from_english", "into_english")]
-        return [*tasks, probes.own_task(lines.questions, math.ceil(0.8 * count))]
+        tasks += [probes.translation(name, lines.pairs, fewer) for name in ("from_english", "into_english")]
+        return [*tasks, probes.own_task(lines.questions, fewer)]
 
     def read(self, model: Model, name: str) -> Readings:
         found, total = Readings(), sum(len(lines) for _, lines in self.scored.values()) + len(self.pages)

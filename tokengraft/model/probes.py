@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import regex
 
-from tokengraft.metrics.language import Language
+from tokengraft.metrics.language import Language, nearest_language
 from tokengraft.model.lines import english_lines, sentences_of, spaced, stretches
 from tokengraft.model.questions import Question
 from tokengraft.vocab.load import LoadedTokenizer
@@ -24,6 +24,7 @@ Marks = dict[str, float]  # of one answer, by measure
 ROOM = 300  # characters of an answer
 _SHORT_ANSWER = 60
 _CLAUSE = 80  # characters of a question, or of a line to copy
+_CLEAR_LEAD = 1.1  # over the next language, as a text in none of them has no such lead
 _LOOP = re.compile(r"(.{20}).*?\1.*?\1", re.DOTALL)
 _WORD = regex.compile(r"\p{L}[\p{L}\p{M}]{4,15}")
 _LOCKERS = 6
@@ -59,20 +60,30 @@ def _first_line(text: str) -> str:
 
 
 def clauses(lines: Sequence[str], count: int, length: int = _CLAUSE) -> list[str]:
-    """Short sentences, and the starts of long ones. A small text also gives the rest of those."""
+    """Short sentences, then the starts of long ones. A small text also gives the rest of those."""
     cut = [list(stretches(sentence, length)) for line in lines for sentence in sentences_of(line) or [line.strip()]]
-    starts = spaced(list(dict.fromkeys(parts[0] for parts in cut)), count)
+    whole = spaced(list(dict.fromkeys(parts[0] for parts in cut if len(parts) == 1)), count)
+    starts = spaced([parts[0] for parts in cut if len(parts) > 1], count - len(whole))
     rest = [part for parts in cut for part in parts[1:] if len(part) > length // 4]
-    return list(dict.fromkeys([*starts, *rest]))[:count]
+    return list(dict.fromkeys([*whole, *starts, *rest]))[:count]
 
 
 def as_question(clause: str) -> str:
     return clause if clause.endswith(("?", "؟", "？")) else regex.sub(r"[\p{Po}\s]+$", "", clause) + "?"
 
 
+def _topics(lines: Sequence[str], count: int) -> list[str]:
+    """Capitalised words inside a line are names or nouns, and long words say more than short ones."""
+    words = dict.fromkeys(word for line in lines for word in _WORD.findall(line.partition(" ")[2] or line))
+    return sorted(words, key=lambda word: (not word.istitle(), len(word) not in range(7, 16)))[:count]
+
+
 def open_chat(lines: Sequence[str], questions: Sequence[Question], count: int) -> Task:
-    """The user's questions without their contexts, and clauses of the text with a question mark."""
+    """The user's questions without their contexts, then questions about words of the text, and its clauses."""
     prompts = spaced(list(dict.fromkeys(one.question for one in questions)), count)
+    if asking := wording()["asking"].get(nearest_language("\n".join(lines), _CLEAR_LEAD)):
+        topics = _topics(lines, (count - len(prompts)) // 2)
+        prompts += (asking[n % len(asking)].format(topic) for n, topic in enumerate(topics))
     prompts += map(as_question, clauses(lines, count - len(prompts)))
     language = Language("\n".join(prompts))
 
@@ -114,11 +125,12 @@ def _chrf(text: str, references: Sequence[str]) -> float:
 
 
 def translation(name: str, pairs: Sequence[tuple[str, str]], count: int) -> Task:
-    """After two examples, which also show the language. `name` is from_english or into_english."""
+    """After two examples. `name` is from_english or into_english."""
+    language = nearest_language("\n".join(line for line, _ in pairs), _CLEAR_LEAD) or "the original"
     fitting = [pair for pair in pairs if len(pair[1]) in _TRANSLATED]
     by_length = sorted(fitting if len(fitting) >= count else pairs, key=lambda pair: len(pair[1]))
     chosen = [*by_length[:2], *spaced(by_length[2:], count)]
-    leads = [wording()[name].format(line=line, english=english) for line, english in chosen]
+    leads = [wording()[name].format(line=line, english=english, language=language) for line, english in chosen]
     wanted = [english if name == "into_english" else line for line, english in chosen]
     examples = "".join(f"{lead} {answer}\n\n" for lead, answer in zip(leads[:2], wanted, strict=False))
 
