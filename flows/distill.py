@@ -34,9 +34,10 @@ def distill(settings: DistillSettings) -> dict[str, Any]:
         last_result(destination, checkpoint)  # so that a bad model costs no pass over the corpus
 
         sources = settings.training_data, settings.test_text, settings.translations, settings.keep_text
-        corpus, test, translations, keep = listed = [list_text(store, one, settings.reading) for one in sources]
+        listed = [list_text(store, one, settings.reading) for one in (*sources, settings.questions)]
+        corpus, test, translations, keep, questions = listed
         last_result(*listed)
-        text: Future = choose_text.submit(store, corpus, test, translations, keep, True, True)
+        text: Future = choose_text.submit(store, corpus, test, translations, keep, True, True, questions)
         tokenizer: Future = store_tokenizer.submit(store, destination)
         start: Future = initialize.submit(store, checkpoint, tokenizer)
         budget = settings.tokens, settings.rows_only

@@ -34,9 +34,9 @@ def _slice_key(checkpoint: CheckpointRef, trimmed: stages.Trimmed, **_: Any) -> 
 
 survey = cached(stages.survey, "survey", "{base.name}", key=_by_files)
 hold_out = cached(stages.hold_out_if_possible, "hold out")
-count_pieces = cached(stages.count_pieces, "count", "{base.name}", version=2, key=_by_files)
+count_pieces = cached(stages.count_pieces, "count", "{base.name}", version=3, key=_by_files)
 trim_vocabulary = cached(stages.trim, "trim", "{base.name}", version=2, key=_by_files)
-evaluate_trimmed = cached(stages.evaluate_trimmed, "evaluate", "{base.name}", version=3, key=_by_files)
+evaluate_trimmed = cached(stages.evaluate_trimmed, "evaluate", "{base.name}", version=4, key=_by_files)
 weigh = uncached(stages.weigh, "weigh")
 slice_weights = cached(stages.slice_weights, "slice", "{checkpoint.name}", version=2, key=_slice_key)
 

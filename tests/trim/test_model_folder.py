@@ -133,3 +133,16 @@ def test_the_id_map_is_read_as_a_spreadsheet_saves_it():
     assert read_id_map(b"\xef\xbb\xbfIds\n\n" + written.replace(b",", b";")) == read_id_map(written) == [0, 5, 9]
     with pytest.raises(TokengraftError, match="damaged"):
         read_id_map(written.decode().encode("utf-16"))
+
+
+def test_text_is_kept_as_sentence_transformers_lowercases_it(trim, base, tmp_path):
+    from tokenizers import Tokenizer
+
+    lowering = shutil.copytree(base, tmp_path / "base")
+    (lowering / "sentence_bert_config.json").write_text('{"do_lower_case": true}')
+    line = "The Government Said THAT People Work"
+    whole, kept = (
+        Tokenizer.from_file(str(folder / "tokenizer.json"))
+        for folder in (trim(base, "Latin"), trim(lowering, text=[line]))
+    )
+    assert all(kept.encode(text).tokens == whole.encode(text).tokens for text in (line, line.lower()))

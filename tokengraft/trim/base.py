@@ -11,6 +11,7 @@ from functools import cache, cached_property
 import regex
 from jinja2 import Environment, TemplateSyntaxError
 from tokenizers import Tokenizer
+from tokenizers.normalizers import Lowercase
 
 from tokengraft.errors import TokengraftError
 from tokengraft.vocab.configs import chat_templates, extra_rows, named_tokens
@@ -21,7 +22,15 @@ from tokengraft.vocab.merging import Merger
 from tokengraft.vocab.names import CONFIG, JSON, Files
 from tokengraft.vocab.numbering import Numbering, Place, value_at
 from tokengraft.vocab.scripts import SHARED, script_of
-from tokengraft.vocab.tokenizer_json import Document, is_byte_level, merge_pairs, model_type, piece_bytes, unknown_id
+from tokengraft.vocab.tokenizer_json import (
+    Document,
+    is_byte_level,
+    merge_pairs,
+    model_type,
+    piece_bytes,
+    read_json,
+    unknown_id,
+)
 
 _LEADING = 256  # special tokens below this keep their ids, since code relies on ones such as BERT's 100 to 103
 _BYTE = re.compile(r"<0x[0-9A-F]{2}>")
@@ -125,6 +134,12 @@ class TrimBase:
                 raise TokengraftError(
                     f"The base's {JSON} does not match its {self.tokens.model_file}. Remove the stale one of the two."
                 )
+
+    def as_read(self, lines: Sequence[str]) -> list[str]:
+        """The lines as the model gets them. sentence-transformers may lowercase them before the tokenizer."""
+        if not read_json(self.files, "sentence_bert_config.json").get("do_lower_case"):
+            return list(lines)
+        return list(map(Lowercase().normalize_str, lines))
 
     @property
     def kind(self) -> str:

@@ -59,8 +59,11 @@ def count_usage(original: TrimBase, lines: Iterable[str], held_out: Collection[s
     dead_end = unknown_id(original.document) if original.algorithm == "WordPiece" else None
     last: list[str] = []
     for batch in batches(lines):
-        texts = batch + list(dict.fromkeys(_seams(last + batch)))
-        aside = [part.decode() for line in batch for part in passages(line.encode()) if part in held]
+        given = batch + list(dict.fromkeys(_seams(last + batch)))
+        if (texts := original.as_read(given)) != given:
+            # The tokenizer alone keeps the case, and older sentence-transformers lowercases a last sigma otherwise.
+            texts += [*given, *(text.lower() for text in given if "Σ" in text)]
+        aside = original.as_read([part.decode() for line in batch for part in passages(line.encode()) if part in held])
         for encode in original.runtimes:
             encoded = encode(texts)
             counts.update(chain.from_iterable(encoded[: len(batch)]))

@@ -37,7 +37,7 @@ class Evaluator:
     """A text, and how the base splits it."""
 
     def __init__(self, original: TrimBase, lines: Sequence[str]) -> None:
-        self.original, self.lines = original, list(lines)
+        self.original, self.lines = original, original.as_read(lines)
         self._encoded = original.tokens.encode(self.lines)
         self.words = sum(len(line.split()) for line in lines)
         if not self.words or not any(self._encoded):
