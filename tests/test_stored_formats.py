@@ -137,3 +137,17 @@ def test_a_store_with_stage_results_is_read_used_and_pruned(second, cli, prefect
     assert (second / "trimmed/id_map.csv").read_bytes() == (SECOND / "trimmed/id_map.csv").read_bytes()
     assert cli("store", "--store", "store", "--prune").status == 0
     assert not [path for path in (second / "store").rglob("*") if path.is_file()]
+
+
+def test_a_lineage_and_the_roles_of_config_values_are_read_whole_verified_and_handed_on(trim, cli, tmp_path):
+    chained, base = ROOT / "tests/data/lineage1/chained", shutil.copytree(STORED / "byte-base", tmp_path / "base")
+    shutil.copy(chained.with_name("base-config.json"), base / "config.json")
+    report = Report(**(document := json.loads((chained / "report.json").read_bytes())))
+    assert report.model_dump(mode="json") == document
+    assert (verdict := cli("verify", chained, "--original", base)).status == 0, verdict.out
+
+    again = trim(chained, text=["a"])  # refused, if the role of anchor_id were not found
+    lineage = json.loads((again / "report.json").read_bytes())["lineage"]
+    assert lineage[:2] == document["lineage"] and [step["kind"] for step in lineage] == ["adapt", "trim", "trim"]
+    old, new = (json.loads((folder / "config.json").read_bytes())["anchor_id"] for folder in (chained, again))
+    assert read_id_map((again / "id_map.csv").read_bytes())[new] == old != new

@@ -52,7 +52,7 @@ class Earlier:
         vocabulary = VOCABULARIES & {*listed, *new} & self.names
         self._edited_vocabulary = bool(vocabulary & users - self.unchanged)
         self._same_vocabulary = bool(vocabulary) and vocabulary - {"tokenizer.gguf"} <= self.unchanged
-        self._same_model = self._same_vocabulary and self.unchanged.issuperset(filter(is_model, new))
+        self._same_model = self._same_vocabulary and all(name in self.unchanged for name in new if is_model(name))
         self._dependent = _dependent_folders(users)
 
         self.carried = set(filter(self._fits, users))
