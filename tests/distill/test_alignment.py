@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from small_models import SMOL, adapt
 
-from tokengraft.distill.sampling import align, example
+from tokengraft.distill.alignment import align, example
 from tokengraft.model.rows import compare
 from tokengraft.model.text import Encoded, TextEncoder
 from tokengraft.vocab.load import load
@@ -29,11 +29,12 @@ def test_a_border_inside_a_character_is_found_from_the_parts():
 
 
 def test_special_tokens_are_borders_and_a_long_text_is_cut_at_one():
-    whole = example(STUDENT, TEACHER, PARTS, [101], [102], limit=6)
+    whole = example(STUDENT, TEACHER, PARTS, [101], [102], limits=(6, 6))
     assert (whole.student, whole.teacher) == ([101, 90, 91, 4, 102], [101, 1, 2, 3, 4, 102])
     assert whole.borders == [(1, 1), (3, 4), (4, 5), (5, 6)]
-    cut = example(STUDENT, TEACHER, PARTS, [101], [102], limit=5)
+    cut = example(STUDENT, TEACHER, PARTS, [101], [102], limits=(6, 5))
     assert (cut.student, cut.teacher) == ([101, 90, 91, 102], [101, 1, 2, 3, 102])
+    assert example(STUDENT, TEACHER, PARTS, [101], [102], limits=(4, 6)).student == cut.student
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,8 @@ import pytest
 from support import module
 
 torch = module("torch")
-from tokengraft.distill.objectives import Groups, next_token_loss, span_means, state_loss, stray_byte_loss  # noqa: E402
+from tokengraft.distill.groups import Groups  # noqa: E402
+from tokengraft.distill.losses import next_token_loss, span_means, state_loss, stray_byte_loss  # noqa: E402
 
 A, B, C, AB, AC = range(5)
 X = AB
@@ -15,12 +16,15 @@ STUDENT = [0.1, 0.2, 0.3, 0.3, 0.1]  # the group of `a` has 0.5
 
 @pytest.fixture
 def groups():
-    return Groups({AB: [A, B], AC: [A, C]}, {X: C}, 5, torch.device("cpu"))
+    return Groups({AB: [A, B], AC: [A, C]}, {X: C}, [], 5, torch.device("cpu"))
 
 
-def loss_of(groups, true, hard, teacher=(0.6, 0.3, 0.1, 0, 0)):
-    logits = torch.tensor([STUDENT]).log() + 3
-    return next_token_loss(logits, torch.tensor([teacher]), torch.tensor([true]), torch.tensor([hard]), groups)
+def loss_of(groups, true, ce_weight, teacher=(0.6, 0.3, 0.1, 0, 0)):
+    """And its gradient by the logits."""
+    logits = (torch.tensor([STUDENT]).log() + 3).requires_grad_()
+    given = torch.tensor([teacher]), torch.tensor([true]), torch.tensor([ce_weight])
+    loss = next_token_loss(logits.log_softmax(1), *given, groups).sum()
+    return loss.item(), torch.autograd.grad(loss, logits)[0]
 
 
 def test_the_teachers_mass_on_an_evicted_piece_goes_to_what_spells_it_now(groups):
@@ -37,21 +41,30 @@ def test_what_would_have_merged_with_the_last_token_cannot_follow_it(groups):
     assert after_b.tolist() == pytest.approx([0.25, 0.25, 0.5, 0, 0])
 
 
-def test_the_loss_is_the_groups_cross_entropy_plus_the_true_tokens_within_its_group(groups):
-    to_teacher = -(0.6 * log(0.5) + 0.3 * log(0.2) + 0.1 * log(0.3))
+def test_the_loss_is_the_groups_divergence_plus_the_true_tokens_surprise_within_its_group(groups):
+    to_teacher = 0.6 * log(0.6 / 0.5) + 0.3 * log(0.3 / 0.2) + 0.1 * log(0.1 / 0.3)
     assert loss_of(groups, AB, 0.0)[0] == pytest.approx(to_teacher - log(0.3 / 0.5))
-    assert loss_of(groups, B, 0.0)[0] == pytest.approx(to_teacher)
+    assert loss_of(groups, B, 0.0)[0] == pytest.approx(to_teacher, abs=1e-6)
     assert loss_of(groups, AB, 1.0)[0] == pytest.approx(-log(0.3))
     assert loss_of(groups, B, 0.5)[0] == pytest.approx((to_teacher - log(0.2)) / 2)
 
 
-@pytest.mark.parametrize(("true", "impossible"), [(B, AB), (A, AC)])
-def test_a_new_token_that_would_break_a_character_costs_its_probability(true, impossible):
-    continues = torch.tensor([False, True, False, False, True])  # as if `b` and `ac` began with a continuation byte
-    logits = torch.tensor([STUDENT]).log().requires_grad_()
-    loss, gradient = stray_byte_loss(logits, torch.tensor([true]), torch.tensor([AB, AC]), continues)
-    logits.softmax(1)[0, impossible].backward()
-    assert loss == pytest.approx(STUDENT[impossible]) and torch.allclose(gradient, logits.grad)
+def stray(groups, true):
+    return stray_byte_loss(torch.tensor([STUDENT]).log(), torch.tensor([true]), groups).item()
+
+
+def test_any_token_that_would_break_a_character_costs_its_probability():
+    groups = Groups({AB: [A, B], AC: [A, C]}, {}, [B, AC], 5, torch.device("cpu"))  # as if those two began inside one
+    assert stray(groups, A) == pytest.approx(STUDENT[B] + STUDENT[AC])
+    assert stray(groups, B) == pytest.approx(STUDENT[A] + STUDENT[C] + STUDENT[AB])
+
+
+@pytest.mark.parametrize(("alone", "cost"), [(0, STUDENT[A]), (50, 0)])
+def test_half_a_letter_costs_its_probability_unless_the_text_has_it_alone(alone, cost):
+    groups = Groups({AB: [A, B]}, {}, [B], 5, torch.device("cpu"))
+    groups.count_borders([[AB] * 1000 + [A] * alone])
+    assert stray(groups, AB) == pytest.approx(STUDENT[B] + cost)
+    assert stray(groups, A) == pytest.approx(STUDENT[B])
 
 
 def test_a_student_that_agrees_with_its_teacher_has_no_gradient(groups):
@@ -60,7 +73,7 @@ def test_a_student_that_agrees_with_its_teacher_has_no_gradient(groups):
 
 @pytest.mark.parametrize("true", range(5))
 @pytest.mark.parametrize("hard", [0.0, 0.3, 1.0])
-def test_the_gradient_is_autograds(groups, true, hard):
+def test_the_gradient_is_that_of_the_plain_formula(groups, true, hard):
     logits, group = torch.tensor(STUDENT).log().requires_grad_(), torch.tensor([A, B, C, A, A])
     chances = logits.softmax(0)
     by_group = torch.zeros(3).index_add(0, group, chances)
@@ -70,7 +83,7 @@ def test_the_gradient_is_autograds(groups, true, hard):
 
 
 def test_a_piece_that_the_teacher_cannot_read_is_learnt_from_the_text_alone():
-    groups = Groups({3: [-1]}, {}, 4, torch.device("cpu"))
+    groups = Groups({3: [-1]}, {}, [], 4, torch.device("cpu"))
     assert not groups.agree(3, 0) and not groups.agree(3, 3)
 
 

@@ -1,28 +1,34 @@
+import random
 from collections import Counter
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokengraft.distill.sampling import Window, plan, windows
-from tokengraft.distill.settings import RECIPES
+from tokengraft.distill.sampling import Sample, balanced, into_steps, take, token_count, windows
 from tokengraft.model.lines import PASSAGE, sample_passages
 from tokengraft.model.text import TextEncoder
 from tokengraft.vocab.load import load
 
 
-def test_a_rare_piece_gets_its_share_and_the_kept_text_its_own():
-    pool = [Window(f"common {n}", [1] * 63 + [900]) for n in range(5000)] + [Window("rare", [1] * 63 + [901])]
-    kept = [Window("English", [2] * 64, kept=True)]
-    steps = plan(pool, kept, {900, 901}, RECIPES["causal"], 25_600, 256)
-    read = Counter(window.text.split()[0] for step in steps for window in step)
-    assert [len(step) for step in steps] == [4] * 100
-    assert read["English"] == round(400 * RECIPES["causal"].kept)
-    assert 3 <= read["rare"] <= 8  # one in 1 + √5000, where chance would give it 0.07 in all
+def test_a_rare_piece_gets_its_share():
+    pool = [Sample(f"common {n}", [1] * 63 + [900]) for n in range(5000)] + [Sample("rare", [1] * 63 + [901])]
+    read = Counter(one.text.split()[0] for one in take(balanced(pool, {900, 901}, random.Random(0)), 25_600))
+    assert read.total() == 400
+    assert 3 <= read["rare"] <= 8  # one in 1 + √5000, where chance would give it 0.08 in all
+
+
+def test_each_kind_is_spread_over_the_steps_and_a_long_sample_shortens_no_other_step():
+    windows, kept, long = [Sample("w", [1] * 64)] * 300, [Sample("k", [2] * 64)] * 100, [Sample("l", [3] * 1500)] * 2
+    steps = into_steps([windows, kept, [], long], 256)
+    assert sum(map(token_count, steps)) == 400 * 64 + 3000 and min(map(token_count, steps[:-1])) >= 256
+    for half in (steps[: len(steps) // 2], steps[len(steps) // 2 :]):
+        read = Counter(one.text for step in half for one in step)
+        assert read["l"] == 1 and 48 <= read["k"] <= 52
 
 
 @given(text=st.text("ab ك\n😊", min_size=1, max_size=200), size=st.integers(4, 20))
 def test_windows_lose_nothing_but_spaces(small, text, size):
-    found = windows([text], TextEncoder(load({"tokenizer.model": small.read_bytes()})), size)
+    found = windows([text], TextEncoder(load({"tokenizer.model": small.read_bytes()})), [size])
     assert "".join("".join(window.text for window in found).split()) == "".join(text.split())
     assert all(len(window.ids) <= size + 1 for window in found)
 

@@ -1,6 +1,7 @@
 """The model that is trained is the model that is written, and with its changes off it is the base."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 
 import pytest
 from small_models import contents, tensors, tiny
@@ -8,7 +9,8 @@ from support import module
 
 torch, transformers, _ = module("torch"), module("transformers"), module("peft")
 from tokengraft.distill import distilling  # noqa: E402
-from tokengraft.distill.course import Text  # noqa: E402
+from tokengraft.distill.data import Text  # noqa: E402
+from tokengraft.distill.memory import checkpoint_layers  # noqa: E402
 from tokengraft.model.checkpoint import Checkpoint  # noqa: E402
 from tokengraft.model.rows import initialized  # noqa: E402
 from tokengraft.vocab.source import fetch_tokenizer  # noqa: E402
@@ -35,7 +37,7 @@ def prepared(arabic, monkeypatch):
             checkpoint, files = Checkpoint(str(model)), fetch_tokenizer(str(tokenizer))
             start, paths = stack.enter_context(initialized(checkpoint, files)), stack.enter_context(checkpoint.local())
             text = Text(arabic.read_text().splitlines())
-            return distilling.prepare(checkpoint, paths, files, start.files, text, 500, False, **options), start
+            return distilling.prepare(checkpoint, paths, files, start.files, text, **{"tokens": 500} | options), start
 
         yield prepare
 
@@ -49,7 +51,7 @@ def test_the_teacher_is_the_base_and_the_merged_model_the_student(prepared, base
     model = tiny(tmp_path / "base", base, architecture, **ARCHITECTURES[architecture])
     (model / "tokenizer_config.json").write_text('{"mask_token": "<unk>"}')
     training, start = prepared(model, adapted)
-    student, load = training.objective.student, getattr(transformers, architecture).from_pretrained
+    student, load = training.loss.student, getattr(transformers, architecture).from_pretrained
     ids = [1, 400, *student.ids[:3].tolist(), 500]
     for parameter in training.parameters:
         parameter.data += torch.randn_like(parameter) * 0.1
@@ -62,36 +64,75 @@ def test_the_teacher_is_the_base_and_the_merged_model_the_student(prepared, base
     (out / "config.json").write_bytes(contents(model)["config.json"])
     merged = load(out)(torch.tensor([ids])).logits[0]
     torch.testing.assert_close(logits(student, ids), merged, atol=1e-3, rtol=0)
-    assert len(student.adapters) >= 8 and tensors(out).keys() == tensors(model).keys()
+    assert len(student.adapters) >= 4 and tensors(out).keys() == tensors(model).keys()
     assert all(not tensors(out)[name].equal(tensors(model)[name]) for name in student.adapters)
+
+
+def gradient(training, examples):
+    for parameter in training.parameters:
+        parameter.grad = None
+    training.loss(training.loss.collate(examples)).backward()
+    return torch.cat([one.grad.flatten() for one in training.parameters])
 
 
 def test_the_gradient_does_not_depend_on_how_many_logits_are_held(prepared, base, adapted, monkeypatch):
     training, _ = prepared(base, adapted)
-    examples, widest = training.course.examples(training.course.steps[0]), []
-    training.objective.student.model.head.register_forward_hook(lambda _, __, made: widest.append(made.numel()))
-
-    def gradient():
-        for parameter in training.parameters:
-            parameter.grad = None
-        training.objective.backward(examples)
-        return torch.cat([one.grad.flatten() for one in training.parameters])
-
-    whole = gradient()
+    examples, widest = training.data.examples(training.data.steps[0]), []
+    training.loss.model.head.register_forward_hook(lambda _, __, made: widest.append(made.numel()))
+    whole = gradient(training, examples)
     monkeypatch.setattr("tokengraft.model.running._LOGITS", 10 * 8000)
     widest.clear()
-    torch.testing.assert_close(gradient(), whole, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(gradient(training, examples), whole, atol=1e-3, rtol=1e-3)
     assert whole.any() and max(widest) == 10 * 8000
-    assert {one for one in training.objective.student.model.network.parameters() if one.grad is not None} <= {
-        *training.parameters
-    }
+    assert {one for one in training.loss.parameters() if one.grad is not None} == {*training.parameters}
+
+
+def test_gradient_checkpointing_runs_each_layer_again_and_brings_no_dropout(prepared, base, adapted, tmp_path):
+    model = tiny(tmp_path / "base", base, "OPTForCausalLM", dropout=0.5, attention_dropout=0.5, word_embed_proj_dim=16)
+    training, _ = prepared(model, adapted)
+    examples, calls = training.data.examples(training.data.steps[0]), []
+    training.loss.network.model.decoder.layers[0].fc1.register_forward_pre_hook(lambda *_: calls.append(1))
+    plain, before = gradient(training, examples), len(calls)
+    checkpoint_layers(training.loss.model)
+    torch.testing.assert_close(gradient(training, examples), plain)
+    assert len(calls) > 2 * before
+
+
+def test_each_part_of_a_causal_loss_acts_where_it_should(prepared, base, adapted):
+    training, _ = prepared(base, adapted)
+    loss, data = training.loss, training.data
+    for parameter in training.parameters:
+        parameter.data += torch.randn_like(parameter) * 0.1
+
+    def matters(samples, **changed):
+        examples, config = data.examples(samples[:4]), loss.config
+        before, loss.config = loss.held_out(examples), replace(config, **changed)
+        after, loss.config = loss.held_out(examples), config
+        return after != before
+
+    with torch.no_grad():
+        assert matters(data.pool, ce_weight=0) and not matters(data.kept, ce_weight=0)
+        assert matters(data.kept, kept_weight=1) and not matters(data.pool, kept_weight=1)
+        assert matters(data.pool, hidden_weight=0) and matters(data.pool, stray_weight=0)
+    assert not [name for name in loss.student.adapters if "q_proj" in name or "k_proj" in name]
+
+
+def test_output_rows_move_less_along_the_direction_that_all_states_share(prepared, base, adapted):
+    def moved(**options):
+        training, _ = prepared(base, adapted, rows_only=True, **options)
+        rows, ids = training.loss.student.output_rows, training.held_out[0][0].student
+        start, shared = rows.detach().clone(), training.loss.model.states([ids]).last.mean(0)
+        training.run()
+        return ((rows - start) @ shared).norm() / (rows - start).norm()
+
+    assert moved() < moved(damped_rank=0) / 2
 
 
 def test_bfloat16_trains_float32_masters(prepared, base, adapted, monkeypatch):
     monkeypatch.setattr(distilling, "has_fast_bfloat16", lambda _: True)
     training, _ = prepared(base, adapted)
     curve = training.run()
-    assert training.objective.student.model.network.dtype == torch.bfloat16
+    assert training.loss.student.model.network.dtype == torch.bfloat16
     assert {one.dtype for one in training.parameters} == {torch.float32}
     assert curve[-1].held_out < curve[0].held_out
 
@@ -100,9 +141,9 @@ def test_lora_does_not_read_the_direction_that_all_kept_text_shares(prepared, ba
     """This base's states all lean one way, as a trained model's do."""
     training, _ = prepared(base, adapted)
     training.run()
-    layer, seen = training.objective.student.adapters["model.layers.0.self_attn.v_proj.weight"], []
+    layer, seen = training.loss.student.adapters["model.layers.0.self_attn.v_proj.weight"], []
     layer.register_forward_pre_hook(lambda _, given: seen.append(given[0][0]))
-    training.objective.student.model.states([training.held_out[1][0].student])
+    training.loss.student.model.states([training.held_out[1][0].student])
     shared, change = seen[0].mean(0), layer.get_delta_weight("default")
     by_chance = change.norm() * shared.norm() / len(shared) ** 0.5
     assert (change @ shared).norm() < by_chance / 3

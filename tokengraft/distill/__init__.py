@@ -1,6 +1,6 @@
 """Distillation: the base, reading the same text in its own tokens, teaches the model with the new ones.
 
-Only `stages`, `settings` and `sampling` can be imported without torch.
+Only `stages`, `settings`, `config`, `alignment` and `sampling` can be imported without torch.
 """
 
-VERSION = 2  # of the method. Raise it with any change to what is trained, or to what a training saves
+VERSION = 3  # of the method. Raise it with any change to what is trained, or to what a training saves

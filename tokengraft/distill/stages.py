@@ -80,7 +80,7 @@ def distill(
 
 
 def _distilled(store: Store, job: TrainingJob, start: Mapping[str, Path]) -> AbstractContextManager[Weights]:
-    from tokengraft.distill.course import Text
+    from tokengraft.distill.data import Text
     from tokengraft.distill.distilling import distilled
 
     assert job.text.passages and job.text.keep

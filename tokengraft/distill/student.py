@@ -1,11 +1,6 @@
-"""The student: the base, with new rows and LoRA that can be switched off. One copy of the weights serves both.
+"""The student: the base, with new rows and LoRA that can be switched off. One copy of the weights serves both."""
 
-It is written back in the checkpoint's own layout and types. transformers renames tensors as it loads them, so each is
-recognized by its values.
-"""
-
-import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,73 +12,11 @@ from peft.tuners.lora import LoraLayer
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
+from tokengraft.distill.stored import StoredTensors
 from tokengraft.errors import TokengraftError
 from tokengraft.model.checkpoint import Table
 from tokengraft.model.running import Model
-from tokengraft.model.safetensors import FLOAT_TYPES, Floats, Ids, Tensor, read_rows, read_tensors, to_bytes, to_floats
-from tokengraft.progress import working
-from tokengraft.storage.locations import accessing
-
-RANK = 16
-
-
-class StoredTensors:
-    def __init__(self, paths: Mapping[str, Path], shards: Iterable[str]) -> None:
-        self.paths = paths
-        self.by_name: dict[str, Tensor] = {}
-        for shard in shards:
-            with paths[shard].open("rb") as file:
-                self.by_name |= {tensor.name: tensor for tensor in read_tensors(file, shard)}
-
-    def _holds(self, tensor: Tensor, weight: torch.Tensor) -> bool:
-        if tensor.shape != tuple(weight.shape) or tensor.dtype not in FLOAT_TYPES:
-            return False
-        # A few rows tell matrices apart. Most of a bias may be zeros.
-        some = np.linspace(0, tensor.rows - 1, 4 if weight.dim() == 2 else 256).astype(np.int64)
-        stored = torch.tensor(read_rows(self.paths[tensor.file], tensor, some)).to(weight.dtype)
-        return tensor.axis == 0 and torch.equal(stored, weight[some].reshape(len(some), -1).cpu())
-
-    def parameter_of(self, tensor: Tensor, parameters: Iterable[torch.nn.Parameter]) -> torch.nn.Parameter | None:
-        return next((weight for weight in parameters if self._holds(tensor, weight)), None)
-
-    def tensor_of(self, name: str, weight: torch.Tensor) -> Tensor | None:
-        """For the weight of the module `name`. The name decides between tensors with the same values."""
-        ending = f"{name.partition('.')[2] or name}.weight"
-        named = [tensor for tensor in self.by_name.values() if f".{tensor.name}".endswith(f".{ending}")]
-        for candidates in (named, list(self.by_name.values())):
-            if len(found := [tensor for tensor in candidates if self._holds(tensor, weight)]) == 1:
-                return found[0]
-        return None
-
-    @contextmanager
-    def editing(self, names: Iterable[str], folder: Path) -> Iterator["Editor"]:
-        """Of copies, in `folder`, of the shards that hold these tensors."""
-        shards = sorted({self.by_name[name].file for name in names})
-        copies = {shard: folder / f"{n}.safetensors" for n, shard in enumerate(shards)}
-        with accessing(str(folder), "write"), working("Writing the model"):
-            for shard, copy in copies.items():
-                shutil.copyfile(self.paths[shard], copy)
-            yield Editor(copies, self.by_name)
-
-
-class Editor:
-    def __init__(self, paths: dict[str, Path], tensors: Mapping[str, Tensor]) -> None:
-        self.paths, self._tensors = paths, tensors
-
-    def set_rows(self, name: str, ids: Ids, values: Floats) -> None:
-        tensor = self._tensors[name]
-        with self.paths[tensor.file].open("r+b") as file:
-            for i, row in zip(ids.tolist(), values.reshape(len(ids), -1), strict=True):
-                file.seek(tensor.start + i * tensor.row_bytes)
-                file.write(to_bytes(row, tensor.dtype))
-
-    def add(self, name: str, change: Floats) -> None:
-        tensor = self._tensors[name]
-        with self.paths[tensor.file].open("r+b") as file:
-            file.seek(tensor.start)
-            values = to_floats(file.read(tensor.size), tensor.dtype)
-            file.seek(tensor.start)
-            file.write(to_bytes(values + change.ravel(), tensor.dtype))
+from tokengraft.model.safetensors import read_rows
 
 
 class Student:
@@ -93,7 +26,7 @@ class Student:
         self, model: Model, base: StoredTensors, start: StoredTensors, tables: Sequence[Table], ids: Sequence[int]
     ) -> None:
         self.model, self.ids = model, torch.tensor(ids, device=model.device)
-        self._base, self._start = base, start
+        self._stored, self._start = base.parameters_of(model.network), start
         self._has_old_rows = False
         self.rows: dict[str, nn.Parameter] = {}  # by the name of a stored tensor. Tied ones share theirs
         self.adapters: dict[str, LoraLayer] = {}  # likewise
@@ -104,7 +37,7 @@ class Student:
         new: dict[nn.Parameter, nn.Parameter] = {}
         for tensor, _ in tables:
             # A table that the model does not load, such as a head under a sentence model, keeps its mean rows.
-            if (weight := base.parameter_of(tensor, model.network.parameters())) is not None:
+            if (weight := self._stored.get(tensor.name)) is not None:
                 values = read_rows(start.paths[tensor.file], start.by_name[tensor.name], np.array(ids))
                 rows = torch.tensor(values, device=model.device).reshape(len(ids), *weight.shape[1:])
                 self.rows[tensor.name] = new.setdefault(weight, nn.Parameter(rows))
@@ -146,7 +79,7 @@ class Student:
 
         head.register_forward_hook(after)
 
-    def add_lora(self) -> None:
+    def add_lora(self, rank: int, skipped: Collection[str]) -> None:
         """On each linear layer that text passes through, if its weights are stored as they are loaded."""
         network, used = self.model.network, set()
         linear = {name: m for name, m in network.named_modules() if isinstance(m, nn.Linear | Conv1D)}
@@ -155,21 +88,23 @@ class Student:
             self.model.states([list(range(4, 12))])
         for hook in hooks:
             hook.remove()
-        stored: dict[str, Tensor] = {}
+        names = {weight: name for name, weight in self._stored.items()}
+        stored: dict[str, str] = {}
         for name, module in linear.items():
             wanted = module in used and module is not self.model.head and "pooler" not in name
-            if wanted and (tensor := self._base.tensor_of(name, module.weight)):
-                stored[name] = tensor
+            wanted = wanted and name.rpartition(".")[2] not in skipped
+            if wanted and module.weight in names:
+                stored[name] = names[module.weight]
         transposed = any(isinstance(linear[name], Conv1D) for name in stored)
-        config = LoraConfig(r=RANK, lora_alpha=RANK, target_modules=list(stored), fan_in_fan_out=transposed)
+        config = LoraConfig(r=rank, lora_alpha=rank, target_modules=list(stored), fan_in_fan_out=transposed)
         try:
             with torch.random.fork_rng([]):
                 torch.manual_seed(0)
                 inject_adapter_in_model(config, network)
         except ValueError as error:
             raise TokengraftError(f"PEFT cannot put LoRA on {type(network).__name__}. Use --rows-only.") from error
-        for name, tensor in stored.items():
-            layer = self.adapters[tensor.name] = network.get_submodule(name)
+        for name, stored_name in stored.items():
+            layer = self.adapters[stored_name] = network.get_submodule(name)
             layer.lora_A.float(), layer.lora_B.float()
             layer.cast_input_dtype_enabled = False  # autocast does it, without a float32 copy of every input
         network.eval()

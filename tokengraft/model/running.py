@@ -25,7 +25,7 @@ from tokengraft.vocab.tokenizer_json import read_json
 _PICKLES = (".bin", ".pt", ".pth", ".pkl", ".ckpt")
 _PADDING = 48  # tokens in a batch, which cost about as much as another call to the model
 BATCH_TOKENS = 1024
-_LOGITS = 2**23  # held at a time
+_LOGITS = 2**24  # held at a time
 
 
 @contextmanager
@@ -231,7 +231,7 @@ class Model:
 
     def chunks(self, count: int) -> Iterator[slice]:
         """Of `count` places, as many at a time as may have logits for the whole vocabulary."""
-        size = max(1, _LOGITS * (4 if self.device.type == "cuda" else 1) // self.tokens.size)
+        size = max(1, _LOGITS * (2 if self.device.type == "cuda" else 1) // self.tokens.size)
         return (slice(at, at + size) for at in range(0, count, size))
 
     def logits(self, last: torch.Tensor) -> torch.Tensor:

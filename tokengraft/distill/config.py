@@ -1,0 +1,49 @@
+"""The numbers that a distillation goes by. docs/design.md gives the reasons for them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class DistillConfig:
+    tokens_per_row: int  # the default budget
+    windows: tuple[int, ...]  # the lengths of a short run's texts, in tokens. Each is drawn as often
+    rows_rate: float  # as a share of a typical value in the embeddings
+    lora_rate: float  # as a share of a layer's gain, before it is divided by the root of the steps
+
+    tokens: int | None = None
+    rows_only: bool = False
+    max_length: int = 2048
+
+    # Shares of the tokens. Windows of the corpus get the rest.
+    kept_share: float = 0.2  # text on which the model is to stay as it was
+    chat_share: float = 0.0  # the base's answers to the corpus's sentences
+    task_share: float = 0.0
+    long_share: float = 0.0
+
+    ce_weight: float = 0.25  # of the true next token, against the teacher's distribution
+    hidden_weight: float = 1.0
+    vector_weight: float = 56.0  # of an encoder's vector for a text, against one token's states
+    stray_weight: float = 20.0
+    kept_weight: float = 2.0  # of the next token's loss in kept text
+
+    lora_rank: int = 16
+    lora_skips: tuple[str, ...] = ()  # the names of layers that get none
+    lora_null_rank: int = 96  # the main directions of a layer's inputs in kept text, which LoRA does not read
+    damped_rank: int = 16  # the main directions of the last states, along which the output rows move less
+
+
+CONFIGS: dict[str, DistillConfig] = {
+    "causal": DistillConfig(
+        tokens_per_row=250,
+        windows=(64,),
+        rows_rate=0.05,
+        lora_rate=0.01,
+        kept_share=0.15,
+        chat_share=0.2,
+        task_share=0.2,
+        long_share=0.15,
+        lora_skips=("q_proj", "k_proj"),
+    ),
+    "sentence": DistillConfig(tokens_per_row=100, windows=(14,), rows_rate=0.08, lora_rate=0.03, hidden_weight=2.0),
+    "masked": DistillConfig(tokens_per_row=200, windows=(48,), rows_rate=0.05, lora_rate=0.01, vector_weight=192.0),
+}

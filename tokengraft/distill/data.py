@@ -1,0 +1,197 @@
+"""All that a run will read: the budget, the samples of each step, and those held out to choose a checkpoint by."""
+
+import math
+import random
+from bisect import bisect
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, islice
+from typing import Any
+
+from tokengraft.distill.alignment import Example, Parts, example
+from tokengraft.distill.chats import Chats, sentences_of
+from tokengraft.distill.config import DistillConfig
+from tokengraft.distill.kept import built_in_text, own_text
+from tokengraft.distill.sampling import Sample, balanced, into_steps, shuffled, take, token_count, windows
+from tokengraft.distill.teacher import TeacherText
+from tokengraft.errors import TokengraftError
+from tokengraft.model.chat import ChatTemplateError
+from tokengraft.model.text import TextEncoder
+from tokengraft.progress import working
+
+_FEWEST_TOKENS = 1000
+_SMALLEST_BUDGET = 50_000
+_EPOCHS = 4
+_FEWEST_CHARACTERS, _CHARACTERS_PER_TOKEN = 6_500_000, 16  # of the text in which rare pieces are looked for
+_STEPS, _SMALLEST_STEP, _LARGEST_STEP = 1200, 256, 8192  # a larger budget takes larger steps, not more of them
+_LONGEST_WINDOW = 512
+_HELD_OUT_TOKENS = 600  # of each kind
+_REUSES = 2  # of a text that the base writes, which costs more than to train on it
+_MOST_ANSWERS = 2000
+_USERS_SHARE = 0.4
+
+
+@dataclass
+class Text:
+    passages: Sequence[str]
+    keep: Sequence[str] = ()
+    chats: Sequence[Mapping[str, Any]] = ()  # each with its `messages` and `tools`
+
+
+class TrainingData:
+    def __init__(
+        self, teacher: TeacherText, encoder: TextEncoder, parts: Parts, text: Text, config: DistillConfig
+    ) -> None:
+        self.model, self.encoder, self.parts, self.config = teacher.model, encoder, parts, config
+        self._teacher, self._draw = teacher, random.Random(0)
+        wanted = config.tokens or max(config.tokens_per_row * len(parts), _SMALLEST_BUDGET)
+        self.step_tokens = min(max(wanted // _STEPS, _SMALLEST_STEP), _LARGEST_STEP)
+        longest = min(_LONGEST_WINDOW, self.model.limit // 2, config.max_length)
+        self._sizes = [min(size * self.step_tokens // _SMALLEST_STEP, longest) for size in config.windows]
+        passages = _first(text.passages, max(_FEWEST_CHARACTERS, _CHARACTERS_PER_TOKEN * wanted))
+        with working("Reading the text"):
+            self.pool, self.held_out = _split(self._windows(passages))
+        if not any(i in parts for window in self.pool for i in window.ids):
+            raise TokengraftError("None of the new pieces occurs in the text. Give the corpus they were learnt from.")
+        self.tokens = config.tokens or min(wanted, _EPOCHS * token_count(self.pool))
+
+        kinds = [self._users_chats(text.chats)]
+        rest = self.tokens - token_count(kinds[0])
+        self.kept, self.held_out_kept = self._kept(text.keep, int(config.kept_share * rest))
+        kinds.append(take(shuffled(self.kept, self._draw), config.kept_share * rest))
+        if self.model.kind == "causal":
+            kinds += self._from_corpus(passages, rest)
+        left = max(self.tokens - sum(map(token_count, kinds)), 0) + max(self._sizes) / 2
+        self.steps = into_steps([*kinds, take(balanced(self.pool, parts, self._draw), left)], self.step_tokens)
+
+    def _windows(self, passages: Sequence[str]) -> list[Sample]:
+        if self.model.kind != "causal":
+            passages = [line for passage in passages for line in passage.split("\n")]
+        found = windows(passages, self.encoder, self._sizes)
+        if self.model.kind != "causal":  # the base's states for unknown tokens would teach the new ones to mean nothing
+            readable = set(self.model.text.readable([window.text for window in found]))
+            if len(readable) < len({window.text for window in found}) / 10:
+                raise TokengraftError(
+                    "The base reads most of this text as unknown tokens, so it has nothing to teach. "
+                    "Use --weights, and pretrain the result on the text."
+                )
+            found = [window for window in found if window.text in readable]
+        if (count := token_count(found)) < _FEWEST_TOKENS:
+            raise TokengraftError(
+                f"Too little text to train on: {count:,} tokens, apart from the test lines. "
+                f"Give at least {_FEWEST_TOKENS:,} in --training-data, and far more for a good model."
+            )
+        return found
+
+    def _samples(self, texts: Sequence[str]) -> list[Sample]:
+        encoded = zip(texts, self.encoder.encode(texts), strict=True)
+        return [Sample(text, one.ids[: self.config.max_length]) for text, one in encoded if one.ids]
+
+    def _hold_out(self, samples: Sequence[Sample]) -> Iterator[Sample]:
+        rest, held_out = _split(samples)
+        self.held_out += held_out
+        return shuffled(rest, self._draw)
+
+    def _users_chats(self, chats: Sequence[Mapping[str, Any]]) -> list[Sample]:
+        if not chats:
+            return []
+        if self.model.kind != "causal" or not self.model.chat.has_template:
+            raise TokengraftError("--chats needs a model with a chat template. Give their text as --training-data.")
+        try:
+            samples = self._samples([self.model.chat.render(chat["messages"], chat["tools"]) for chat in chats])
+        except ChatTemplateError as error:
+            raise TokengraftError(f"The base's template refuses one of the --chats: {error}. Mend it.") from error
+        return take(self._hold_out(samples), min(_USERS_SHARE * self.tokens, _EPOCHS * token_count(samples)))
+
+    def _kept(self, given: Sequence[str], tokens: int) -> tuple[list[Sample], list[Sample]]:
+        if not tokens:
+            return [], []
+        if self.model.kind == "causal":
+            texts = own_text(self._teacher, tokens // _REUSES, self._sizes[0])
+        else:
+            texts = built_in_text(self.model, tokens)
+        own, held_out = _split(self._samples(texts))
+        # The user's text gets half of the share.
+        users = windows(self.model.text.readable(given), self.encoder, self._sizes)
+        repeats = max(1, len(users) // len(own)), max(1, len(own) // max(1, len(users)))
+        kept = own * repeats[0] + users * repeats[1]
+        return _as_kept(kept), _as_kept(held_out)
+
+    def _from_corpus(self, passages: Sequence[str], tokens: int) -> list[list[Sample]]:
+        """Open chats, translations, tasks with known answers, and long texts."""
+        config, size, probe = self.config, self._sizes[0], self.some(kept=False)
+        ratio = sum(len(one.ids) for one in self.model.text.encode([one.text for one in probe])) / token_count(probe)
+        chats = Chats(self._teacher, self.encoder, round(size * ratio))
+        texts = sentences_of(_first(passages, _CHARACTERS_PER_TOKEN * tokens)) or [one.text for one in probe]
+        pool = windows(texts, self.encoder, [size * 3 // 4])
+        sentences = (one.text for one in balanced(pool, self.parts, self._draw))
+
+        def answers(share: float, each: float) -> int:
+            return min(math.ceil(share * tokens / _REUSES / each), _MOST_ANSWERS)
+
+        def page_length() -> int:
+            longest = min(config.max_length, 0.9 * self.model.limit / ratio, config.long_share * tokens)
+            return int(self._draw.uniform(0.5, 1) * longest)
+
+        asked = [one[: size * 4] for one in texts]
+        translated = list(islice(sentences, answers(config.task_share / 2, 3 * size)))
+        kinds = [
+            (self._hold_out(chats.open_chats(asked, answers(config.chat_share, 1.5 * size))), config.chat_share),
+            (self._hold_out(chats.translations(translated)), config.task_share / 2),
+            (chats.known_tasks(sentences), config.task_share / 2),
+            (self._pages(passages, chats, iter(page_length, None)), config.long_share),
+        ]
+        return [take(samples, share * tokens) if share else [] for samples, share in kinds]
+
+    def _pages(self, passages: Sequence[str], chats: Chats, lengths: Iterator[int]) -> Iterator[Sample]:
+        """Every other one is a chat, whose questions take a fifth of its length."""
+        drawn = shuffled(passages, self._draw)
+        for n, length in enumerate(lengths):
+            page: list[Sample] = []
+            while token_count(page) <= length:
+                page += self._samples([next(drawn)])
+            size = max(1, length if n % 2 else length * 4 // 5)
+            first = windows(["\n".join(one.text for one in page)], self.encoder, [size])[0]
+            yield first if n % 2 else chats.about(first.text)
+
+    def some(self, *, kept: bool) -> list[Sample]:
+        """Enough samples of one kind to show what its states are like."""
+        found = self.kept if kept else self.pool
+        return random.Random(0).sample(found, min(len(found), 64))
+
+    def examples(self, chosen: Sequence[Sample]) -> list[Example]:
+        texts, made = [sample.text for sample in chosen], []
+        encoded = zip(chosen, self.encoder.encode(texts), self.model.text.encode(texts), strict=True)
+        for sample, student, teacher in encoded:
+            before, after = self.model.text.specials
+            if self.model.kind == "causal":
+                before, after = self.model.opening(sample.text), []
+            one = example(student, teacher, self.parts, before, after, (self.config.max_length, self.model.limit))
+            one.kept = sample.kept
+            if sample.true_from is not None:
+                one.true_from = len(before) + sum(start < sample.true_from for start, _ in student.offsets)
+            made.append(one)
+        return [one for one in made if len(one.student) > 1]
+
+    @property
+    def unseen(self) -> int:
+        """The number of new pieces that no step reads."""
+        return len(self.parts.keys() - {i for step in self.steps for sample in step for i in sample.ids})
+
+
+def _as_kept(samples: Sequence[Sample]) -> list[Sample]:
+    return [one._replace(kept=True, true_from=None) for one in samples]
+
+
+def _first(passages: Sequence[str], characters: int) -> Sequence[str]:
+    return passages[: bisect(list(accumulate(map(len, passages))), characters) + 1]
+
+
+def _split(found: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
+    """Those to train on, and up to a tenth to hold out."""
+    distinct = list({one.text: one for one in found}.values())
+    count = min(math.ceil(len(distinct) / 10), max(len(distinct) - 1, 0))
+    drawn = random.Random(0).sample(distinct, count)
+    held_out = take(drawn, _HELD_OUT_TOKENS) or drawn[:1]
+    texts = {one.text for one in held_out}
+    return [one for one in found if one.text not in texts], held_out

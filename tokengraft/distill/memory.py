@@ -1,0 +1,40 @@
+"""How many tokens' activations a device can hold at once, and recomputing them where one example has more."""
+
+import torch
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from tokengraft.model.kinds import available_memory
+from tokengraft.model.running import Model
+
+_CPU_PASS = 512  # more are no quicker there
+_VALUES_PER_WIDTH = 23  # that a layer keeps for each token, in units of the model's width
+_CHECKPOINTED = 6  # the same with checkpointing: its input, and the hidden states of both models
+_SHARE = 0.5  # of the memory beside the weights. The rest is for what is trained, and for logits
+
+
+def fit_passes(model: Model, longest: int) -> int:
+    """The tokens of one pass. It turns on gradient checkpointing if the longest example needs it."""
+    on_gpu = model.device.type == "cuda"
+    if on_gpu:  # not what is free at the moment, so that a resumed run makes the same passes
+        weights = sum(one.nbytes for one in model.network.parameters())
+        room = _SHARE * (torch.cuda.get_device_properties(model.device).total_memory - weights)
+    else:
+        room = _SHARE * available_memory()
+    layers, width = model.config.num_hidden_layers, model.config.hidden_size * model.dtype.itemsize
+    tokens = int(room / (layers * width * _VALUES_PER_WIDTH))
+    if tokens < longest and model.network.supports_gradient_checkpointing:
+        checkpoint_layers(model)
+        tokens = int(room / (width * (layers * _CHECKPOINTED + _VALUES_PER_WIDTH)))
+    return tokens if on_gpu else _CPU_PASS
+
+
+def checkpoint_layers(model: Model) -> None:
+    """transformers checkpoints a layer only in training mode. Its parts stay out of it, and so without dropout."""
+    model.network.gradient_checkpointing_enable({"use_reentrant": False})
+    model.network.disable_input_require_grads()
+    for layer in model.network.modules():
+        if isinstance(layer, GradientCheckpointingLayer):
+            layer.training = True
+            for name, value in vars(layer).items():
+                if "dropout" in name and isinstance(value, float):
+                    setattr(layer, name, 0.0)
