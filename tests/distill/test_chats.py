@@ -73,7 +73,8 @@ def test_a_known_answer_stands_in_its_task_and_braces_stay_text(answering):
 
 
 def test_sentences_end_in_any_script_but_not_at_an_ordinal():
-    text = "Am 3. Mai kam er nach Hause. هل وصل القطار إلى هنا؟ वह कल शाम घर आया था। 他昨天晚上很晚才回到家里了。第二句话也是足够长的一句话。"
+    text = "Am 3. Mai kam er nach Hause. هل وصل القطار إلى هنا؟ वह कल शाम घर आया था।"
+    text += " 他昨天晚上很晚才回到家里了。第二句话也是足够长的一句话。"
     assert len(sentences_of([text])) == 5
 
 
@@ -85,7 +86,9 @@ def test_a_list_is_no_loop():
 def test_no_wording_of_a_measure_is_trained_on():
     def phrases(value):
         if not isinstance(value, str):
-            return {phrase for item in (value.values() if isinstance(value, dict) else value) for phrase in phrases(item)}
+            return {
+                phrase for item in (value.values() if isinstance(value, dict) else value) for phrase in phrases(item)
+            }
         return {part.strip(' "').lower() for part in re.split(r"\{\w+\}|\n", value) if len(part.strip()) > 8}
 
     measured = phrases(tomllib.loads(files("tokengraft.model").joinpath("probes.toml").read_text("utf-8")))

@@ -66,10 +66,11 @@ class Chats:
         """An answer that loops is ended at its last sentence before that. One that ran out of room stays open."""
         prompt, text = self._chat.prompt(turn), answer.verbatim.rstrip("\ufffd")
         if is_looping(answer.text):
-            text = answer.text[: loop_start(answer.text)]
-            ends = [found.start() for found in _SENTENCE_END.finditer(f"{text} ") if found.start() >= _SHORTEST_ANSWER]
+            text = answer.text[: (start := loop_start(answer.text))]
+            # What is said again may begin with the full stop before it.
+            ends = [found.start() for found in _SENTENCE_END.finditer(answer.text, _SHORTEST_ANSWER, start + 3)]
             if ends and "\ufffd" not in text:
-                return self._sample(self._chat.render(_exchange(turn, text[: ends[-1]].strip())), len(prompt))
+                return self._sample(self._chat.render(_exchange(turn, answer.text[: ends[-1]].strip())), len(prompt))
         return self._sample(prompt + text, len(prompt)) if text.strip() and "\ufffd" not in text else None
 
     def translations(self, sentences: Sequence[str]) -> list[Sample]:

@@ -68,7 +68,7 @@ def collate_causal(
         true=_ids([ids[n + 1] for n in places], device),
         read=[ids[n] for n in places],
         ce_weights=torch.tensor(ce_weights, device=device),
-        weights=torch.tensor(weights, device=device),
+        weights=torch.tensor(weights, dtype=torch.float32, device=device),
     )
 
 

@@ -30,9 +30,11 @@ def fit_passes(model: Model, longest: int) -> int:
 
 def checkpoint_layers(model: Model) -> None:
     """transformers checkpoints a layer only in training mode. Its parts stay out of it, and so without dropout."""
-    model.network.gradient_checkpointing_enable({"use_reentrant": False})
-    model.network.disable_input_require_grads()
-    for layer in model.network.modules():
+    network = model.network
+    enable = getattr(network, "activation_checkpointing_enable", None) or network.gradient_checkpointing_enable  # 5.0
+    enable({"use_reentrant": False})
+    network.disable_input_require_grads()
+    for layer in network.modules():
         if isinstance(layer, GradientCheckpointingLayer):
             layer.training = True
             for name, value in vars(layer).items():
