@@ -34,10 +34,10 @@ def _weights_key(checkpoint: weights.CheckpointRef, **_: Any) -> dict[str, Any]:
 
 
 fetch = uncached(fetch_base, "fetch", "{name}")
-classify = cached(adapt.classify, "classify", "{base.name}", version=2, key=_classify_key)
-train = cached(adapt.train, "train", "{base.name}", version=5, key=_train_key)
-replace = cached(adapt.replace, "replace", "{base.name}", version=5, key=lambda base, **_: {"base": base.tokenizer})
-export = cached(adapt.export, "export", "{base.name}", version=3, key=lambda base, **_: {"base": base.files})
+classify = cached(adapt.classify, "classify", "{base.name}", version=3, key=_classify_key)
+train = cached(adapt.train, "train", "{base.name}", version=6, key=_train_key)
+replace = cached(adapt.replace, "replace", "{base.name}", version=6, key=lambda base, **_: {"base": base.tokenizer})
+export = cached(adapt.export, "export", "{base.name}", version=4, key=lambda base, **_: {"base": base.files})
 evaluate = cached(adapt.evaluate, "evaluate", "{base.name}", version=4, key=_evaluate_key)
 inspect_checkpoint = uncached(weights.inspect_checkpoint, "inspect", "{name}")
-initialize = cached(weights.initialize, "weights", "{checkpoint.name}", version=3, key=_weights_key)
+initialize = cached(weights.initialize, "weights", "{checkpoint.name}", version=4, key=_weights_key)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 from corpora import prepare_corpus
-from grafting import AMHARIC, lines_of
+from grafting import AMHARIC, filling, lines_of
 from real_bases import LLAMA3_PATTERN, converted, first_ranks
 from support import EXAMPLES
 
@@ -27,7 +27,10 @@ LINES = (EXAMPLES / "arabic.txt").read_text().splitlines()
 def grafted(location, text=EXAMPLES / "arabic.txt", **goal):
     base = load_vocabulary(fetch_tokenizer(str(location)))
     corpus = prepare_corpus([str(text)], ReadOptions(), CountOptions())
-    learnt, grow = learn(base, corpus, Goal(**goal)), goal.get("grow", 0)
+    learnt, grow = (
+        learn(base, corpus, Goal(**filling(goal.get("replacement_languages", ()), goal))),
+        goal.get("grow", 0),
+    )
 
     def with_slots(limit=None):
         return base.edited(place(base, learnt, grow=grow, limit=limit)[0])

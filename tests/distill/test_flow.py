@@ -23,10 +23,10 @@ def test_distill_is_cached_in_place_and_shows_its_curve(cli, prefect_server, ada
     given = "distill", folder, "--training-data", arabic, "--tokens", 700, "--store", tmp_path / "store"
     first = cli(*given)
     assert first.status == 0, first.err
-    assert "After 0 tokens: held-out bits per token" in first.err and first.err.count("training loss") == 3
+    assert "After 0 tokens: held-out loss per token" in first.err and first.err.count("training loss") == 3
     assert "Model, on held-out lines:" in first.out and "95% interval" in first.out
     artifacts = httpx.post(f"{prefect_server}/artifacts/latest/filter", json={}).json()
-    assert any(one["key"].startswith("summary") and "![Held-out bits" in one["data"] for one in artifacts)
+    assert any(one["key"].startswith("summary") and "![Held-out loss" in one["data"] for one in artifacts)
 
     before = contents(folder)
     assert computed(cli(*given, "--json").json) == set() and contents(folder) == before

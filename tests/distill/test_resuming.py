@@ -36,7 +36,7 @@ def test_a_stopped_run_goes_on_and_ends_in_the_same_bytes(distil, adapted, steps
     with pytest.raises(Stopped):
         distil(adapted, tokens=1500, store=store)
     fs, root = filesystem(store)
-    (state,) = fs.ls(f"{root}/training", detail=False)
+    state = min(fs.ls(f"{root}/training", detail=False))
     saved = module("safetensors").torch.load(fs.cat_file(state))
     resumed = distil(adapted, tokens=1500, store=store)["weights"]["distillation"]
     assert steps == [0, 1, 2, 3, 3, 4, 5] and not fs.exists(state)
@@ -50,7 +50,7 @@ def test_a_stopped_run_goes_on_and_ends_in_the_same_bytes(distil, adapted, steps
 def test_a_damaged_state_is_not_gone_on_from(distil, adapted, steps, tmp_path):
     with pytest.raises(Stopped):
         distil(adapted, tokens=1500)
-    (state,) = (tmp_path / "store/training").iterdir()
+    state = min((tmp_path / "store/training").iterdir())
     state.write_bytes(state.read_bytes()[:-4] + b"\1\2\3\4")
     distil(adapted, tokens=1500)
     assert steps[4:] == [0, 1, 2, 3, 4, 5]

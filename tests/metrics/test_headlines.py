@@ -25,6 +25,7 @@ def test_chinese_among_the_test_texts_is_a_cost_and_not_the_headline(cli, mistra
     finnish, tests = texts("train.txt", "fi.train.txt.gz", 500), [texts("zh.txt", "keep/zh.txt", 300)]
     tests.append(texts("fi.txt", "fi.test.txt", 200))
     options = ["--original", mistral, "--replacement-languages", "CJK_merged", "--training-data", finnish]
+    options += ["--vocab-size", 1459]
     report = Report(**cli("pipeline", *options, "--test-text", *tests, "--output", tmp_path / "out", "--json").json)
     evaluation, said = report.evaluation, verdict(report)
     chinese, own = evaluation.sources

@@ -33,6 +33,7 @@ def result(prefect_server, mistral, tmp_path_factory):
     (folder / "corpus.txt").write_text((EXAMPLES / "arabic.txt").read_text() + f"{MARKED}\n")
     (folder / "test.txt").write_text(f"{MARKED}\n{JOINED}\n")
     arguments = "--original <i>base.model --training-data corpus.txt --test-text test.txt --output out --evaluate"
+    arguments += " --vocab-size 1459"
     run = tokenizer("pipeline", *arguments.split(), "--replacement-languages", "CJK_merged", cwd=folder)
     assert run.returncode == 0, run.stderr
     assert run.stdout.splitlines()[-1] == "Report: out/report.html"

@@ -38,8 +38,7 @@ class Goal(BaseModel):
         None,
         ge=1,
         le=MAX_PIECES,
-        description="The most pieces to learn. By default the corpus decides with auto, "
-        "and named scripts have every freed id filled.",
+        description="The most pieces to learn. By default the corpus decides, and none occurs under 10 times.",
     )
     grow: int = Field(0, ge=0, le=MAX_PIECES, description="Ids to append once the freed ones are full.")
     min_piece_count: int | None = Field(

@@ -160,7 +160,9 @@ class TrainingData:
         return random.Random(0).sample(found, min(len(found), 64))
 
     def examples(self, chosen: Sequence[Sample]) -> list[Example]:
-        texts, made = [sample.text for sample in chosen], []
+        # An embedder may have one prompt for queries, and another for documents.
+        prepare, made = self.model.preprocessing.prepare, []
+        texts = [prepare(sample.text, "query" if len(sample.text) % 2 else "document") for sample in chosen]
         encoded = zip(chosen, self.encoder.encode(texts), self.model.text.encode(texts), strict=True)
         for sample, student, teacher in encoded:
             before, after = self.model.text.specials

@@ -117,13 +117,13 @@ def distilled(
         with kinds.running_models(" or GPU, or --rows-only. Nothing was written."), torch.enable_grad():
             training = prepare(checkpoint, paths, tokenizer, start.files, text, state, **options)
             training.run()
-            summary, files = _summary(training), {}
+            summary, skipped, files = _summary(training), training.progress.skipped, {}
             if summary.best_tokens and processes().is_main_process:
                 scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="tokengraft-"))
                 files = training.loss.student.write(Path(scratch))
         del training  # the comparison that follows loads models of its own
         kinds.release_models()
-        notes = [*_notes(summary), *(note for note in start.summary["notes"] if note != UNTRAINED)]
+        notes = [*_notes(summary, skipped), *(note for note in start.summary["notes"] if note != UNTRAINED)]
         yield Weights(start.files | files, start.summary | {"notes": notes, "distillation": summary})
 
 
@@ -145,8 +145,10 @@ def _summary(training: Training) -> Distillation:
     )
 
 
-def _notes(summary: Distillation) -> Iterator[str]:
+def _notes(summary: Distillation, skipped: int) -> Iterator[str]:
     if not summary.best_tokens:
         yield "No checkpoint beat the start on held-out text, so the averaged rows were kept. Try more text or tokens."
+    if skipped:
+        yield f"{skipped:,} of {summary.steps:,} steps were skipped, as their gradient was not finite."
     if summary.unseen_pieces:
         yield f"New pieces that the training never read: {summary.unseen_pieces:,}. Give more tokens or text."

@@ -130,7 +130,7 @@ class Measuring(BaseModel):
 
 
 class Form(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)  # it may be a secret in the wrong field
     # The fields that the form folds away. It sends them under their section's name, and all else gives them directly.
     sections: ClassVar[dict[str, list[str]]] = {"worker": ["store", "hf_token_block"]}
 
