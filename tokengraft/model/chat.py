@@ -27,6 +27,7 @@ class ChatFormat:
         self._renderer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE()), chat_template=template)
         self._variables = {**special_tokens, "date_string": _DAY.strftime("%d %b %Y")}
         self.has_template = bool(template)
+        self._shows_calls = "tool_calls" in (template or "")
         try:
             self.prompt("Hello")
         except ChatTemplateError:  # it wants tools or pictures
@@ -39,12 +40,20 @@ class ChatFormat:
     def render(self, messages: Sequence[Message], tools: Sequence[Any] | None = None, to_answer: bool = False) -> str:
         if not self.has_template:
             return _plain(messages) + ("Answer:\n" if to_answer else "")
+        if not self._shows_calls:  # it would leave the turn empty
+            messages = list(map(_calls_as_text, messages))
         try:
             return self._renderer.apply_chat_template(
                 list(messages), tools=tools, tokenize=False, add_generation_prompt=to_answer, **self._variables
             )
         except (TemplateError, TypeError, ValueError) as error:
             raise ChatTemplateError(str(error)) from error
+
+
+def _calls_as_text(message: Message) -> Message:
+    if not (calls := [call["function"] for call in message.get("tool_calls", ())]):
+        return message
+    return {"role": message["role"], "content": f"{message['content']}\n{json.dumps(calls, ensure_ascii=False)}".strip()}
 
 
 def _plain(messages: Sequence[Message]) -> str:

@@ -60,7 +60,7 @@ def _csv_records(text: str, file: DataFile) -> Records:
     return ((f"row {n:,}", row) for n, row in enumerate(rows, 1))
 
 
-def _records(file: DataFile, stream: BinaryIO) -> Records:
+def whole_records(file: DataFile, stream: BinaryIO) -> Records:
     if file.loader:
         return iter(dataset_records(file, stream))
     name, codec = file.location, streams.codec_of(head_of(stream))
@@ -106,7 +106,7 @@ def _questions(record: Any, context: str = "") -> Iterator[Question]:
 
 
 def _read(file: DataFile, stream: BinaryIO) -> Iterator[Question]:
-    for place, record in _records(file, stream):
+    for place, record in whole_records(file, stream):
         try:
             found = list(_questions(record))
         except LookupError:
