@@ -114,3 +114,10 @@ def test_a_stored_report_of_any_release_has_a_verdict(path):
     stored = json.loads(path.read_bytes())
     for report in stored.get("bases", [stored]):
         assert all(said(report)[:4])
+
+
+def test_added_tokens_that_lengthen_the_text_are_no_gain(report):
+    evaluation = report["evaluation"]
+    evaluation["before"], evaluation["after"] = evaluation["after"], evaluation["before"]
+    found = said(report, added_tokens={"word": 7})
+    assert found.gain == "None." and "more tokens. Added tokens" in found.cost and "--add-pieces" in found.command

@@ -200,9 +200,21 @@ def _for_use(report: Report, quality: Quality) -> NextStep:
     return NextStep("The model is ready. Check its folder wherever you copy it.", verify)
 
 
+def _tokens_lengthen_text(report: Report) -> bool:
+    """New pieces make a text longer only where it was unknown."""
+    parts = [part for part in targets_of(report) if not leads_with_unknown(part)] if report.added_tokens else []
+    return bool(parts) and all(part.after.tokens > part.before.tokens for part in parts)
+
+
 def _next_step(report: Report) -> NextStep:
     if _is_rejected(report):
         return NextStep("Find what changed in the corpus or the settings.", command("versions", history_of(report)))
+    if _tokens_lengthen_text(report):
+        again = ["--original", base_of(report), *source_flags(report, "training_data"), "--add-pieces", "TERMS"]
+        return NextStep(
+            "Give the plain words with --add-pieces, not --add-tokens. Their parts need ids too.",
+            command("pipeline", *again, "--grow", str(4 * len(report.added_tokens)), "--output", "DIR"),
+        )
     judged, weights = readiness(report), report.weights
     if report.quality and judged.ready:
         return _for_use(report, report.quality)
@@ -263,7 +275,10 @@ def _gain_and_cost(report: Report) -> tuple[str, str]:
         reason = report.version.get("reason") or "it needs more tokens"
         gain = f"None. Version {number} was rejected, and version {previous} stays in use."
         return gain, f"Version {number} is worse: {reason}."
-    return _gain_of_adapting(report), f"{_cost_in_tokens(report)} {cost_to_the_model(report)}"
+    gain, cost = _gain_of_adapting(report), f"{_cost_in_tokens(report)} {cost_to_the_model(report)}"
+    if _tokens_lengthen_text(report):
+        return "None.", f"{gain} Added tokens are found inside longer words too, and take no space with them. {cost}"
+    return gain, cost
 
 
 PART = JobPart(_headline, _gain_and_cost, _next_step)
