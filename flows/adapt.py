@@ -164,8 +164,7 @@ def _model(store: Store, settings: Settings, branch: Branch, exported: Future, t
             calibrate, store, checkpoint, exported, weights, texts.model, texts.test, settings.calibrate_steps
         )
     if settings.distill:
-        budget = settings.distill_tokens, settings.rows_only
-        weights = submit(distill_model, store, checkpoint, exported, weights, texts.model, *budget)
+        weights = submit(distill_model, store, checkpoint, exported, weights, texts.model, settings.training())
     if not settings.measure_model:
         return weights, None
     return weights, submit(measure_model, store, checkpoint, exported, weights, texts.model)

@@ -64,6 +64,7 @@ class Texts:
     tokens: Future
     translations: Future = None
     questions: Future = None
+    chats: Future = None
     model: Future = None  # the lines that the model is trained and measured on
     # Views of the texts above, source by source.
     tests: Future = ()
@@ -76,7 +77,7 @@ class Texts:
             "test",
             "keep",
             "terms",
-            *(name for name in ("tokens", "translations", "questions") if getattr(self, name)),
+            *(name for name in ("tokens", "translations", "questions", "chats") if getattr(self, name)),
         ]
         return {name: getattr(self, name) and getattr(self, name).result() for name in names}
 
@@ -95,6 +96,7 @@ def list_texts(store: Store, settings: Settings) -> Texts:
         tokens=list_terms.submit(store, settings.add_tokens, settings.reading) if settings.add_tokens else None,
         translations=list_text(store, settings.translations, settings.reading),
         questions=list_text(store, settings.questions, settings.reading),
+        chats=list_text(store, settings.chats, settings.reading),
     )
     listed.results()
     return listed
@@ -121,10 +123,11 @@ def read_texts(run: Run, settings: Settings, listed: Texts, *, evaluate: bool) -
     if train or (settings.weights and settings.measure_model):
         thorough = settings.distill or settings.max_model_loss is not None
         files = listed.corpus, listed.test, listed.translations, listed.keep
-        texts.model = choose_text.submit(run.store, *files, train, thorough, listed.questions)
+        texts.model = choose_text.submit(run.store, *files, train, thorough, listed.questions, listed.chats)
         texts.model.result()
     texts.translations = listed.translations and download_text.submit(run.store, listed.translations)
     texts.questions = listed.questions and read_questions.submit(run.store, listed.questions)
+    texts.chats = listed.chats and texts.model.result().chats
     return texts
 
 

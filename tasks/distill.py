@@ -22,7 +22,7 @@ def _text_key(**parameters: Any) -> dict[str, Any]:
 
 def _distill_key(checkpoint: CheckpointRef, tokenizer: HasFiles, text: quality.ModelText, **_: Any) -> dict[str, Any]:
     model = [checkpoint.location, checkpoint.fingerprint, checkpoint.libraries]
-    return {"checkpoint": model, "tokenizer": tokenizer.files, "text": [text.passages, text.keep]}
+    return {"checkpoint": model, "tokenizer": tokenizer.files, "text": text.trained()}
 
 
 def _measure_key(checkpoint: CheckpointRef, tokenizer: HasFiles, **_: Any) -> dict[str, Any]:
@@ -40,10 +40,10 @@ def _publish_model(
     return written
 
 
-choose_text = cached(quality.choose_text, "choose text", key=_text_key)
+choose_text = cached(quality.choose_text, "choose text", version=2, key=_text_key)
 distill_model = cached(stages.distill, "distill", "{checkpoint.name}", version=VERSION, key=_distill_key)
 calibrate = cached(stages.calibrate, "calibrate", "{checkpoint.name}", version=3, key=_distill_key)
-measure_model = cached(quality.measure_model, "measure model", "{checkpoint.name}", key=_measure_key)
+measure_model = cached(quality.measure_model, "measure model", "{checkpoint.name}", version=2, key=_measure_key)
 open_folder = uncached(stages.open_folder, "open folder")
 store_tokenizer = uncached(stages.store_tokenizer, "fetch")
 inspect_teacher = uncached(stages.inspect_teacher, "inspect")

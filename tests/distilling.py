@@ -10,10 +10,10 @@ def distil_stages(settings):
     store, destination = Store(settings.store), stages.open_folder(settings)
     checkpoint, tokenizer = stages.inspect_teacher(settings, destination), stages.store_tokenizer(store, destination)
     translations = [settings.translations] if settings.translations else []
-    sources = settings.training_data, settings.test_text, translations, settings.keep_text
-    corpus, test, english, keep = (list_files(store, one, settings.reading) if one else None for one in sources)
-    text = choose_text(store, corpus, test, english, keep, train=True, thorough=True)
+    sources = settings.training_data, settings.test_text, translations, settings.keep_text, settings.chats
+    corpus, test, english, keep, chats = (list_files(store, one, settings.reading) if one else None for one in sources)
+    text = choose_text(store, corpus, test, english, keep, train=True, thorough=True, chats=chats)
     start = initialize(store, checkpoint, tokenizer)
-    weights = stages.distill(store, checkpoint, tokenizer, start, text, settings.tokens, settings.rows_only)
+    weights = stages.distill(store, checkpoint, tokenizer, start, text, settings.training())
     quality = measure_model(store, checkpoint, tokenizer, weights, text) if settings.measure_model else None
     return stages.publish_model(store, settings, destination, weights, quality)

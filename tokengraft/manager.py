@@ -18,6 +18,7 @@ from tokengraft.errors import TokengraftError
 from tokengraft.metrics.tokens import measure
 from tokengraft.model.lines import read_test
 from tokengraft.model.measuring import evaluate_models
+from tokengraft.model.questions import read_questions
 from tokengraft.output.ownership import read_report
 from tokengraft.running import checked, run_job
 from tokengraft.settings.forms import GgufSettings, Measuring
@@ -36,7 +37,12 @@ Options = TypeVar("Options", bound=AdaptOptions)
 
 
 def _as_strings(options: dict[str, Any]) -> dict[str, Any]:
-    return {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in options.items()}
+    def plain(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(plain, value))
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    return {key: plain(value) for key, value in options.items()}
 
 
 class TokenizerManager:
@@ -261,6 +267,7 @@ class TokenizerManager:
                 translations=english,
                 measure=settings.measure_model,
                 max_loss=settings.max_model_loss,
+                questions=read_questions(settings.questions, reading),
             )[1]
 
     def distill(

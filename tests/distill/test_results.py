@@ -25,7 +25,7 @@ def test_one_merged_folder_in_the_bases_layout_and_types(cli, distil, base, adap
     assert {name: (one.shape, one.dtype) for name, one in tensors(out).items()} == {
         name: (one.shape, one.dtype) for name, one in tensors(base).items()
     }
-    assert len(rows_that_differ(base, out)) == 2 + 7
+    assert len(rows_that_differ(base, out)) == 2 + 5
     assert cli("verify", out, "--original", base).status == 0
     assert report["quality"]["scores"].keys() == {"plain", "copy", "english", "chat_agreement"}
     page = (out / "report.html").read_text()
@@ -137,6 +137,7 @@ def test_what_cannot_be_distilled_is_refused_with_its_cause(distil, base, adapte
     (few := tmp_path / "few.txt").write_text("قال الرئيس في بيان\nوأضاف أن الحكومة\n")
     assert "Too little text" in refusal(training_data=[str(few)])
     assert "None of the new pieces" in refusal(training_data=[str(shared / "corpora/keep/en.txt")])
+    assert "dozens of times over" in refusal(tokens=10**8)
     assert "nothing to distil" in refusal(base, checkpoint=str(base))
 
     blind = tiny(tmp_path / "blind", vocabularies["wordpiece"], "BertForMaskedLM")
@@ -160,6 +161,23 @@ def test_a_loss_that_is_not_finite_and_a_lack_of_memory_are_clear_errors(distil,
     with pytest.raises(TokengraftError, match=r"needs about 0\.5 GB of memory, and 0\.1 GB are free"):
         distil(adapted)
     assert not (tmp_path / "out").exists()
+
+
+def test_the_users_chats_are_trained_on_in_the_bases_template(distil, adapted, arabic, tmp_path, monkeypatch):
+    from tokengraft.distill.training import Training
+
+    lines, read, step = arabic.read_text().splitlines(), [], Training._step
+    turns = [[{"from": "human", "value": f"Nr. {n}"}, {"from": "gpt", "value": lines[n][:15]}] for n in range(30)]
+    (chats := tmp_path / "chats.json").write_text(json.dumps([{"conversations": one} for one in turns]))
+
+    def noted(self):
+        read.extend(self.data.steps[self.progress.step])
+        step(self)
+
+    monkeypatch.setattr(Training, "_step", noted)
+    distil(adapted, chats=[str(chats)], max_length=48)
+    own = [one for one in read if re.fullmatch(r"\[INST\] Nr. \d+ \[/INST\]\[INST\] .+ \[/INST\]", one.text)]
+    assert 0.3 < sum(len(one.ids) for one in own) / 700 < 0.5
 
 
 def test_no_line_that_is_measured_on_is_trained_on(arabic, shared, tmp_path):

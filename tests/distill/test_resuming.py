@@ -1,10 +1,13 @@
+import errno
 import subprocess
 import sys
 
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 from small_models import contents, tensors
 from support import free_port, module
 
+from tokengraft.errors import TokengraftError
 from tokengraft.progress import Stopped
 from tokengraft.storage.locations import filesystem
 
@@ -35,11 +38,15 @@ def test_a_stopped_run_goes_on_and_ends_in_the_same_bytes(distil, adapted, steps
     store = request.getfixturevalue("s3") if place == "s3" else str(tmp_path / "store")
     with pytest.raises(Stopped):
         distil(adapted, tokens=1500, store=store)
+    patch = pytest.MonkeyPatch()
+    request.addfinalizer(patch.undo)
+    patch.setattr("tokengraft.distill.teacher.generate", None)  # what the base wrote is saved too
     fs, root = filesystem(store)
     state = min(fs.ls(f"{root}/training", detail=False))
     saved = module("safetensors").torch.load(fs.cat_file(state))
     resumed = distil(adapted, tokens=1500, store=store)["weights"]["distillation"]
-    assert steps == [0, 1, 2, 3, 3, 4, 5] and not fs.exists(state)
+    assert steps == [0, 1, 2, 3, *range(3, resumed["steps"])] and not fs.exists(state)
+    patch.undo()
     # Each trained value, its two moments, and the best so far.
     assert sum(one.numel() for name, one in saved.items() if "step" not in name) == 4 * resumed["trained_values"]
 
@@ -52,8 +59,51 @@ def test_a_damaged_state_is_not_gone_on_from(distil, adapted, steps, tmp_path):
         distil(adapted, tokens=1500)
     state = min((tmp_path / "store/training").iterdir())
     state.write_bytes(state.read_bytes()[:-4] + b"\1\2\3\4")
+    summary = distil(adapted, tokens=1500)["weights"]["distillation"]
+    assert steps[4:] == list(range(summary["steps"]))
+
+
+def test_a_cancel_between_two_checks_saves_at_once(distil, adapted, steps, monkeypatch):
+    monkeypatch.setattr("tokengraft.distill.training.CHECKS", 1)
+    with pytest.raises(Stopped):
+        distil(adapted, tokens=1500)
     distil(adapted, tokens=1500)
-    assert steps[4:] == [0, 1, 2, 3, 4, 5]
+    assert steps[:6] == [0, 1, 2, 3, 3, 4]
+
+
+def test_a_step_that_is_not_finite_is_skipped_and_the_best_checkpoint_written(distil, adapted, tmp_path, monkeypatch):
+    from tokengraft.distill.training import Training
+
+    backward = Training._backward
+
+    def spoilt(self, examples):
+        loss = backward(self, examples)
+        if self.progress.step == 2:
+            self.parameters[0].grad[0, 0] = float("nan")
+        return loss
+
+    monkeypatch.setattr(Training, "_backward", spoilt)
+    written = distil(adapted, tokens=1500)["weights"]
+    assert written["notes"][0].startswith("1 of ") and "skipped" in written["notes"][0]
+    assert written["distillation"]["best_tokens"] > 1000
+    assert all(one.isfinite().all() for one in tensors(tmp_path / "out").values())
+
+
+def test_a_full_disk_is_a_plain_error_and_leaves_the_last_save(distil, adapted, steps, tmp_path, monkeypatch):
+    with pytest.raises(Stopped):
+        distil(adapted, tokens=1500)
+    folder = tmp_path / "store/training"
+    before, write = contents(folder), LocalFileSystem.pipe_file
+
+    def full(self, path, *given):
+        if "/training/" in path:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(self, path, *given)
+
+    monkeypatch.setattr(LocalFileSystem, "pipe_file", full)
+    with pytest.raises(TokengraftError, match=r"space|full"):
+        distil(adapted, tokens=1500)
+    assert contents(folder) == before
 
 
 @pytest.mark.usefixtures("prefect_server")

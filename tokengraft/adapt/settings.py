@@ -105,7 +105,7 @@ class AdaptOptions(Goal, _Places):
         ],
         "model": [
             "gguf", "weights", "checkpoint", "calibrate", "calibrate_steps", "distill", "distill_tokens", "rows_only",
-            *forms.MEASURING, "questions",
+            "chats", "max_length", *forms.MEASURING, "questions",
         ],
         "worker": [*Form.sections["worker"], "dask"],
     }  # fmt: skip
@@ -125,6 +125,8 @@ class AdaptOptions(Goal, _Places):
     distill: bool = Field(False, description="Train the model to use the new pieces, taught by its base. Needs torch.")
     distill_tokens: forms.Tokens = None
     rows_only: forms.RowsOnly = False
+    chats: forms.Chats = Field([])
+    max_length: forms.MaxLength = None
     measure_model: forms.MeasureModel = True
     max_model_loss: forms.MaxModelLoss = None
     translations: forms.Translations = None
@@ -132,11 +134,14 @@ class AdaptOptions(Goal, _Places):
     counting: CountOptions = Field(CountOptions(), description="How to count and filter the corpus.")
     dask: Annotated[str | None, Pasted] = Field(None, description="The address of a Dask scheduler to count on.")
 
+    def training(self) -> forms.TrainingOptions:
+        return forms.TrainingOptions(tokens=self.distill_tokens, **self.shared_with(forms.TrainingOptions))
+
     def _settle(self) -> None:
         if self.checkpoint and len(self.original) > 1:
             raise ValueError("A checkpoint belongs to one base. Give one --original with --checkpoint.")
         self.evaluate = self.evaluate or bool(self.test_text)
-        self.distill = self.distill or self.distill_tokens is not None or self.rows_only
+        self.distill = self.distill or bool(self.chats) or self.training() != forms.TrainingOptions()
         self.calibrate = self.calibrate or self.calibrate_steps > 0
         if self.distill and self.calibrate:
             raise ValueError("--distill does all that --calibrate does. Give only one of them.")

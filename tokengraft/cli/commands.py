@@ -19,6 +19,7 @@ _VALUES = {
     "original": "BASE",
     "checkpoint": "MODEL",
     "data": "DATA",
+    "chats": "DATA",
     "text": "DATA",
     "output": "PATH",
     "store": "PATH",

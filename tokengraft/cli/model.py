@@ -49,6 +49,7 @@ def _weights(args: Namespace) -> None:
     from tokengraft.cli.terminal import print_json
     from tokengraft.distill.stages import write_model
     from tokengraft.model.lines import read_test
+    from tokengraft.model.questions import read_questions
     from tokengraft.report.models import Report
     from tokengraft.report.summary import model_summary_lines
 
@@ -60,7 +61,8 @@ def _weights(args: Namespace) -> None:
         raise TokengraftError("--calibrate needs the corpus. Give it with --training-data.")
     if not calibrate and args.training_data:
         raise TokengraftError("--training-data is only for calibrating. Add --calibrate, or run `tokenizer distill`.")
-    test, english = read_test(measuring.test_text, measuring.translations, from_flags(args, ReadOptions))
+    reading = from_flags(args, ReadOptions)
+    test, english = read_test(measuring.test_text, measuring.translations, reading)
     output, report = write_model(
         args.folder,
         args.checkpoint,
@@ -71,6 +73,7 @@ def _weights(args: Namespace) -> None:
         translations=english,
         measure=measuring.measure_model,
         max_loss=measuring.max_model_loss,
+        questions=read_questions(measuring.questions, reading),
     )
     if args.json:
         print_json({"output": output, **report["weights"], "quality": report["quality"]})

@@ -6,8 +6,10 @@ from pydantic import Field
 
 from tokengraft.settings.forms import (
     MEASURING,
+    Chats,
     Form,
     Locations,
+    MaxLength,
     MaxModelLoss,
     MeasureModel,
     OnePath,
@@ -17,6 +19,7 @@ from tokengraft.settings.forms import (
     RowsOnly,
     Tokens,
     TrainingData,
+    TrainingOptions,
     Translations,
     check_measuring,
 )
@@ -33,12 +36,17 @@ class DistillSettings(Form):
     checkpoint: OptionalSource = Field(None, description="The teacher. By default, the folder's last one, or its base.")
     tokens: Tokens = None
     rows_only: RowsOnly = False
+    chats: Chats = Field([])
+    max_length: MaxLength = None
     keep_text: Locations = Field([], description="More text on which the model is to stay as it was.")
     test_text: Locations = Field([], description="Text to measure on. By default, held-out lines of the corpus.")
     translations: Translations = None
     questions: Questions = None
     measure_model: MeasureModel = True
     max_model_loss: MaxModelLoss = None
+
+    def training(self) -> TrainingOptions:
+        return TrainingOptions(**self.shared_with(TrainingOptions))
 
     def _settle(self) -> None:
         check_measuring(

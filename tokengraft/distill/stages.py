@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from itertools import islice
 from pathlib import Path
@@ -19,11 +19,13 @@ from tokengraft.model.checkpoint import Checkpoint
 from tokengraft.model.kinds import check_checkpoint
 from tokengraft.model.lines import FULL, MOST_LINES, SHORT, choose_lines, sample_passages, without_lines
 from tokengraft.model.measuring import measure_models, overlaid, require_measurable, require_quality
+from tokengraft.model.questions import Question
 from tokengraft.model.rows import Weights, initialized
 from tokengraft.model.stages import CheckpointRef, HasFiles, ModelFiles, ModelText, held_out_lines, inspect_checkpoint
 from tokengraft.output.trainings import Training, read_training, release_trainings, state_of, write_training
 from tokengraft.report import models
 from tokengraft.results.destination import Destination
+from tokengraft.settings.forms import TrainingOptions
 from tokengraft.storage.store import Artifact, Artifacts, Store, library_versions
 from tokengraft.vocab.load import learning_files
 from tokengraft.vocab.names import ROLES, is_model_config, short_name
@@ -42,13 +44,12 @@ class TrainingJob(BaseModel):
     tokenizer: Artifacts
     start: ModelFiles
     text: ModelText
-    tokens: int | None
-    rows_only: bool
+    options: TrainingOptions
 
     def name(self) -> str:
         """Of its state. The same inputs elsewhere, or measured on other lines, are the same training."""
         inputs = self.model_dump(mode="json", exclude={"checkpoint", "start", "text"})
-        read = [self.checkpoint.fingerprint, self.checkpoint.libraries, self.text.passages, self.text.keep]
+        read = [self.checkpoint.fingerprint, self.checkpoint.libraries, *self.text.trained()]
         identity = json.dumps(to_jsonable_python([VERSION, library_versions(), inputs, read]), sort_keys=True)
         return hashlib.sha256(identity.encode()).hexdigest()
 
@@ -59,13 +60,10 @@ def distill(
     tokenizer: HasFiles,
     start: ModelFiles,
     text: ModelText,
-    tokens: int | None,
-    rows_only: bool,
+    options: TrainingOptions,
 ) -> ModelFiles:
     """Train the new rows and LoRA. The store holds the training until it is published, so no run has to repeat it."""
-    job = TrainingJob(
-        checkpoint=checkpoint, tokenizer=tokenizer.files, start=start, text=text, tokens=tokens, rows_only=rows_only
-    )
+    job = TrainingJob(checkpoint=checkpoint, tokenizer=tokenizer.files, start=start, text=text, options=options)
     record = read_training(store, name := job.name())
     if record.files and record.checkpoint == checkpoint.location and all(map(store.holds, record.files.values())):
         return ModelFiles(files=record.files, summary=models.Weights(**record.summary))
@@ -83,15 +81,13 @@ def _distilled(store: Store, job: TrainingJob, start: Mapping[str, Path]) -> Abs
     from tokengraft.distill.data import Text
     from tokengraft.distill.distilling import distilled
 
-    assert job.text.passages and job.text.keep
     return distilled(
         Checkpoint(job.checkpoint.location),
         store.read_all(job.tokenizer),
         Weights(dict(start), job.start.summary.model_dump()),
-        Text(json.loads(store.read(job.text.passages)), json.loads(store.read(job.text.keep))),
-        tokens=job.tokens,
-        rows_only=job.rows_only,
+        Text(*(json.loads(store.read(one)) if one else [] for one in job.text.trained())),
         state=state_of(store, job.name()),
+        **job.options.model_dump(),
     )
 
 
@@ -167,6 +163,7 @@ def write_model(
     translations: Iterable[str] | None = None,
     measure: bool = True,
     max_loss: float | None = None,
+    questions: Sequence[Question] = (),
 ) -> tuple[str, dict[str, Any]]:
     """Publish the tokenizer with the checkpoint's weights, calibrated on `text` if given.
 
@@ -177,16 +174,16 @@ def write_model(
     check_checkpoint(source, calibrate=text is not None)
     if max_loss is not None:
         require_measurable(source, "--max-model-loss")
-    size = SHORT if max_loss is None else FULL
+    size = FULL if max_loss is not None or translations or questions else SHORT
     test = list(islice(test, MOST_LINES))
-    lines = choose_lines("the test text", test, translations, size)
+    lines = choose_lines("the test text", test, translations, size, questions)
     with ExitStack() as stack:
         weights = stack.enter_context(initialized(source, files))
         if text is not None:
             from tokengraft.distill.calibrating import calibrated
 
             sampled = sample_passages(text)
-            lines = lines if lines.target else held_out_lines(sampled, size)
+            lines = lines if lines.target else held_out_lines(sampled, size, questions)
             unmeasured = "\n".join(without_lines(sampled, lines.every_line())).split("\n")
             weights = stack.enter_context(calibrated(source, files, weights, unmeasured, test, steps=steps))
         quality = measure_models(source, [overlaid(files, weights.files)], lines, size.lines)[0] if measure else None

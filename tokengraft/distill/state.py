@@ -33,7 +33,7 @@ def save_state(location: str, tensors: dict[str, torch.Tensor], progress: Progre
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     told = json.dumps(vars(progress) | {"curve": [point.model_dump() for point in progress.curve]})
     metadata = {"tokengraft.format": str(STATE_FORMAT), "progress": told, "sha256": _checksum(tensors, told)}
-    write_whole(location, save(tensors, metadata))
+    write_whole(location, save(tensors, metadata), private=True)
 
 
 def load_state(location: str) -> tuple[dict[str, torch.Tensor], Progress] | None:

@@ -58,7 +58,8 @@ class TeacherText:
         for row in gather(pad_across_processes(sent, pad_index=ord(" "))[None]):
             self._saved |= json.loads(row.cpu().numpy().tobytes())
         if self._location and self._processes.is_main_process:
-            write_whole(self._location, json.dumps({"format": TEXTS_FORMAT, "texts": self._saved}).encode())
+            content = json.dumps({"format": TEXTS_FORMAT, "texts": self._saved})
+            write_whole(self._location, content.encode(), private=True)
 
 
 def _load(location: str) -> dict[str, list[Written]]:

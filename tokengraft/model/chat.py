@@ -53,7 +53,10 @@ class ChatFormat:
 def _calls_as_text(message: Message) -> Message:
     if not (calls := [call["function"] for call in message.get("tool_calls", ())]):
         return message
-    return {"role": message["role"], "content": f"{message['content']}\n{json.dumps(calls, ensure_ascii=False)}".strip()}
+    return {
+        "role": message["role"],
+        "content": f"{message['content']}\n{json.dumps(calls, ensure_ascii=False)}".strip(),
+    }
 
 
 def _plain(messages: Sequence[Message]) -> str:

@@ -14,6 +14,7 @@ from tokengraft.corpus.read.files import load_files
 from tokengraft.corpus.stages import FileList
 from tokengraft.errors import TokengraftError
 from tokengraft.metrics.models import Quality
+from tokengraft.model.chat_logs import chats_in
 from tokengraft.model.checkpoint import Checkpoint
 from tokengraft.model.kinds import check_checkpoint
 from tokengraft.model.lines import (
@@ -88,6 +89,10 @@ class ModelText(BaseModel):
     count: int  # how many were wanted
     passages: Artifact | None = None  # to train on, as a JSON list. None holds a line that is measured on
     keep: Artifact | None = None
+    chats: Artifact | None = None
+
+    def trained(self) -> list[Artifact | None]:
+        return [self.passages, self.keep, self.chats]
 
 
 def _lines(store: Store, files: FileList, source: int | None = None, blank: bool = False) -> Iterator[str]:
@@ -125,6 +130,7 @@ def choose_text(
     train: bool,
     thorough: bool,
     questions: FileList | None = None,
+    chats: FileList | None = None,
 ) -> ModelText:
     """Choose the lines to measure on, from the first test text or else the corpus, and the passages to train on."""
     size, sampled = FULL if thorough or translations or questions else SHORT, []
@@ -151,6 +157,8 @@ def choose_text(
             store.put(json.dumps(without_lines(found, lines.every_line()), ensure_ascii=False).encode())
             for found in (sampled, kept)
         )
+    if chats:
+        text.chats = store.put(to_json(chats_in(load_files(store, chats.files), chats.sources, lines.every_line())))
     return text
 
 

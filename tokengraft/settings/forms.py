@@ -88,8 +88,22 @@ Questions = Annotated[
         "`answer` and `context`, or a SQuAD file."
     ),
 ]
-Tokens = Annotated[int | None, Field(ge=1, description="Tokens to distil on. By default, it follows the new rows.")]
+Tokens = Annotated[
+    int | None, Field(ge=1, le=10**9, description="Tokens to distil on. By default, it follows the new rows.")
+]
+Chats = Annotated[Locations, Field(description="Chat logs to distil on as chats: OpenAI or ShareGPT messages.")]
+MaxLength = Annotated[
+    int | None, Field(ge=32, description="The most tokens in one text to distil on. By default, 2,048.")
+]
 RowsOnly = Annotated[bool, Field(description="Distil the new rows alone, and leave every other weight as it is.")]
+
+
+class TrainingOptions(BaseModel):
+    """The fields of a distillation's config that a user may set."""
+
+    tokens: int | None = None
+    rows_only: bool = False
+    max_length: int | None = None
 
 
 def places(model: type[BaseModel]) -> dict[str, Place]:
