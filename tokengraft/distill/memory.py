@@ -17,7 +17,7 @@ def fit_passes(model: Model, longest: int) -> int:
     on_gpu = model.device.type == "cuda"
     if on_gpu:  # not what is free at the moment, so that a resumed run makes the same passes
         weights = sum(one.nbytes for one in model.network.parameters())
-        room = _SHARE * (torch.cuda.get_device_properties(model.device).total_memory - weights)
+        room = _SHARE * (_gpu_memory(model.device) - weights)
     else:
         room = _SHARE * available_memory()
     layers, width = model.config.num_hidden_layers, model.config.hidden_size * model.dtype.itemsize
@@ -25,7 +25,14 @@ def fit_passes(model: Model, longest: int) -> int:
     if tokens < longest and model.network.supports_gradient_checkpointing:
         checkpoint_layers(model)
         tokens = int(room / (width * (layers * _CHECKPOINTED + _VALUES_PER_WIDTH)))
-    return tokens if on_gpu else _CPU_PASS
+    if not on_gpu:
+        return _CPU_PASS
+    model.batch_tokens = max(model.batch_tokens, tokens)
+    return tokens
+
+
+def _gpu_memory(device: torch.device) -> float:
+    return torch.cuda.get_device_properties(device).total_memory * torch.cuda.get_per_process_memory_fraction(device)
 
 
 def checkpoint_layers(model: Model) -> None:

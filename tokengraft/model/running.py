@@ -23,7 +23,7 @@ from tokengraft.vocab.names import JSON, SPECIAL_TOKENS, TOKENIZER_CONFIG
 from tokengraft.vocab.tokenizer_json import read_json
 
 _PICKLES = (".bin", ".pt", ".pth", ".pkl", ".ckpt")
-_PADDING = 48  # tokens in a batch, which cost about as much as another call to the model
+_PADDING, _GPU_PADDING = 48, 1024  # tokens in a batch, which cost about as much as another call to the model
 BATCH_TOKENS = 1024
 _LOGITS = 2**24  # held at a time
 
@@ -110,14 +110,14 @@ class States(NamedTuple):
     vectors: torch.Tensor  # of each text, for an encoder
 
 
-def batches(rows: Sequence[Sequence[int]]) -> Iterator[list[int]]:
+def batches(rows: Sequence[Sequence[int]], tokens: int = BATCH_TOKENS, padding: int = _PADDING) -> Iterator[list[int]]:
     """The numbers of rows that are alike enough in length to be padded to one."""
     batch: list[int] = []
     for n in sorted(range(len(rows)), key=lambda n: -len(rows[n])):
         if batch:
             padded = len(rows[batch[0]]) * (len(batch) + 1)
             real = sum(len(rows[m]) for m in batch) + len(rows[n])
-            if padded > BATCH_TOKENS or padded - real > _PADDING:
+            if padded > tokens or padded - real > padding:
                 yield batch
                 batch = []
         batch.append(n)
@@ -127,6 +127,7 @@ def batches(rows: Sequence[Sequence[int]]) -> Iterator[list[int]]:
 class Model:
     def __init__(self, files: Folder, kind: Kind, device: torch.device, dtype: torch.dtype) -> None:
         self.kind, self.device, self.dtype = kind, device, dtype
+        self.batch_tokens, self.padding = BATCH_TOKENS, _GPU_PADDING if device.type == "cuda" else _PADDING
         self.files = {name: content for name, content in files.items() if isinstance(content, bytes)}
         self.tokens = tokens_in(files)
         self.text, self.preprocessing = TextEncoder(self.tokens), Preprocessing(files)
@@ -188,7 +189,7 @@ class Model:
     def states(self, rows: Sequence[list[int]], layers: Sequence[int] = (), prompt_length: int = 0) -> States:
         """No logits are computed. `layers` count from the embeddings, which are 0. Some poolings skip a prompt."""
         found: dict[int, tuple[torch.Tensor, ...]] = {}
-        for batch in batches(rows):
+        for batch in batches(rows, self.batch_tokens, self.padding):
             last, hidden, vectors = self._run([rows[n] for n in batch], bool(layers), prompt_length)
             for place, n in enumerate(batch):
                 states = (state[place, : len(rows[n])] for state in (last, *(hidden[layer] for layer in layers)))
@@ -231,7 +232,11 @@ class Model:
 
     def chunks(self, count: int) -> Iterator[slice]:
         """Of `count` places, as many at a time as may have logits for the whole vocabulary."""
-        size = max(1, _LOGITS * (2 if self.device.type == "cuda" else 1) // self.tokens.size)
+        if not count:
+            return iter(())
+        size = max(
+            1, _LOGITS * (2 if self.device.type == "cuda" else 1) // max(self.tokens.size, len(self.head.weight))
+        )
         return (slice(at, at + size) for at in range(0, count, size))
 
     def logits(self, last: torch.Tensor) -> torch.Tensor:
