@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 from sentencepiece import SentencePieceProcessor
-from small_models import TEMPLATE, contents
+from small_models import T5, TEMPLATE, adapt, contents
 from support import module
 
 
@@ -37,6 +37,15 @@ def test_the_model_file_is_rebuilt_from_the_base_and_never_copied_stale(cli, bas
     lines = (shared / "corpora/ar.test.txt").read_text(encoding="utf-8").splitlines()
     lost, rebuilt = (SentencePieceProcessor(model_file=str(place / "tokenizer.model")) for place in (result, tuned))
     assert rebuilt.encode(lines) == lost.encode(lines)
+
+
+def test_a_grown_unigram_model_is_rebuilt_past_its_sentinels(cli, hub_model, shared, tmp_path):
+    folder = adapt(hub_model(T5), shared / "corpora/ar.test.txt", tmp_path / "t5", "--grow", 100)
+    whole = contents(folder)
+    for path in folder.glob("*.model"):
+        path.unlink()
+    assert cli("verify", folder, "--restore").status == 0
+    assert contents(folder) == whole
 
 
 def test_a_folder_with_only_weights_needs_its_own_tokenizer(cli, base, result, tuned):

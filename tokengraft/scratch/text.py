@@ -19,8 +19,8 @@ from tokenizers import PreTokenizedString, Tokenizer, pre_tokenizers
 
 from tokengraft.corpus.batch import Ints, count_spaced
 from tokengraft.corpus.count.cutting import CODE_POINTS
-from tokengraft.corpus.count.excerpt import passages
 from tokengraft.corpus.count.tally import Tally
+from tokengraft.corpus.passages import passages
 from tokengraft.corpus.threads import for_each, in_parallel
 from tokengraft.errors import TokengraftError
 from tokengraft.progress import working

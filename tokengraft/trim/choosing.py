@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import chain, pairwise
 from string import ascii_letters
 
-from tokengraft.corpus.count.excerpt import passages
+from tokengraft.corpus.passages import passages
 from tokengraft.errors import TokengraftError
 from tokengraft.metrics.tokens import batches
 from tokengraft.trim.base import KeptScripts, TrimBase

@@ -9,6 +9,7 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from tokengraft.results.base import write_id_map
 from tokengraft.trim.base import TrimBase, tokenizer_places
+from tokengraft.vocab.export.classes import refuse_own_code
 from tokengraft.vocab.export.configs import carried, rewritten
 from tokengraft.vocab.names import ADDED_TOKENS, CONFIG, ID_MAP, JSON, MODEL
 from tokengraft.vocab.numbering import Numbering, Place, mapped, value_at
@@ -90,6 +91,7 @@ def _trimmed_model(old: ModelProto, dropped: Collection[str]) -> bytes:
 
 def trimmed_files(original: TrimBase, kept: Sequence[int]) -> tuple[dict[str, bytes], list[str]]:
     """The files, and notes on those of the base's that are left out."""
+    refuse_own_code(original.files)
     base, tokens, document = original.files, original.tokens, trimmed_document(original, kept)
     dropped = {original.pieces[i] for i in original.pieces.keys() - set(kept)}
     files = carried(base, dropped, 0, {})

@@ -5,7 +5,7 @@ from itertools import chain, islice
 
 from pydantic import BaseModel, TypeAdapter
 
-from tokengraft.corpus.count.excerpt import passages
+from tokengraft.corpus.passages import passages
 from tokengraft.corpus.stages import hold_out_lines, stored_lines
 from tokengraft.errors import NetworkError, TokengraftError, raise_on_faults
 from tokengraft.metrics.tokens import batches
@@ -135,7 +135,8 @@ def survey(store: Store, base: Base, size: int | None) -> int:
 
 def count_pieces(store: Store, base: Base, text: Artifact, held_out: Artifact | None) -> Artifact:
     """Encode the keep text with the base."""
-    usage = count_usage(_original(store, base), stored_lines(store, text), list(stored_lines(store, held_out)))
+    lines = stored_lines(store, text, seams=True)
+    usage = count_usage(_original(store, base), lines, list(stored_lines(store, held_out)))
     return store.put(_USAGE.dump_json(usage))
 
 

@@ -55,10 +55,8 @@ def json_and_model(subject: CheckedFolder, lines: Sequence[str] = ()) -> Iterato
         yield Finding(f"{cause} on which piece has an id", _REPLACE, differing)
         return
     if moved := [model.pieces[i] for i, row in enumerate(rows) if row - i > rows[0]]:
-        unfit = "llama.cpp's converter and slow tokenizers read that file, so use tokenizer.json's runtimes only"
-        yield Finding(
-            f"{subject.tokens.model_file} has appended pieces at other ids than their rows", unfit, moved, fatal=False
-        )
+        remedy = "Remove the .model files, and run `tokenizer verify DIR --restore --original BASE`"
+        yield Finding(f"{subject.tokens.model_file} has appended pieces at other ids than their rows", remedy, moved)
     scores, part, kind = model.ordinary_scores, subject.document["model"], model_type(subject.document)
     if kind == "Unigram":
         moved = [p for p, score in part["vocab"] if not math.isclose(score, scores.get(p, score), abs_tol=1e-4)]

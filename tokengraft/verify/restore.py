@@ -123,4 +123,8 @@ def _rebuilt(subject: CheckedFolder, donor: CheckedFolder) -> bytes:
         made = dict.fromkeys(piece for left, right in merge_pairs(part) if (piece := left + right) in fresh)
         ranked = [*(piece for piece in new.values() if piece not in made), *made]
         scores = {piece: math.floor(model.lowest_score) - rank for rank, piece in enumerate(ranked, 1)}
-    return model.edited({i: Scored(piece, scores[piece]) for i, piece in new.items()}).dumps()
+    edited = model.edited({i: Scored(piece, scores[piece]) for i, piece in new.items()})
+    # Added tokens before the appended pieces, such as T5's sentinels, need their places held.
+    passed = enumerate(range(last + 1, rows[-1]), len(model.pieces))
+    fillers = {i: tokens.pieces[row] for i, row in passed if row in tokens.added}
+    return (edited.with_fillers(fillers) if fillers else edited).dumps()
