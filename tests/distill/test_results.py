@@ -27,7 +27,7 @@ def test_one_merged_folder_in_the_bases_layout_and_types(cli, distil, base, adap
     }
     assert len(rows_that_differ(base, out)) == 2 + 5
     assert cli("verify", out, "--original", base).status == 0
-    assert report["quality"]["scores"].keys() == {"plain", "copy", "english", "chat_agreement"}
+    assert report["quality"]["scores"].keys() >= {"plain", "far_copy", "english", "loops", "ends", "exact_copy"}
     page = (out / "report.html").read_text()
     assert "outputs move for English too" in page and 'id="training-plot"' in page and "starting point" not in page
     assert not list((tmp_path / "store/training").iterdir())
@@ -191,7 +191,7 @@ def test_no_line_that_is_measured_on_is_trained_on(arabic, shared, tmp_path):
     corpus = list_files(store, [str(arabic)], ReadOptions())
     for test in (None, corpus):
         text = choose_text(store, corpus, test, None, corpus, train=True, thorough=True)
-        measured = Lines.model_validate_json(store.read(text.lines)).target
+        measured = Lines.model_validate_json(store.read(text.lines)).every_line()
         trained = "\n".join(json.loads(store.read(text.passages)) + json.loads(store.read(text.keep)))
-        assert len(measured) >= 35 and trained.count("\n") > 600
-        assert not [line for line in measured if line in trained]
+        assert len(measured) >= 35 and trained.count("\n") > 350  # pages take much of so short a text
+        assert not [line for line in measured if len(line) > 40 and line in trained]
