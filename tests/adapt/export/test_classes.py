@@ -206,7 +206,13 @@ def test_a_class_in_the_bases_own_code_is_refused_with_a_remedy_that_works(cli, 
     configured(base, "llama", tokenizer_class="OwnTokenizer", auto_map={"AutoTokenizer": ["own.OwnTokenizer", None]})
     train = ("train", "--original", base, "--grow", 10, "--training-data", ARABIC, "--output-prefix", tmp_path / "x")
     assert "code of its own" in cli(*train).err
-    folder = adapt(configured(base, "llama", tokenizer_class="PreTrainedTokenizerFast"), ARABIC, tmp_path / "ar")
+    with editing(base / "tokenizer_config.json") as config:
+        config["tokenizer_class"] = "PreTrainedTokenizerFast"
+    (base / "own.py").write_text("pass")
+    assert "code of its own" in cli(*train).err
+    with editing(base / "tokenizer_config.json") as config:
+        del config["auto_map"]
+    folder = adapt(base, ARABIC, tmp_path / "ar")
     assert type(AutoTokenizer.from_pretrained(folder, trust_remote_code=True)).__name__ == "TokenizersBackend"
 
 

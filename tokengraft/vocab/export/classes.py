@@ -111,12 +111,14 @@ def has_own_code(files: Files) -> bool:
 
 
 def refuse_own_code(files: Files) -> None:
-    if has_own_code(files):
+    """Under trust_remote_code, such code takes the place even of a standard class that the config names."""
+    is_loadable = any("--" in one or f"{one.partition('.')[0]}.py" in files for one in _mapped(files))
+    if has_own_code(files) or (is_loadable and not own_module(files)):
         raise TokengraftError(
             "The base's tokenizer is code of its own, which tokengraft never runs, so it cannot tell what ids a result "
             f"would give. If the code only applies the vocabulary, edit {TOKENIZER_CONFIG} in a copy of the base: "
-            f"remove auto_map, set tokenizer_class to {GENERIC_CLASS}, and state what the code supplies, such as "
-            "padding_side and add_bos_token."
+            f"remove auto_map, name a standard tokenizer_class such as {GENERIC_CLASS}, and state what the code "
+            "supplies, such as padding_side and add_bos_token."
         )
 
 
