@@ -114,7 +114,7 @@ def test_a_term_that_holds_a_special_token_is_refused(cli, bert, tmp_path):
         == 0
     )
     merged = cli("merge", "--original", bert, "--new", tmp_path / "a.json", "--output", tmp_path / "out")
-    assert "another token is found inside it" in merged.err and not (tmp_path / "out").exists()
+    assert "'[MASK]' is found inside it" in merged.err and not (tmp_path / "out").exists()
 
 
 def test_a_term_that_the_normalizer_deletes_is_refused(bert):
