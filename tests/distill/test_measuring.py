@@ -178,5 +178,6 @@ def test_broken_text_is_warned_of_and_shown(cli, adapted, arabic, tmp_path, monk
     written = iter([" sound", " bro\ufffdken"])  # by the base, then by the result
     monkeypatch.setattr("tokengraft.model.comparing.continuations", lambda _, prompts, *__: [next(written)] * 6)
     result = cli("weights", adapted, "--output", tmp_path / "out", "--test-text", arabic)
+    assert result.out.startswith("Not ready: Sampled texts with a new fault: 0.0% -> 100.0%")
     assert "after 6 of 6 prompts" in result.out and "is not valid UTF-8, unlike the base's" in result.out
     assert (tmp_path / "out/report.html").read_text().count("This is not valid UTF-8.") == 6

@@ -45,6 +45,7 @@ MEASURES = {
     "ends": Measure("Answers that end", "share", HIGHER, 0.075),
     "language": Measure("Answers in the question's language", "share", HIGHER, 0.075),
     "broken": Measure("Answers with invalid UTF-8", "share", LOWER, 0.005),
+    "samples": Measure("Sampled texts with a new fault", "share", LOWER, 0.5),
     "answers": Measure("Right answers to your questions", "share", HIGHER, 0.05),
     "answers_chrf": Measure("Answers to your questions, chrF", "chrF", HIGHER, 0.7),
     "from_english": Measure("Translation from English, chrF", "chrF", HIGHER, 0.7),

@@ -39,7 +39,8 @@ class CausalMeasures:
     def __init__(
         self, lines: Lines, count: int, tokenizers: Sequence[LoadedTokenizer], thorough: bool, quoting: bool
     ) -> None:
-        self.lines, self.tokenizers, self.notes = lines, tokenizers, []
+        self.lines, self.tokenizers = lines, tokenizers
+        self.notes: list[str] = []
         fewer = math.ceil(0.6 * count)
         sources, english = lines.english[:fewer], list(lines.english or english_lines(count))[:fewer]
         self.scored = {
@@ -133,11 +134,13 @@ class CausalMeasures:
         same, places = zip(*map(_agreement, base.next_tokens, result.next_tokens), strict=True)
         scores["chat_agreement"] = paired(places, same, places)
         samples = comparing.judged(self.prompts, base.continued, result.continued)
+        faulty = [one["fault"] not in (None, one["base_fault"]) for one in samples]
+        scores["samples"] = paired(np.zeros(len(faulty)), faulty)  # greedy answers hide what sampling brings out
         chats = [
             Generated(prompt=prompt, base=old, base_fault=_fault(old), adapted=new, fault=_fault(new))
             for prompt, old, new in zip(self.shown, base.answers, result.answers, strict=True)
         ]
-        # A text that gives two parts to score could fill a page, so the context is too short for one.
+        # Any text of some length makes a page, so it is the context that was too short.
         too_long = "far_copy" not in scores and any(len(page) > probes.ROOM for page in self.pages)
         return Quality(
             scores=scores,

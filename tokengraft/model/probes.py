@@ -7,6 +7,7 @@ import random
 import re
 import statistics
 import tomllib
+import unicodedata
 from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.resources import files
@@ -143,7 +144,7 @@ def translation(name: str, pairs: Sequence[tuple[str, str]], count: int) -> Task
 
 def _words(text: str) -> str:
     """With spaces around them, so that `3` is not found in `308`. Unspaced scripts go by letters."""
-    apart = matcher(own=UNSPACED).sub(r" \g<0> ", text.casefold())
+    apart = matcher(own=UNSPACED).sub(r" \g<0> ", unicodedata.normalize("NFKC", text).casefold())
     return regex.sub(r"[^\p{L}\p{M}\p{N}]+", " ", f" {apart} ")
 
 

@@ -84,8 +84,8 @@ class EncoderMeasures:
             scores["retrieval"] = paired(self._finds_english(base), self._finds_english(result))
         if "documents" in base:
             scores |= self._search(base, result)
-        if key := next((key for key in ("documents", "cosine") if key in base), None):
-            scores["cut"] = paired(base[key].cut, result[key].cut)
+        if (passages := "documents" if "documents" in base else "cosine") in base:
+            scores["cut"] = paired(base[passages].cut, result[passages].cut)
         return Quality(scores=scores)
 
     def _finds_english(self, found: dict[str, Embedded]) -> NDArray[np.bool_]:
