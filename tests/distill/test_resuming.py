@@ -5,7 +5,7 @@ import sys
 import pytest
 from fsspec.implementations.local import LocalFileSystem
 from small_models import contents, tensors
-from support import free_port, module
+from support import ROOT, free_port, module
 
 from tokengraft.errors import TokengraftError
 from tokengraft.progress import Stopped
@@ -114,7 +114,7 @@ def test_two_processes_train_the_model_that_one_does(distil, small, adapted, ara
     alone = distil(adapted, checkpoint=str(model))["weights"]["distillation"]
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     launch = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", 2]
-    launch += ["--main_process_ip", "127.0.0.1", "--main_process_port", free_port(), "-m", "tokengraft"]
+    launch += ["--main_process_ip", "127.0.0.1", "--main_process_port", free_port(), ROOT / "tests/with_outages.py"]
     given = [adapted, "--checkpoint", model, "--training-data", arabic, "--tokens", 700, "--no-measure-model"]
     argv = [*launch, "distill", *given, "--output", tmp_path / "two", "--json"]
     done = subprocess.run(list(map(str, argv)), capture_output=True, text=True, timeout=400)

@@ -90,6 +90,14 @@ def test_edits_are_carried_where_they_still_fit_and_kept_where_they_may_not(outp
     assert contents(output).items() >= (files("c") | edits).items()
 
 
+def test_a_page_of_the_users_is_carried_or_kept(tmp_path):
+    publish_folder(output := str(tmp_path / "out"), result("old"), {})
+    write_whole(f"{output}/report.html", b"mine")
+    publish_folder(output, result("old"), {})
+    publish_folder(output, result("old") | {"report.html": b"ours"}, {})
+    assert [(tmp_path / name / "report.html").read_bytes() for name in ("out.previous-1", "out")] == [b"mine", b"ours"]
+
+
 def test_an_edit_that_is_saved_while_the_weights_are_written_is_carried(output, contents, monkeypatch):
     def editing_meanwhile(location, content):
         if location.endswith(".safetensors"):

@@ -81,7 +81,7 @@ def test_pruning_keeps_a_stopped_and_an_unpublished_training(distil, folder, cli
         raise Stopped
 
     with monkeypatch.context() as patch, pytest.raises(Stopped):
-        patch.setattr("tokengraft.distill.training.write_whole", stopping)
+        patch.setattr("tokengraft.distill.state.write_whole", stopping)
         distil(tokens=900)
     with monkeypatch.context() as patch, pytest.raises(TokengraftError, match="Cannot write"):
         patch.setattr("tokengraft.output.publish.write_whole", lambda *_: Path(folder / "report.json/x").touch())

@@ -141,7 +141,7 @@ def test_every_stored_report_gives_its_steps(path):
 
     kind = json.loads(path.read_bytes())["kind"]
     steps = lineage_in(ModelFolder(str(path.parent)))
-    assert [step.kind for step in steps[:1]] == ([] if kind == "comparison" else [kind])
+    assert [step.kind for step in steps[-1:]] == ([] if kind == "comparison" else [kind])
 
 
 @pytest.mark.parametrize("saved", ["id,new\n3,a\n4,b\n5,c\n", "\ufeffTitle\r\n\r\nID;new\r\n3;a\r\n;\r\n4;b\r\n5;c"])

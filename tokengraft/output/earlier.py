@@ -10,7 +10,7 @@ from tokengraft.storage.locations import accessing, filesystem, is_s3
 from tokengraft.storage.store import digest_at, is_store_file
 from tokengraft.vocab.names import ADAPTER, CARD, CONFIG, is_model_config, is_setting, is_weights, listing
 
-_REPORTS = {REPORT, "report.html"}
+_PAGE = "report.html"
 _SET_ASIDE = re.compile(r"\.(previous|new)-\d+/")  # inside a folder that has no room beside it
 
 
@@ -46,7 +46,7 @@ class Earlier:
         found |= {name: digest_at(f"{folder}/{name}") for name in self.names & {*listed, *new} - {REPORT, *found}}
         self.unchanged = {name for name in new if found.get(name) == new[name]}
         # An interrupted run lists the files that it was writing without digests.
-        ours = {name for name, digest in listed.items() if digest in ("", found.get(name))} | _REPORTS
+        ours = {name for name, digest in listed.items() if digest in ("", found.get(name))} | {REPORT}
         users = self.names - ours
 
         vocabulary = VOCABULARIES & {*listed, *new} & self.names
@@ -57,13 +57,15 @@ class Earlier:
 
         self.carried = set(filter(self._fits, users))
         self.left_behind = users - self.carried - self.unchanged
-        self.dropped = self.names - self.carried - self.unchanged - _REPORTS
-        self.is_worth_keeping = bool(self.left_behind) or (bool(self.dropped - {CARD}) and bool(users))
-        self.is_worth_keeping |= any(map(is_model, self.dropped)) and not self._can_remake_weights()
+        self.dropped = self.names - self.carried - self.unchanged - {REPORT}
+        loses_weights = any(map(is_model, self.dropped)) and not self._can_remake_weights()
+        # What the user made may rely on any file of the result, other than those that only describe it.
+        changes_under_user = users and self.dropped - {CARD, _PAGE}
+        self.is_worth_keeping = bool(loses_weights or changes_under_user or self.left_behind)
 
     def _fits(self, name: str) -> bool:
         """Whether a file that the user added or edited is still right beside the new result."""
-        if name in self.new and (name in VOCABULARIES or is_weights(name) or name in self._theirs):
+        if name in self.new and (name in VOCABULARIES or is_weights(name) or name in (_PAGE, *self._theirs)):
             return False
         if name in self.unchanged or name == CARD or name.endswith(".jinja"):
             return True
