@@ -30,7 +30,8 @@ def answering(small):
     def chats(text, ended):
         answer = Written(text, ended, text + "</s>" * ended)
         teacher = SimpleNamespace(model=SimpleNamespace(chat=CHAT), write=lambda prompts, _: [answer] * len(prompts))
-        return Chats(teacher, TextEncoder(load({"tokenizer.model": small.read_bytes()})), 64)
+        tokens = load({"tokenizer.model": small.read_bytes()})
+        return Chats(teacher, TextEncoder(tokens), {i for i, piece in tokens.pieces.items() if "ä" in piece}, 64)
 
     return chats
 
@@ -38,7 +39,7 @@ def answering(small):
 @pytest.mark.parametrize(
     ("text", "ended", "trained"),
     [
-        ("Um acht.", True, "Um acht.</s>"),
+        ("Später.", True, "Später.</s>"),
         ("Er fährt um \ufffd", False, "Er fährt um "),
         (LOOP, False, "Er fährt um acht Uhr am Abend ab. Das weiß ich leider auch nicht genau.</s>"),
         ("Er fährt " + "und fährt " * 20, False, "Er fährt und"),
@@ -50,6 +51,17 @@ def test_an_answer_keeps_its_end_and_loses_its_loop(answering, text, ended, trai
     samples = answering(text, ended).open_chats(SENTENCES, 10)
     assert [one.text[one.true_from :] for one in samples] == ([trained] * 10 if trained else [])
     assert all(one.text[: one.true_from].endswith("</s><assistant>") for one in samples)
+
+
+def test_an_answer_without_new_pieces_is_learnt_from_the_teacher_alone(answering):
+    samples = answering("I am sorry, but I cannot say.", True).open_chats(SENTENCES, 10)
+    assert [one.true_from for one in samples] == [None] * 10
+
+
+def test_a_list_has_only_words_with_new_pieces_and_only_its_second_reading_is_scored(answering):
+    for one, _ in zip(answering("", True).word_lists(SENTENCES), range(10), strict=False):
+        second = one.text[one.scored_from :].rstrip(" ]")
+        assert second in one.text[: one.scored_from] and set(second.split()) <= {"fährt", "spät"}
 
 
 def test_the_user_asks_the_corpus_own_questions_and_with_its_own_mark(answering):

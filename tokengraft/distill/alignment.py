@@ -14,6 +14,7 @@ class Example:
     teacher: list[int]
     borders: list[tuple[int, int]]  # how many tokens each has read
     kept: bool = False  # text on which the model is to stay as it was
+    scored_from: int = 1  # the student's first token that is predicted
     true_from: int | None = None  # the student's first token that is learnt from the text, and not only the teacher
 
 

@@ -6,12 +6,12 @@ The base writes the answers, unless the task is one whose answer stands in its t
 import json
 import random
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 
 import regex
 
-from tokengraft.distill.sampling import Sample, shuffled
+from tokengraft.distill.sampling import Sample, balanced, shuffled
 from tokengraft.distill.teacher import PROMPTS, TeacherText, is_looping, loop_start
 from tokengraft.model.chat import Message
 from tokengraft.model.generating import Written
@@ -21,6 +21,8 @@ _TASKS = PROMPTS["tasks"]
 _SENTENCE_END = regex.compile(r"(?<=\D\p{STerm})\s+|(?<=[。！？])|\n")
 _QUESTION_MARKS = ("?", "؟", "？", "፧")
 _SHORTEST_ANSWER = 20  # characters
+_WORD = regex.compile(r"[\p{L}\p{M}]{1,16}")
+_LIST_WORDS = 4, 20
 _QUOTES = 4  # that are asked for from one page
 
 
@@ -39,10 +41,10 @@ def _opening(sentence: str) -> str:
 
 
 class Chats:
-    """`answer_tokens` is the teacher's room for an answer."""
+    """`new` are the new pieces' ids, and `answer_tokens` is the teacher's room for an answer."""
 
-    def __init__(self, teacher: TeacherText, encoder: TextEncoder, answer_tokens: int) -> None:
-        self._teacher, self._encoder, self._answer_tokens = teacher, encoder, answer_tokens
+    def __init__(self, teacher: TeacherText, encoder: TextEncoder, new: Collection[int], answer_tokens: int) -> None:
+        self._teacher, self._encoder, self._new, self._answer_tokens = teacher, encoder, new, answer_tokens
         self._chat, self._draw = teacher.model.chat, random.Random(0)
 
     def _sample(self, text: str, true_from: int | None = None) -> Sample:
@@ -56,7 +58,17 @@ class Chats:
         turns = self._draw.sample(questions, min(len(questions), count // 2))
         turns += islice(short, count // 5)
         turns += (regex.sub(r"\p{P}*$", mark, one, count=1) for one in islice(short, count - len(turns)))
-        return [sample for _, sample in self._answered(sorted(turns, key=len)) if sample]
+        # Greedy decoding favours words that no new piece splits, so the other answers' own tokens are learnt too.
+        least = self._new_share(" ".join(turns)) / 3
+        return [
+            sample if self._new_share(answer.text) >= least else sample._replace(true_from=None)
+            for answer, sample in self._answered(sorted(turns, key=len))
+            if sample
+        ]
+
+    def _new_share(self, text: str) -> float:
+        ids = self._sample(text).ids
+        return sum(i in self._new for i in ids) / max(1, len(ids))
 
     def _answered(self, turns: Sequence[str]) -> list[tuple[Written, Sample | None]]:
         written = self._teacher.write(list(map(self._chat.prompt, turns)), self._answer_tokens)
@@ -91,6 +103,17 @@ class Chats:
             around = "\n".join(self._draw.sample([sentence, next(sentences)], 2))
             quoted = json.dumps(sentence, ensure_ascii=False)
             yield self._task(_TASKS["known"], text=sentence, around=around, opening=_opening(sentence), quoted=quoted)
+
+    def word_lists(self, sentences: Sequence[str]) -> Iterator[Sample]:
+        """Words with new pieces in no order, read twice. Only copying can predict the second reading."""
+        words = [f" {word}" for word in dict.fromkeys(_WORD.findall(" ".join(sentences)))]
+        encoded = zip(words, self._encoder.encode(words), strict=True)
+        pool = [Sample(word, one.ids) for word, one in encoded if any(i in self._new for i in one.ids)]
+        drawn = balanced(pool, self._new, self._draw)
+        while pool:
+            listed = "".join(word.text for word in islice(drawn, self._draw.randint(*_LIST_WORDS)))
+            text = self._draw.choice(_TASKS["lists"]).format(words=listed)
+            yield self._sample(text)._replace(scored_from=text.rindex(listed))
 
     def _task(self, wordings: Sequence[Sequence[str]], **fields: str) -> Sample:
         """A wording is a question with its answer, or one plain text."""

@@ -49,7 +49,7 @@ def collate_causal(
         shared = dict(one.borders)
         # The first state is the same in both, and far larger than the rest.
         borders += [(at + i - 1, teacher_at + j - 1) for i, j in one.borders[1:]]
-        for read in range(1, len(one.student)):
+        for read in range(one.scored_from, len(one.student)):
             j = shared.get(read)
             places.append(at + read - 1)
             taught.append(teacher_at + (j or 1) - 1)

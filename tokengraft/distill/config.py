@@ -18,6 +18,7 @@ class DistillConfig:
     kept_share: float = 0.2  # text on which the model is to stay as it was
     chat_share: float = 0.0  # the base's answers to the corpus's sentences
     task_share: float = 0.0
+    list_share: float = 0.0  # words with new pieces, read twice
     long_share: float = 0.0
 
     ce_weight: float = 0.25  # of the true next token, against the teacher's distribution
@@ -40,8 +41,9 @@ CONFIGS: dict[str, DistillConfig] = {
         lora_rate=0.01,
         kept_share=0.15,
         chat_share=0.2,
-        task_share=0.2,
-        long_share=0.15,
+        task_share=0.13,
+        list_share=0.15,
+        long_share=0.13,
         lora_skips=("q_proj", "k_proj"),
     ),
     "sentence": DistillConfig(tokens_per_row=100, windows=(14,), rows_rate=0.08, lora_rate=0.03, hidden_weight=2.0),

@@ -2,7 +2,7 @@
 
 import math
 import random
-from bisect import bisect
+from bisect import bisect, bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, islice
@@ -26,7 +26,6 @@ _FEWEST_CHARACTERS, _CHARACTERS_PER_TOKEN = 6_500_000, 16  # of the text in whic
 _STEPS, _SMALLEST_STEP, _LARGEST_STEP = 1200, 256, 8192  # a larger budget takes larger steps, not more of them
 _LONGEST_WINDOW = 512
 _HELD_OUT_TOKENS = 600  # of each kind
-_REUSES = 2  # of a text that the base writes, which costs more than to train on it
 _MOST_ANSWERS = 2000
 _USERS_SHARE = 0.4
 
@@ -107,7 +106,7 @@ class TrainingData:
         if not tokens:
             return [], []
         if self.model.kind == "causal":
-            texts = own_text(self._teacher, tokens // _REUSES, self._sizes[0])
+            texts = own_text(self._teacher, tokens, self._sizes[0])
         else:
             texts = built_in_text(self.model, tokens)
         own, held_out = _split(self._samples(texts))
@@ -118,16 +117,16 @@ class TrainingData:
         return _as_kept(kept), _as_kept(held_out)
 
     def _from_corpus(self, passages: Sequence[str], tokens: int) -> list[list[Sample]]:
-        """Open chats, translations, tasks with known answers, and long texts."""
+        """Open chats, translations, tasks with known answers, lists of words, and long texts."""
         config, size, probe = self.config, self._sizes[0], self.some(kept=False)
         ratio = sum(len(one.ids) for one in self.model.text.encode([one.text for one in probe])) / token_count(probe)
-        chats = Chats(self._teacher, self.encoder, round(size * ratio))
+        chats = Chats(self._teacher, self.encoder, self.parts, round(size * ratio))
         texts = sentences_of(_first(passages, _CHARACTERS_PER_TOKEN * tokens)) or [one.text for one in probe]
         pool = windows(texts, self.encoder, [size * 3 // 4])
         sentences = (one.text for one in balanced(pool, self.parts, self._draw))
 
         def answers(share: float, each: float) -> int:
-            return min(math.ceil(share * tokens / _REUSES / each), _MOST_ANSWERS)
+            return min(math.ceil(share * tokens / each), _MOST_ANSWERS)
 
         def page_length() -> int:
             longest = min(config.max_length, 0.9 * self.model.limit / ratio, config.long_share * tokens)
@@ -139,6 +138,7 @@ class TrainingData:
             (self._hold_out(chats.open_chats(asked, answers(config.chat_share, 1.5 * size))), config.chat_share),
             (self._hold_out(chats.translations(translated)), config.task_share / 2),
             (chats.known_tasks(sentences), config.task_share / 2),
+            (chats.word_lists(texts), config.list_share),
             (self._pages(passages, chats, iter(page_length, None)), config.long_share),
         ]
         return [take(samples, share * tokens) if share else [] for samples, share in kinds]
@@ -170,10 +170,12 @@ class TrainingData:
                 before, after = self.model.opening(sample.text), []
             one = example(student, teacher, self.parts, before, after, (self.config.max_length, self.model.limit))
             one.kept = sample.kept
+            starts = [start for start, _ in student.offsets]
+            one.scored_from = max(1, len(before) + bisect_left(starts, sample.scored_from))
             if sample.true_from is not None:
-                one.true_from = len(before) + sum(start < sample.true_from for start, _ in student.offsets)
+                one.true_from = len(before) + bisect_left(starts, sample.true_from)
             made.append(one)
-        return [one for one in made if len(one.student) > 1]
+        return [one for one in made if len(one.student) > one.scored_from]
 
     @property
     def unseen(self) -> int:

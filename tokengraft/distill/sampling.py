@@ -18,6 +18,7 @@ class Sample(NamedTuple):
     ids: list[int]  # the student's. A window's are as they were in its passage
     kept: bool = False  # the model is to stay as it was on it
     true_from: int | None = None  # the character from which the text's own tokens are part of the target
+    scored_from: int = 0  # the character before which no token is predicted
 
 
 def token_count(samples: Iterable[Sample]) -> int:
