@@ -34,10 +34,10 @@ def distill(settings: DistillSettings) -> dict[str, Any]:
         last_result(destination, checkpoint)  # so that a bad model costs no pass over the corpus
 
         sources = settings.training_data, settings.test_text, settings.translations, settings.keep_text
-        listed = [list_text(store, one, settings.reading) for one in sources]
+        corpus, test, translations, keep = listed = [list_text(store, one, settings.reading) for one in sources]
         questions, chats = (list_text(store, one, settings.reading) for one in (settings.questions, settings.chats))
         last_result(*listed, questions, chats)
-        text: Future = choose_text.submit(store, *listed, train=True, thorough=True, questions=questions, chats=chats)
+        text: Future = choose_text.submit(store, corpus, test, translations, keep, True, True, questions, chats)
         tokenizer: Future = store_tokenizer.submit(store, destination)
         start: Future = initialize.submit(store, checkpoint, tokenizer)
         weights: Future = distill_model.submit(store, checkpoint, tokenizer, start, text, settings.training())
