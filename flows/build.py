@@ -19,7 +19,7 @@ from tokengraft.tasks.publish import check_output, publish
 
 read_recipe = uncached(recipe_for, "read recipe")
 filter_text = cached(stages.filter_text, "filter")
-train_by_recipe = cached(stages.train_by_recipe, "train", version=2)
+train_by_recipe = cached(stages.train_by_recipe, "train", version=3)
 evaluate_built = cached(stages.evaluate_built, "evaluate")
 
 

@@ -92,10 +92,11 @@ def finished(
     said = [f"{summary}."] if summary else []
     for report in reports:
         found = verdict(Report(**report))
+        status = found.status and f"{found.status}: {found.reason}"
         if len(reports) > 1:
-            said += [f"{report['name']}:", found.gain, found.cost]
+            said += [f"{report['name']}:", status, found.gain, found.cost]
         else:
-            said += [found.gain, found.cost, found.warning, found.next_step]
+            said += [status, found.gain, found.cost, found.warning, found.next_step]
     # The state keeps its name, on which users' automations depend.
     state: Any = Completed(message=in_users_terms(" ".join(filter(None, said))), data=outcome | {"stages": run.stages})
     return state

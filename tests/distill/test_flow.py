@@ -5,6 +5,7 @@ import pytest
 from small_models import contents
 
 from tokengraft import TokenizerManager
+from tokengraft.metrics.measures import MEASURES, Measure
 
 pytestmark = pytest.mark.usefixtures("prefect_server")
 
@@ -15,7 +16,7 @@ def computed(report):
 
 def plant_loss(monkeypatch):
     """A random model needs fewer bits for fewer tokens, so it loses nothing by itself."""
-    monkeypatch.setattr("tokengraft.metrics.models.Quality.losses", lambda _: {"plain": 0.05, "english": 0})
+    monkeypatch.setattr(Measure, "loss", lambda measure, _: 0.05 if measure is MEASURES["plain"] else 0)
 
 
 def test_distill_is_cached_in_place_and_shows_its_curve(cli, prefect_server, adapted, arabic, tmp_path, monkeypatch):
@@ -24,7 +25,7 @@ def test_distill_is_cached_in_place_and_shows_its_curve(cli, prefect_server, ada
     first = cli(*given)
     assert first.status == 0, first.err
     assert "After 0 tokens: held-out loss per token" in first.err and first.err.count("training loss") == 3
-    assert "Model, on held-out lines:" in first.out and "95% interval" in first.out
+    assert "measured on held-out lines." in first.out and "95% interval" in first.out
     artifacts = httpx.post(f"{prefect_server}/artifacts/latest/filter", json={}).json()
     assert any(one["key"].startswith("summary") and "![Held-out loss" in one["data"] for one in artifacts)
 
@@ -32,7 +33,7 @@ def test_distill_is_cached_in_place_and_shows_its_curve(cli, prefect_server, ada
     assert computed(cli(*given, "--json").json) == set() and contents(folder) == before
     plant_loss(monkeypatch)
     refused = cli(*given, "--max-model-loss", 0, "--output", tmp_path / "gated")
-    assert refused.status == 1 and "against a limit of 0%" in refused.err and not (tmp_path / "gated").exists()
+    assert refused.status == 1 and "the bar is no worse" in refused.err and not (tmp_path / "gated").exists()
 
 
 def test_the_pipeline_and_the_manager_distil(cli, base, arabic, tmp_path):
@@ -48,7 +49,7 @@ def test_the_pipeline_and_the_manager_distil(cli, base, arabic, tmp_path):
     assert all(model[name] == one for name, one in contents(tmp_path / "again").items() if "safetensors" in name)
     lines = arabic.read_text().splitlines()[:6]
     scores = manager.evaluate(lines, models=True, translations=["A line."] * 6)["quality"]["scores"]
-    assert scores["translation"]["lines"] == 4
+    assert (scores["translation"]["lines"], scores["into_english"]["lines"]) == (6, 4)
 
 
 def test_a_retraining_keeps_its_version_when_the_next_model_loses_too_much(cli, base, arabic, tmp_path, monkeypatch):
@@ -58,7 +59,7 @@ def test_a_retraining_keeps_its_version_when_the_next_model_loses_too_much(cli, 
         return cli("retrain", tmp_path / "settings.toml", "--json")
 
     plant_loss(monkeypatch)
-    assert "rose by 5.00%" in tick(1, 20).err and not (tmp_path / "history/latest").exists()
+    assert "the bar is +1.0%" in tick(1, 20).err and not (tmp_path / "history/latest").exists()
     assert tick(10, 20).json["bases"][0]["latest"] == 1
     (outcome,) = tick(1, 40).json["bases"]
-    assert (outcome["version"], outcome["latest"]) == (2, 1) and "against a limit of 1%" in outcome["message"]
+    assert (outcome["version"], outcome["latest"]) == (2, 1) and "the bar is +1.0%" in outcome["message"]

@@ -58,11 +58,12 @@ def own_steps(report: Report) -> list[Step]:
         steps.append(step)
     if weights := report.weights:
         kind, change = "weights", summary.new_rows(weights)
-        if weights.distillation:
-            kind, change = "distill", f"{change} Distilled on {weights.distillation.tokens:,} tokens."
+        if trained := weights.distillation:
+            said = f"Distilled on {trained.best_tokens:,} tokens." if trained.best_tokens else "Training did not help."
+            kind, change = "distill", f"{change} {said}"
         steps.append(Step(kind=kind, **_source(weights.checkpoint, weights.revision), change=change))
-    said = verdict(report)
-    steps[-1].measured = f"{said.gain} {said.cost}"
+    found = verdict(report)
+    steps[-1].measured = f"{found.gain} {found.cost}"
     return steps
 
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -11,6 +12,7 @@ from tokenizers import Tokenizer
 from tokengraft.corpus.count.filtering import MAX_LISTED, filter_characters
 from tokengraft.corpus.stages import stored_lines
 from tokengraft.errors import BrokenPromiseError
+from tokengraft.metrics.language import stand_ins
 from tokengraft.metrics.models import Metrics, Sample
 from tokengraft.metrics.tokens import cut_sentences
 from tokengraft.report.models import Corpus
@@ -144,7 +146,8 @@ def train_by_recipe(
     lines = list(stored_lines(store, held_out))
     with store.local(text) as path:
         trained = train(recipe, path, lines, json.loads(store.read(filtered.characters)) if filtered else None)
-    samples = cut_sentences(encoder_in(trained.files), stored_lines(store, text))
+    # A result is meant for upload, so it quotes none of the training text.
+    samples = cut_sentences(encoder_in(trained.files), stand_ins(list(islice(stored_lines(store, text), 200))))
     return Built(**vars(trained) | {"files": store.put_all(trained.files)}, samples=samples)
 
 

@@ -237,9 +237,7 @@ def _cost_of_trimming(trimming: Trimming) -> str:
 def _next_step(report: Report) -> NextStep:
     assert report.trim
     if report.trim.sliced:
-        return NextStep(
-            "The model is ready. Compare it with its base on your text.", own_text_command(report, "--models")
-        )
+        return NextStep("Compare the model with its base on your text.", own_text_command(report, "--models"))
     if not report.trim.weight_bytes:
         verify = command("verify", result_of(report), "--original", base_of(report))
         return NextStep(f"Keep the model's rows that {ID_MAP} lists, then check the folder.", verify)
