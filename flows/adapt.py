@@ -102,10 +102,10 @@ def adapt(settings: Settings) -> dict[str, Any]:
     protected = [*settings.original, *filter(None, [settings.checkpoint])]
     with session(settings) as run:
         store = run.store
-        check_output(settings.output, protected, settings.distill)
+        check_output(settings.output, protected)
         for branch in bases.alive:
             if bases.several:
-                branch.submit(check_output, branch.output, protected, settings.distill)
+                branch.submit(check_output, branch.output, protected)
             fetch_base(store, settings, branch)
             branch.submit(classify, store, branch[fetch], settings.goal(), settings.gguf)
         bases.wait()  # so that a bad base costs no pass over the corpus

@@ -43,8 +43,8 @@ def _publish(store: Store, name: str, output: str, result: Result, protected: Se
     return written
 
 
-def _check_output(output: str, protected: Sequence[str] = (), training: bool = False) -> None:
-    """Refuse an output that is not ours to write, before any work. One that is trained needs no other check."""
+def _check_output(output: str, protected: Sequence[str] = ()) -> None:
+    """Refuse an output that is not ours to write, before any work."""
     open_output(output, protected)
 
 

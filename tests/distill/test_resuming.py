@@ -127,3 +127,12 @@ def test_two_processes_train_the_model_that_one_does(distil, small, adapted, ara
         return module("torch").cat([(tensors(folder)[name] - one).flatten() for name, one in tensors(model).items()])
 
     assert (change(tmp_path / "two") - change(tmp_path / "out")).norm() < 0.05 * change(tmp_path / "out").norm()
+
+
+def test_the_state_that_an_earlier_release_saved_opens_whole():
+    module("peft")
+    from tokengraft.distill.state import load_state
+
+    tensors, progress = load_state(str(ROOT / "tests/data/lineage1/state.safetensors"))
+    assert tensors["0.value"].tolist() == [[1, 2]] and len(tensors) == 5
+    assert (progress.step, progress.curve[0].held_out, progress.losses) == (3, 4.5, [2.5])

@@ -23,6 +23,7 @@ from tokengraft.errors import TokengraftError
 from tokengraft.settings.corpus import ReadOptions
 from tokengraft.storage import hub
 from tokengraft.storage.locations import absolute, accessing, filesystem, is_s3
+from tokengraft.storage.store import is_store_file
 
 CARD = "README.md"
 ABOUT = re.compile(r"(?i)(readme|licen[cs]e)(\.(md|txt|rst))?")
@@ -32,11 +33,6 @@ _OUTSIDE = re.compile(r"://|::|\.\./|['\"]/")
 
 Loader = dict[str, Any] | None
 _HIDDEN = re.compile(r"\..*|__MACOSX|__pycache__|_SUCCESS|_(common_)?metadata|Thumbs\.db|desktop\.ini")
-# What a store holds. It may share its folder with other files.
-_STORED = re.compile(
-    r".*/((objects/[0-9a-f]{2}|results|digests|active)/([\w -]+-)?([0-9a-f]{32}){1,2}|pins/[0-9a-f]{64}\.json)"
-    r"(\.[0-9a-f]{32}\.tmp)?"
-)
 _CARD = re.compile(r"(?ms)\A---\s.*?^(configs|dataset_info):")
 
 
@@ -145,7 +141,7 @@ def dataset_records(file: DataFile, stream: BinaryIO) -> Iterator[tuple[str, Any
 
 
 def _may_be_text(location: str) -> bool:
-    return not (_HIDDEN.fullmatch(location.rpartition("/")[2]) or _STORED.fullmatch(location))
+    return not (_HIDDEN.fullmatch(location.rpartition("/")[2]) or is_store_file(location))
 
 
 def _entries(folder: str) -> dict[str, DataFile | None]:
@@ -220,7 +216,7 @@ def _matches(location: str) -> list[str]:
             # The working folder's own name is no pattern.
             here = f"{Path.cwd()}{os.sep}"
             pattern = glob.escape(here) + path.removeprefix(here) if path.startswith(here) else path
-            found = [match for match in glob.glob(pattern, recursive=True) if not _STORED.fullmatch(match)]  # noqa: PTH207
+            found = [match for match in glob.glob(pattern, recursive=True) if not is_store_file(match)]  # noqa: PTH207
     if not found:
         raise TokengraftError(f"Cannot read {location}: no file matches it. Check the path.")
     return sorted(match.rstrip("/") for match in found)

@@ -19,7 +19,7 @@ from tokengraft.corpus.read.readers import head_of, is_plain_text, read_blocks
 from tokengraft.corpus.threads import in_parallel
 from tokengraft.progress import working
 from tokengraft.storage.locations import accessing, filesystem
-from tokengraft.storage.store import Artifact, Store, write_whole
+from tokengraft.storage.store import Artifact, Store
 
 SHARD_BYTES = 1 << 30
 PACK_BYTES = 32 << 20
@@ -66,7 +66,7 @@ def _content(store: Store, file: DataFile) -> str:
             return known.decode()
     with opened(file) as stream:
         digest = _hash(file, stream)
-    write_whole(memo, digest.encode())
+    store.write(memo, digest.encode())
     return digest
 
 
