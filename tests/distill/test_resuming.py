@@ -40,7 +40,7 @@ def test_a_stopped_run_goes_on_and_ends_in_the_same_bytes(distil, adapted, steps
         distil(adapted, tokens=1500, store=store)
     patch = pytest.MonkeyPatch()
     request.addfinalizer(patch.undo)
-    patch.setattr("tokengraft.distill.teacher.generate", None)  # what the base wrote is saved too
+    patch.setattr("tokengraft.distill.teacher.generate", lambda *_, **__: 1 / 0)  # what the base wrote is saved too
     fs, root = filesystem(store)
     state = min(fs.ls(f"{root}/training", detail=False))
     saved = module("safetensors").torch.load(fs.cat_file(state))

@@ -77,7 +77,9 @@ def collate_encoder(
 ) -> Batch:
     """With a mask token, whole spans are masked in both rows. The borders are the ends of spans."""
     students, teachers = [list(one.student) for one in examples], [list(one.teacher) for one in examples]
-    borders, places, taught, true = [], [], [], []
+    borders, true = [], []
+    places: list[int] = []
+    taught: list[int] = []
     for n, (one, at, teacher_at) in enumerate(zip(examples, _starts(students), _starts(teachers), strict=True)):
         borders += [(at + i, teacher_at + j) for i, j in one.borders]
         draw = random.Random(hash(tuple(one.student)))

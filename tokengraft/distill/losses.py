@@ -85,9 +85,9 @@ class Loss(nn.Module):
 
     def _in_chunks(self, loss_of: Callable[[slice], torch.Tensor], places: int) -> torch.Tensor | int:
         """Logits are held for one chunk at a time. The last chunk's are kept, and the others' made again."""
-        *others, last = [*self.model.chunks(places)] or [None]
-        if last is None:
+        if not places:
             return 0
+        *others, last = self.model.chunks(places)
         return sum(checkpoint(loss_of, chunk, use_reentrant=False) for chunk in others) + loss_of(last)
 
     def _teachers_logits(self, states: torch.Tensor) -> torch.Tensor:

@@ -4,6 +4,7 @@ import json
 import tomllib
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from importlib.resources import files
 
 import torch
@@ -45,11 +46,11 @@ class TeacherText:
         missing = [key for key in batches if key not in self._saved]
         index, count = self._processes.process_index, self._processes.num_processes
         with working("Sampling the base's own text", min(len(prompts), len(missing) * _BATCH) / count) as advance:
+            write = partial(generate, self.model, tokens=tokens, temperature=temperature, enough=is_looping)
             for first in range(0, len(missing), count):
                 made = {}
                 for key in missing[first : first + count][index : index + 1]:
-                    at, options = batches[key], {"temperature": temperature, "enough": is_looping, "advance": advance}
-                    made[key] = generate(self.model, prompts[at : at + _BATCH], tokens, seed=at, **options)
+                    made[key] = write(prompts[batches[key] :][:_BATCH], seed=batches[key], advance=advance)
                 self._save(made)
         return [Written(*one) for key in batches for one in self._saved[key]]
 

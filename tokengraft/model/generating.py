@@ -1,7 +1,7 @@
 """The text that a causal model writes after prompts, and whether it ends it by itself."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from transformers import DynamicCache, GenerationConfig
@@ -84,7 +84,7 @@ def _write(
     return [found[n] for n in range(len(rows))]
 
 
-def _can_go_on(cache: object) -> bool:
+def _can_go_on(cache: Any) -> bool:
     """Only attention's own cache serves another call. Other models read their text again, and end it in one call."""
     plain = ("DynamicLayer", "DynamicSlidingWindowLayer")
     return type(cache) is DynamicCache and all(type(layer).__name__ in plain for layer in cache.layers)

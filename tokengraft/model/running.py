@@ -232,8 +232,6 @@ class Model:
 
     def chunks(self, count: int) -> Iterator[slice]:
         """Of `count` places, as many at a time as may have logits for the whole vocabulary."""
-        if not count:
-            return iter(())
         size = max(
             1, _LOGITS * (2 if self.device.type == "cuda" else 1) // max(self.tokens.size, len(self.head.weight))
         )
