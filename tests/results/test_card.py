@@ -76,6 +76,13 @@ def test_the_card_has_the_licence_and_our_figures_and_none_of_the_bases_claims(
     assert len(loaded["tokenizer"].tokenize("المدينة")) < 4 and loaded["model"].config.vocab_size == 8000
 
 
+def test_a_card_that_a_trainer_generated_gives_its_licence_and_none_of_its_samples(base, corpus, tmp_path):
+    (base / "README.md").write_text("---\nlicense: mit\ntags: [generated_from_trainer]\n---\n| ticket of Ms Roe |")
+    folder = adapt(base, corpus, tmp_path / "ar")
+    assert ModelCard.load(folder / "README.md").data.license == "mit"
+    assert not [name for name, content in contents(folder).items() if b"Ms Roe" in content]
+
+
 @pytest.mark.parametrize(
     ("saved", "licence"),
     [

@@ -115,9 +115,14 @@ def _text(report: Report, files: Mapping[str, object], config: bytes) -> str:
 
 
 def kept_card(files: Files) -> dict[str, bytes]:
-    """Someone else's README.md among `files`, under a free name. Licences ask that their notices stay."""
+    """Someone else's README.md among `files`, under a free name. Licences ask that their notices stay.
+
+    A card that a trainer generated has none, and may quote the training data.
+    """
     theirs = files.get(CARD)
-    if theirs is None or _MARK.encode() in theirs or any(files[name] == theirs for name in files if name != CARD):
+    if theirs is None or any(mark.encode() in theirs for mark in (_MARK, "generated_from_trainer")):
+        return {}
+    if any(files[name] == theirs for name in files if name != CARD):
         return {}
     names = (f"README.base{n if n > 1 else ''}.md" for n in count(1))
     return {next(name for name in names if name not in files): theirs}
