@@ -28,7 +28,7 @@ def test_each_kind_is_spread_over_the_steps_and_a_long_sample_shortens_no_other_
 
 @given(text=st.text("ab ك\n😊", min_size=1, max_size=200), size=st.integers(4, 20))
 def test_windows_lose_nothing_but_spaces(small, text, size):
-    found = windows([text], TextEncoder(load({"tokenizer.model": small.read_bytes()})), [size])
+    found = windows([text], TextEncoder(load({"tokenizer.model": small.read_bytes()})), size)
     assert "".join("".join(window.text for window in found).split()) == "".join(text.split())
     assert all(len(window.ids) <= size + 1 for window in found)
 

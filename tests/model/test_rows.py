@@ -242,7 +242,8 @@ def test_it_never_writes_over_a_checkpoint(cli, base, adapted, tmp_path):
     assert cli(*WEIGHTS, adapted, "--output", tmp_path / "out").status == 0
     shard = next((tmp_path / "out").glob("*.safetensors"))
     shard.write_bytes(trained := shard.read_bytes()[:-2] + b"!!")
-    assert cli(*WEIGHTS, tmp_path / "out").status == 1 and shard.read_bytes() == trained
+    assert "out.previous-1" in cli(*WEIGHTS, tmp_path / "out").out
+    assert (tmp_path / "out.previous-1" / shard.name).read_bytes() == trained
 
 
 def test_training_never_writes_over_a_models_tokenizer(cli, base, arabic, tmp_path):

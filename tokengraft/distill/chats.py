@@ -11,7 +11,7 @@ from itertools import islice
 
 import regex
 
-from tokengraft.distill.sampling import Sample, balanced, shuffled
+from tokengraft.distill.sampling import Sample, new_words, shuffled
 from tokengraft.distill.teacher import PROMPTS, TeacherText, is_looping, loop_start
 from tokengraft.model.chat import Message
 from tokengraft.model.generating import Written
@@ -21,7 +21,6 @@ _TASKS = PROMPTS["tasks"]
 _SENTENCE_END = regex.compile(r"(?<=\D\p{STerm})\s+|(?<=[。！？])|\n")
 _QUESTION_MARKS = ("?", "؟", "？", "፧")
 _SHORTEST_ANSWER = 20  # characters
-_WORD = regex.compile(r"[\p{L}\p{M}]{1,16}")
 _LIST_WORDS = 4, 20
 _QUOTES = 4  # that are asked for from one page
 
@@ -106,12 +105,8 @@ class Chats:
 
     def word_lists(self, sentences: Sequence[str]) -> Iterator[Sample]:
         """Words with new pieces in no order, read twice. Only copying can predict the second reading."""
-        words = [f" {word}" for word in dict.fromkeys(_WORD.findall(" ".join(sentences)))]
-        encoded = zip(words, self._encoder.encode(words), strict=True)
-        pool = [Sample(word, one.ids) for word, one in encoded if any(i in self._new for i in one.ids)]
-        drawn = balanced(pool, self._new, self._draw)
-        while pool:
-            listed = "".join(word.text for word in islice(drawn, self._draw.randint(*_LIST_WORDS)))
+        drawn = new_words(sentences, self._encoder, self._new, self._draw)
+        while listed := "".join(islice(drawn, self._draw.randint(*_LIST_WORDS))):
             text = self._draw.choice(_TASKS["lists"]).format(words=listed)
             yield self._sample(text)._replace(scored_from=text.rindex(listed))
 

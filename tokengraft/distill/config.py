@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class DistillConfig:
     tokens_per_row: int  # the default budget
-    windows: tuple[int, ...]  # the lengths of a short run's texts, in tokens. Each is drawn as often
+    window: int  # tokens in one stretch of the corpus, in a short run
     rows_rate: float  # as a share of a typical value in the embeddings
     lora_rate: float  # as a share of a layer's gain, before it is divided by the root of the steps
 
@@ -36,7 +36,7 @@ class DistillConfig:
 CONFIGS: dict[str, DistillConfig] = {
     "causal": DistillConfig(
         tokens_per_row=250,
-        windows=(64,),
+        window=64,
         rows_rate=0.05,
         lora_rate=0.01,
         kept_share=0.15,
@@ -46,6 +46,6 @@ CONFIGS: dict[str, DistillConfig] = {
         long_share=0.13,
         lora_skips=("q_proj", "k_proj"),
     ),
-    "sentence": DistillConfig(tokens_per_row=100, windows=(14,), rows_rate=0.08, lora_rate=0.03, hidden_weight=2.0),
-    "masked": DistillConfig(tokens_per_row=200, windows=(48,), rows_rate=0.05, lora_rate=0.01, vector_weight=192.0),
+    "sentence": DistillConfig(tokens_per_row=100, window=14, rows_rate=0.025, lora_rate=0.015, hidden_weight=2.0),
+    "masked": DistillConfig(tokens_per_row=200, window=48, rows_rate=0.05, lora_rate=0.01, vector_weight=192.0),
 }

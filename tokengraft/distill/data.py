@@ -46,7 +46,7 @@ class TrainingData:
         wanted = config.tokens or max(config.tokens_per_row * len(parts), _SMALLEST_BUDGET)
         self.step_tokens = min(max(wanted // _STEPS, _SMALLEST_STEP), _LARGEST_STEP)
         longest = min(_LONGEST_WINDOW, self.model.limit // 2, config.max_length)
-        self._sizes = [min(size * self.step_tokens // _SMALLEST_STEP, longest) for size in config.windows]
+        self._size = min(config.window * self.step_tokens // _SMALLEST_STEP, longest)
         passages = _first(text.passages, max(_FEWEST_CHARACTERS, _CHARACTERS_PER_TOKEN * wanted))
         with working("Reading the text"):
             self.pool, self.held_out = _split(self._windows(passages))
@@ -60,13 +60,13 @@ class TrainingData:
         kinds.append(take(shuffled(self.kept, self._draw), config.kept_share * rest))
         if self.model.kind == "causal":
             kinds += self._from_corpus(passages, rest)
-        left = max(self.tokens - sum(map(token_count, kinds)), 0) + max(self._sizes) / 2
+        left = max(self.tokens - sum(map(token_count, kinds)), 0) + self._size / 2
         self.steps = into_steps([*kinds, take(balanced(self.pool, parts, self._draw), left)], self.step_tokens)
 
     def _windows(self, passages: Sequence[str]) -> list[Sample]:
         if self.model.kind != "causal":
             passages = [line for passage in passages for line in passage.split("\n")]
-        found = windows(passages, self.encoder, self._sizes)
+        found = windows(passages, self.encoder, self._size)
         if self.model.kind != "causal":  # the base's states for unknown tokens would teach the new ones to mean nothing
             readable = set(self.model.text.readable([window.text for window in found]))
             if len(readable) < len({window.text for window in found}) / 10:
@@ -106,23 +106,23 @@ class TrainingData:
         if not tokens:
             return [], []
         if self.model.kind == "causal":
-            texts = own_text(self._teacher, tokens, self._sizes[0])
+            texts = own_text(self._teacher, tokens, self._size)
         else:
             texts = built_in_text(self.model, tokens)
         own, held_out = _split(self._samples(texts))
         # The user's text gets half of the share.
-        users = windows(self.model.text.readable(given), self.encoder, self._sizes)
+        users = windows(self.model.text.readable(given), self.encoder, self._size)
         repeats = max(1, len(users) // len(own)), max(1, len(own) // max(1, len(users)))
         kept = own * repeats[0] + users * repeats[1]
         return _as_kept(kept), _as_kept(held_out)
 
     def _from_corpus(self, passages: Sequence[str], tokens: int) -> list[list[Sample]]:
         """Open chats, translations, tasks with known answers, lists of words, and long texts."""
-        config, size, probe = self.config, self._sizes[0], self.some(kept=False)
+        config, size, probe = self.config, self._size, self.some(kept=False)
         ratio = sum(len(one.ids) for one in self.model.text.encode([one.text for one in probe])) / token_count(probe)
         chats = Chats(self._teacher, self.encoder, self.parts, round(size * ratio))
         texts = sentences_of(_first(passages, _CHARACTERS_PER_TOKEN * tokens)) or [one.text for one in probe]
-        pool = windows(texts, self.encoder, [size * 3 // 4])
+        pool = windows(texts, self.encoder, size * 3 // 4)
         sentences = (one.text for one in balanced(pool, self.parts, self._draw))
 
         def answers(share: float, each: float) -> int:
@@ -151,7 +151,7 @@ class TrainingData:
             while token_count(page) <= length:
                 page += self._samples([next(drawn)])
             size = max(1, length if n % 2 else length * 4 // 5)
-            first = windows(["\n".join(one.text for one in page)], self.encoder, [size])[0]
+            first = windows(["\n".join(one.text for one in page)], self.encoder, size)[0]
             yield first if n % 2 else chats.about(first.text)
 
     def some(self, *, kept: bool) -> list[Sample]:

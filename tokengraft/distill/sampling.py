@@ -7,10 +7,12 @@ from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+import regex
 
 from tokengraft.model.text import Encoded, TextEncoder
 
 T = TypeVar("T")
+_WORD = regex.compile(r"[\p{L}\p{M}]{1,24}")
 
 
 class Sample(NamedTuple):
@@ -25,22 +27,20 @@ def token_count(samples: Iterable[Sample]) -> int:
     return sum(len(one.ids) for one in samples)
 
 
-def windows(passages: Sequence[str], encoder: TextEncoder, sizes: Sequence[int]) -> list[Sample]:
-    """The passages in stretches, each of up to one of these numbers of tokens."""
+def windows(passages: Sequence[str], encoder: TextEncoder, size: int) -> list[Sample]:
+    """The passages in stretches of up to `size` tokens."""
     found: list[Sample] = []
-    drawn = shuffled(sizes, random.Random(0))
     for at in range(0, len(passages), 1000):
         some = passages[at : at + 1000]
         for text, encoded in zip(some, encoder.encode(some), strict=True):
-            found += _cut(text, encoded, drawn)
+            found += _cut(text, encoded, size)
     return found
 
 
-def _cut(text: str, encoded: Encoded, sizes: Iterator[int]) -> Iterator[Sample]:
+def _cut(text: str, encoded: Encoded, size: int) -> Iterator[Sample]:
     ends = {count: end for end, count in encoded.borders().items()}
     start, first = 0, 0
     while first < len(encoded.ids):
-        size = next(sizes)
         counts = [n for n in range(first + size, first, -1) if n in ends] or [min(n for n in ends if n > first)]
         at_space = [n for n in counts[: max(size // 4, 4)] if n == len(encoded.ids) or _is_gap(text, ends[n])]
         last = (at_space or counts)[0]
@@ -82,6 +82,14 @@ def balanced(pool: Sequence[Sample], new: Collection[int], draw: random.Random) 
             places = [place[i] for i in set(chosen.ids) if i in place]
             read[places] += cost[places]
             yield chosen
+
+
+def new_words(texts: Iterable[str], encoder: TextEncoder, new: Collection[int], draw: random.Random) -> Iterator[str]:
+    """Words that hold a new piece, each after a space, and those of rare pieces as often as `balanced` draws them."""
+    words = [f" {word}" for word in dict.fromkeys(_WORD.findall(" ".join(texts)))]
+    encoded = zip(words, encoder.encode(words), strict=True)
+    pool = [Sample(word, one.ids) for word, one in encoded if any(i in new for i in one.ids)]
+    return (one.text for one in balanced(pool, new, draw))
 
 
 def take(samples: Iterable[Sample], tokens: float) -> list[Sample]:
