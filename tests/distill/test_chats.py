@@ -20,7 +20,7 @@ from tokengraft.vocab.load import load  # noqa: E402
 TEMPLATE = "{% for m in messages %}<{{ m.role }}>{{ m.content }}</s>{% endfor %}"
 CHAT = ChatFormat(TEMPLATE + "{% if add_generation_prompt %}<assistant>{% endif %}", {})
 SENTENCES = [f"Der Zug Nummer {n} fährt {'sehr ' * n}spät ab." for n in range(10)] + ["Wann fährt er denn ab?"]
-LOOP = "Er fährt um acht Uhr am Abend ab. " + "Das weiß ich leider auch nicht genau. " * 4
+LOOP = "Er fährt um acht Uhr am Abend ab. " + "Später wäre er länger geblieben. " * 4
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def answering(small):
     [
         ("Später.", True, "Später.</s>"),
         ("Er fährt um \ufffd", False, "Er fährt um "),
-        (LOOP, False, "Er fährt um acht Uhr am Abend ab. Das weiß ich leider auch nicht genau.</s>"),
+        (LOOP, False, "Er fährt um acht Uhr am Abend ab. Später wäre er länger geblieben.</s>"),
         ("Er fährt " + "und fährt " * 20, False, "Er fährt und"),
         ("Er f\ufffdhrt.", True, None),
         ("", False, None),

@@ -23,12 +23,12 @@ def test_better_bits_per_byte_do_not_make_up_for_loops():
 
 @pytest.mark.parametrize(
     ("found", "outcome"),
-    [(score(0.5, 0.45), "passes"), (score(0.5, 0.44), "fails"), (score(0.5, 0.38, 0.11), "within chance")],
+    [(score(0.5, 0.45), "passes"), (score(0.5, 0.44), "fails"), (score(0.5, 0.38, 0.11), "fails, perhaps by chance")],
 )
-def test_a_measure_fails_past_its_bar_and_past_chance(found, outcome):
+def test_a_measure_fails_past_its_bar_however_few_its_cases(found, outcome):
     judged = judge(causal(exact_copy=found))
     assert {check.name: check.outcome for check in judged.checks}["exact_copy"] == outcome
-    assert judged.ready == (outcome != "fails")
+    assert judged.ready == (outcome == "passes")
 
 
 def test_what_was_not_measured_is_listed_and_only_the_users_own_data_may_lack():

@@ -72,7 +72,7 @@ def test_a_quick_measure_is_not_called_ready(report, weights):
 
 def test_no_loss_is_stated_where_the_interval_holds_zero(report, weights):
     found = said(report, weights=weights, quality=measured(1.01, reach=0.02))
-    assert "worse" not in found.cost and "within chance: Bits per byte of the target" in found.reason
+    assert "worse" not in found.cost and found.status == "Not ready" and "It may also be chance" in found.reason
 
 
 def test_a_training_that_found_nothing_better_is_not_called_distilled(report, weights):

@@ -6,7 +6,7 @@ from tokengraft.metrics.measures import MEASURES, Measure
 from tokengraft.metrics.models import Quality, Score
 
 TURNED_OFF = "it was turned off"
-# From a 95% interval to a 99% one. With a dozen measures, 95% would fail one sound model in five.
+# From a 95% interval to a 99% one. With a dozen measures, 95% would be sure of one sound model's failure in five.
 _CHANCE = 2.576 / 1.96
 _FEWEST = 20  # cases, for a share to count as measured
 _BOUNDED = ("plain", "english", "cosine", "english_cosine")  # `--max-model-loss` is their bar
@@ -38,7 +38,7 @@ class Check(NamedTuple):
     measure: Measure
     score: Score
     bar: float
-    outcome: Literal["passes", "within chance", "fails"]
+    outcome: Literal["passes", "fails", "fails, perhaps by chance"]
 
     def shown_bar(self) -> str:
         return self.measure.signed(-self.measure.better * self.bar) if self.bar else "no worse"
@@ -57,6 +57,11 @@ class Readiness(NamedTuple):
 
     @property
     def failed(self) -> list[Check]:
+        """Those that chance cannot explain come first."""
+        return sorted((check for check in self.checks if check.outcome != "passes"), key=lambda check: check.outcome)
+
+    @property
+    def surely_failed(self) -> list[Check]:
         return [check for check in self.checks if check.outcome == "fails"]
 
     @property
@@ -77,7 +82,7 @@ def _check(name: str, score: Score, percent: float | None) -> Check:
     if measure.loss(score) <= bar:
         return Check(name, measure, score, bar, "passes")
     certain = _exceeds_chance(measure, score) or (percent is not None and name in _BOUNDED)
-    return Check(name, measure, score, bar, "fails" if certain else "within chance")
+    return Check(name, measure, score, bar, "fails" if certain else "fails, perhaps by chance")
 
 
 def _lacking(quality: Quality, subjects: dict[str, list[str]]) -> dict[str, list[str]]:
@@ -89,7 +94,7 @@ def _lacking(quality: Quality, subjects: dict[str, list[str]]) -> dict[str, list
 
 
 def judge(quality: Quality | None, percent: float | None = None) -> Readiness:
-    """A measure fails if it loses more than its bar, and more than chance explains.
+    """A measure fails if it loses more than its bar, even where chance could explain that.
 
     `percent` is `--max-model-loss`: a strict bar for the measures that it bounds, which also widens any other.
     """
@@ -107,12 +112,12 @@ def judge(quality: Quality | None, percent: float | None = None) -> Readiness:
 def is_worse(new: Quality | None, old: Quality | None) -> bool:
     """Whether the new model measures worse than the old, each beside its base, on the measures that both have.
 
-    The one that fails more of them is worse, and then the one that loses more of the target language.
+    The one that surely fails more of them is worse, and then the one that loses more of the target language.
     """
     if not new or not old:
         return False
     shared = new.scores.keys() & old.scores.keys()
-    now, before = (sum(check.name in shared for check in judge(one).failed) for one in (new, old))
+    now, before = (sum(check.name in shared for check in judge(one).surely_failed) for one in (new, old))
     if now != before:
         return now > before
     for name in shared & {"plain", "cosine"}:

@@ -44,14 +44,14 @@ def status(quality: Quality | None, cause: str = "") -> tuple[str, str]:
     readiness = judge(quality)
     lacking = f"Not measured: {', '.join(readiness.not_measured)}." if readiness.not_measured else ""
     if readiness.failed:
+        if not readiness.surely_failed:
+            cause = (
+                f"{cause} It may also be chance: `tokenizer evaluate --models --lines 200` takes more cases.".strip()
+            )
         return NOT_READY, " ".join(filter(None, [f"{shortfall(readiness)}.", cause, lacking]))
     if not readiness.ready:
         return NOT_CHECKED, f"No measure fails, but that does not show the model to be ready. {lacking}"
-    unsure = [f"{check}." for check in readiness.checks if check.outcome == "within chance"]
-    said = "Every measure is within its bar."
-    if unsure:
-        said = f"No measure fails. Past the bar, but within chance: {' '.join(unsure)}"
-    return READY, f"{said} {lacking}".strip()
+    return READY, f"Every measure is within its bar. {lacking}".strip()
 
 
 def indexing(quality: Quality) -> list[str]:
