@@ -25,7 +25,7 @@ _EPOCHS = 4
 _FEWEST_CHARACTERS, _CHARACTERS_PER_TOKEN = 6_500_000, 16  # of the text in which rare pieces are looked for
 _STEPS, _SMALLEST_STEP, _LARGEST_STEP = 1200, 256, 8192  # a larger budget takes larger steps, not more of them
 _LONGEST_WINDOW = 512
-_HELD_OUT_TOKENS = 600  # of each kind
+_HELD_OUT_TOKENS = 1000  # of each kind
 _MOST_ANSWERS = 2000
 _USERS_SHARE = 0.4
 
