@@ -16,7 +16,7 @@ from tokengraft.model.measuring import evaluate_models
 from tokengraft.settings.corpus import ReadOptions
 
 BASE, SIBLING = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-135M"
-MEASURES = ("plain", "far_copy", "translation", "english")
+MEASURES = ("plain", "translation", "english")
 MANUAL = (Path(__file__).parent.parent / "docs/reusing.md").read_text()
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
