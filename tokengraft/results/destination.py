@@ -116,7 +116,7 @@ class Destination:
 
     def _config_fits(self, theirs: Mapping[str, bytes]) -> bool:
         """An edited config.json serves only for a checkpoint with the config that it started from."""
-        own = self.source.files[CONFIG]
+        own = self.source.files.get(CONFIG)  # a static embedding has none
         return theirs.get(CONFIG, own) == own or _has_config_of(self.source, self._last)
 
     def _users_files_now(self) -> dict[str, bytes]:
