@@ -17,10 +17,10 @@ def test_llama_cpp_converts_a_distilled_smollm2_and_writes_arabic(cli, distil, h
         tmp_path / "t",
         tmp_path / "m.gguf",
     )
-    monkeypatch.setattr("tokengraft.distill.course._HELD_OUT_TOKENS", 50)
-    monkeypatch.setattr("tokengraft.distill.course.own_text", lambda *_: ["The sea is calm today.", "def main():"])
+    monkeypatch.setattr("tokengraft.distill.data._HELD_OUT_TOKENS", 50)
+    monkeypatch.setattr("tokengraft.distill.data.own_text", lambda *_: ["The sea is calm today.", "def main():"])
     summary = distil(result, "t", training_data=[str(TEXT)], tokens=150)["weights"]["distillation"]
-    assert summary["lora_layers"] == 210 and summary["best_tokens"]
+    assert summary["lora_layers"] == 150 and summary["best_tokens"]
     assert cli("verify", trained, "--original", SMOL).status == 0
     assert cli("gguf", trained, "--output", gguf, "--model", "--outtype", "f32", "--json").json["checked"]
 

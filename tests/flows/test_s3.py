@@ -73,6 +73,7 @@ def test_workers_with_empty_disks_share_the_cache_and_the_history(
         file = write_settings(tmp_path / "settings.toml", {"retrain.arabic": table | changes})
         return computed(Forked("retrain", file, "--json", env=env).wait())
 
+    table["vocab_size"] = 1459  # of so small a corpus, the pieces seen ten times need not get better with more text
     assert "train" in retrain("first")
     assert retrain("second", output=f"{s3}/elsewhere") == ["publish"]
     assert contents(f"{s3}/elsewhere/latest")["tokenizer.model"] == contents(f"{s3}/out/latest")["tokenizer.model"]
