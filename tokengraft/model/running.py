@@ -165,10 +165,6 @@ class Model:
         named = {f"{role}_token": self.special_token(role) or "" for role in ("bos", "eos")}
         return ChatFormat(chat_templates(self.files).get("default"), named)
 
-    @property
-    def has_chat_template(self) -> bool:
-        return self.chat.has_template
-
     def chat_prompts(self, questions: Sequence[str]) -> list[str]:
         """Each in the model's chat template, up to the answer. Without a template they are plain text."""
         return list(map(self.chat.prompt, questions))
