@@ -1,6 +1,7 @@
-"""What distillation keeps: a model with new pieces beside its base, on the measures of `tokenizer evaluate --models`.
+"""What each part of the distillation's recipe gives: SmolLM2 with German pieces, on text that no measure uses.
 
-Each run saves its figures and its model in FOLDER, and the tables show all that is there.
+A run trains on nine tenths of the corpus, and is scored on the rest and on the model-written `german.toml`.
+It saves its figures in FOLDER, and the table shows all that is there.
 A run with `own_tokenizer=True` trains the base on the same text instead.
 """
 
@@ -8,37 +9,33 @@ import argparse
 import ast
 import gzip
 import json
-import shutil
 import tempfile
 import time
+import tomllib
 from contextlib import ExitStack
 from pathlib import Path
 
 import torch
 from measuring import DATA, TOKENIZER, measured, print_table
+from sacrebleu import corpus_chrf
 
+from tokengraft.distill.chats import distinct_sentences
 from tokengraft.distill.data import Text
 from tokengraft.distill.distilling import Setup, processes
 from tokengraft.distill.losses import CausalLoss
 from tokengraft.distill.stored import StoredTensors
 from tokengraft.distill.teacher import TeacherText
-from tokengraft.metrics.measures import MEASURES
+from tokengraft.model import comparing, probes
 from tokengraft.model.checkpoint import Checkpoint
-from tokengraft.model.kinds import release_models
-from tokengraft.model.lines import sample_passages
-from tokengraft.model.measuring import evaluate_models
+from tokengraft.model.generating import generate
+from tokengraft.model.lines import english_lines, sample_passages, spaced, stretches
+from tokengraft.model.measuring import overlaid, whole
 from tokengraft.model.rows import initialized
-from tokengraft.settings.corpus import ReadOptions
+from tokengraft.model.running import Model, default_device, has_fast_bfloat16
 from tokengraft.vocab.source import fetch_tokenizer
 
-SMOL, MINILM = "HuggingFaceTB/SmolLM2-135M-Instruct", "sentence-transformers/all-MiniLM-L6-v2"
-# The base, the new pieces, the corpus, the test text and the questions. The test texts are from other sources.
-CASES = {
-    "de": (SMOL, 1000, "tasks/de.train.txt.gz", "parallel/de.txt", None),
-    "ar": (SMOL, 1000, "ar.train.txt.gz", "parallel/ar.txt", None),
-    "fi": (SMOL, 1000, "fi.train.txt.gz", "parallel/fi.txt", None),
-    "medical": (MINILM, 5000, "tasks/medical.train.txt.gz", None, "tasks/medical.pairs.jsonl.gz"),
-}
+BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GERMAN = tomllib.loads(Path(__file__).with_name("german.toml").read_text(encoding="utf-8"))
 
 
 class BasesOwnLoss(CausalLoss):
@@ -53,77 +50,99 @@ class BasesOwnLoss(CausalLoss):
         return torch.nn.functional.cross_entropy(logits, true, reduction="sum")
 
 
-def train(base: str, adapted: Path, lines: list[str], output: Path, options: dict) -> None:
-    checkpoint, files, own = Checkpoint(base), fetch_tokenizer(str(adapted)), options.pop("own_tokenizer", False)
-    with ExitStack() as stack:
-        start, paths = stack.enter_context(initialized(checkpoint, files)), stack.enter_context(checkpoint.local())
-        setup = Setup(checkpoint, paths, files, start.files, Text(sample_passages(lines)), **options)
-        # What the base writes for one run serves the next.
-        training = setup.training(teacher=TeacherText(setup.model, processes(), f"{adapted}.texts"))
-        student, weights = training.loss.student, start.files
-        if own:
-            training.loss.__class__ = BasesOwnLoss
-            student.rows, student._start = {}, StoredTensors(paths, checkpoint.shards)
-            files, weights = checkpoint.files, paths
-        training.run()
-        trained = student.write(Path(stack.enter_context(tempfile.TemporaryDirectory())))
-        for name, content in {**files, **weights, **trained}.items():
-            (output / name).parent.mkdir(parents=True, exist_ok=True)
-            if isinstance(content, Path):
-                shutil.copyfile(content, output / name)
-            else:
-                (output / name).write_bytes(content)
+def trained(stack: ExitStack, adapted: Path, lines: list[str], options: dict) -> dict:
+    checkpoint, files, own = Checkpoint(BASE), fetch_tokenizer(str(adapted)), options.pop("own_tokenizer", False)
+    start, paths = stack.enter_context(initialized(checkpoint, files)), stack.enter_context(checkpoint.local())
+    setup = Setup(checkpoint, paths, files, start.files, Text(sample_passages(lines)), **options)
+    # What the base writes for one run serves the next.
+    training = setup.training(teacher=TeacherText(setup.model, processes(), f"{adapted}.texts"))
+    student, weights = training.loss.student, start.files
+    if own:
+        training.loss.__class__ = BasesOwnLoss
+        student.rows, student._start = {}, StoredTensors(paths, checkpoint.shards)
+        files, weights = checkpoint.files, paths
+    training.run()
+    return overlaid(files, {**weights, **student.write(Path(stack.enter_context(tempfile.TemporaryDirectory())))})
 
 
-def run(folder: Path) -> None:
-    base, rows, *names = CASES[args.case]
-    base, (corpus, test, questions) = args.base or base, (name and DATA / "corpora" / name for name in names)
-    rows, english = args.grow or rows, [str(DATA / "corpora/parallel/en.txt")] if test else []
-    adapted = folder / f"{args.case}-{rows}-{Path(base).name}{'-held-out' * args.held_out}"
-    lines = gzip.decompress(corpus.read_bytes()).decode().splitlines()
-    if args.held_out:
-        test, english, cut = Path(f"{adapted}.txt"), [], len(lines) * 9 // 10
-        test.write_text("\n".join(lines[cut:]), encoding="utf-8")
-        lines = lines[:cut]
+def bits(model: Model, pairs: list[tuple[str, str]]) -> float:
+    """Per byte of each second text, after its first."""
+    prompts, texts = zip(*pairs, strict=True)
+    return round(comparing.bits(model, prompts, texts, lambda _: None).sum() / len("".join(texts).encode()), 3)
+
+
+def read_scores(model: Model, articles: list[str]) -> dict[str, float]:
+    pages = [(list(stretches(one, 600))[:7]) for one in articles if len(one) > 4200]
+    later, again = zip(
+        *(
+            comparing.bits_of_parts(model, " ".join(page[:4]), [f" {' '.join(page[4:])}", f"\n{page[0]}"])
+            for page in pages
+        ),
+        strict=True,
+    )
+    sentences = spaced([one for one in distinct_sentences(articles) if 40 < len(one) < 160], 150)
+    return {
+        "Line": bits(model, [("", one) for one in sentences]),
+        "Page": round(sum(later) / sum(len(" ".join(page[4:]).encode()) for page in pages), 3),
+        "Far copy": round(sum(again) / sum(len(page[0].encode()) for page in pages), 3),
+        "Near copy": bits(model, [(f"a) Gut.\nb) Gut.\n\na) {one}\nb)", f" {one}\n") for one in sentences]),
+        "English": bits(model, [("", one) for one in english_lines(100)]),
+    }
+
+
+def written_scores(model: Model) -> tuple[dict[str, float], dict[str, list[str]]]:
+    found, texts = {}, {}
+    for name, order in (("German", 1), ("English", -1)):
+        pairs = [pair[::order] for pair in GERMAN["pairs"]]
+        # Each line follows other examples, as a poor model's answers hang on them.
+        prompts = [
+            "".join(f"- {source}\n  ({target})\n" for source, target in (pairs[n - 2], pairs[n - 1]))
+            + f"- {asked}\n  ("
+            for n, (asked, _) in enumerate(pairs)
+        ]
+        wanted = [target for _, target in pairs]
+        written = generate(model, prompts, 48, enough=lambda text: "\n" in text)
+        texts[name] = [one.text.split("\n")[0].rstrip(")")[:100] for one in written]
+        found[f"Bits into {name}"] = bits(model, list(zip(prompts, wanted, strict=True)))
+        found[f"chrF into {name}"] = round(corpus_chrf(texts[name], [wanted]).score, 1)
+    asked = GERMAN["questions"]
+    answers = generate(model, model.chat_prompts(asked), 128, enough=lambda text: len(text) > probes.ROOM)
+    texts["chat"] = [one.text[: probes.ROOM] for one in answers]
+    found["Loops"] = sum(map(probes.loops, texts["chat"]))
+    found["Echoes"] = sum(text.strip(" .?") in question for text, question in zip(texts["chat"], asked, strict=True))
+    return found, texts
+
+
+def run(folder: Path, label: str, rows: int) -> None:
+    lines = gzip.decompress((DATA / "corpora/tasks/de.train.txt.gz").read_bytes()).decode().splitlines()
+    cut, adapted, device = len(lines) * 9 // 10, folder / f"de-{rows}", default_device()
     if not adapted.exists():
-        goal = ["--original", base, "--grow", rows, "--training-data", corpus]
+        (corpus := folder / "de.txt").write_text("\n".join(lines[:cut]), encoding="utf-8")
+        goal = ["--original", BASE, "--grow", rows, "--training-data", corpus]
         measured([*TOKENIZER, "pipeline", *goal, "--output", adapted])
-    outputs, minutes = [], []
-    for fields in args.runs or [""]:
-        outputs.append(f"{adapted}-{fields.replace(' ', '-') or 'defaults'}")
-        options = {name: ast.literal_eval(value) for name, value in (one.split("=") for one in fields.split())}
+    with ExitStack() as stack:
         began = time.process_time()
-        train(base, adapted, lines, Path(outputs[-1]), options)
-        minutes.append((time.process_time() - began) / 60)
-        release_models()
-    given = [str(test)] if test else [], english, ReadOptions(), None, questions and str(questions)
-    qualities = evaluate_models([base, *outputs], *given)
-    for fields, output, spent, quality in zip(args.runs or ["defaults"], outputs, minutes, qualities, strict=True):
-        found = {"case": adapted.name, "label": fields, "minutes": spent, "quality": quality.model_dump()}
-        Path(f"{output}.json").write_text(json.dumps(found, ensure_ascii=False), encoding="utf-8")
-
-
-def show(runs: list[dict]) -> None:
-    scores = [one["quality"]["scores"] for one in runs]
-    shown = {name: measure for name, measure in MEASURES.items() if all(name in one for one in scores)}
-    rows = [["The base", *(measure.figure(scores[0][name]["base"]) for name, measure in shown.items()), ""]]
-    for one, own in zip(runs, scores, strict=True):
-        figures = (measure.figure(own[name]["result"]) for name, measure in shown.items())
-        rows.append([one["label"], *figures, f"{one['minutes']:.0f}"])
-    print_table([runs[0]["case"], *shown, "CPU minutes"], rows)
+        if label == "base":
+            files = stack.enter_context(whole(Checkpoint(BASE)))
+        else:
+            options = {name: ast.literal_eval(value) for name, value in (one.split("=") for one in label.split())}
+            files = trained(stack, adapted, lines[:cut], options)
+        minutes = round((time.process_time() - began) / 60, 1)
+        model = Model(files, "causal", device, torch.bfloat16 if has_fast_bfloat16(device) else torch.float32)
+        scores, texts = written_scores(model)
+        figures = {"Rows": rows, "Run": label or "defaults"} | read_scores(model, lines[cut:]) | scores
+    saved = {"figures": figures | {"CPU minutes": minutes}, "texts": texts}
+    Path(f"{adapted}-{label.replace(' ', '-')}.json").write_text(json.dumps(saved, ensure_ascii=False), "utf-8")
 
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", type=Path, metavar="FOLDER")
-parser.add_argument("case", choices=CASES, nargs="?", help="without one, only show what FOLDER holds")
-parser.add_argument("runs", nargs="*", metavar="RUN", help='fields of DistillConfig: "tokens=20000 chat_share=0"')
-parser.add_argument("--base", metavar="MODEL", help="in place of the case's own")
-parser.add_argument("--grow", type=int, metavar="N", help="likewise")
-parser.add_argument("--held-out", action="store_true", help="measure on the corpus's last tenth, to choose a recipe")
+parser.add_argument("runs", nargs="*", metavar="RUN", help='`base`, or DistillConfig\'s "tokens=20000 chat_share=0"')
+parser.add_argument("--grow", type=int, default=200, metavar="N")
 args = parser.parse_args()
 args.folder.mkdir(parents=True, exist_ok=True)
-if args.case:
-    run(args.folder.absolute())
-saved = [json.loads(path.read_bytes()) for path in sorted(args.folder.glob("*.json"))]
-for case in dict.fromkeys(one["case"] for one in saved):
-    show([one for one in saved if one["case"] == case])
+for fields in args.runs:
+    run(args.folder.absolute(), fields, args.grow)
+shown = [json.loads(one.read_bytes())["figures"] for one in sorted(args.folder.glob("*.json"))]
+if shown:
+    print_table(list(shown[0]), [list(one.values()) for one in shown])
