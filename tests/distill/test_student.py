@@ -10,7 +10,7 @@ from support import module
 torch, transformers, _ = module("torch"), module("transformers"), module("peft")
 from tokengraft.distill import distilling  # noqa: E402
 from tokengraft.distill.data import Text  # noqa: E402
-from tokengraft.distill.memory import checkpoint_layers  # noqa: E402
+from tokengraft.distill.memory import checkpoint_layers, fit_passes  # noqa: E402
 from tokengraft.model.checkpoint import Checkpoint  # noqa: E402
 from tokengraft.model.rows import initialized  # noqa: E402
 from tokengraft.vocab.source import fetch_tokenizer  # noqa: E402
@@ -98,6 +98,26 @@ def test_gradient_checkpointing_runs_each_layer_again_and_brings_no_dropout(prep
     checkpoint_layers(training.loss.model)
     torch.testing.assert_close(gradient(training, examples), plain)
     assert len(calls) > 2 * before
+
+
+@pytest.mark.parametrize("architecture", ["LlamaForCausalLM", "BloomForCausalLM"])  # Bloom has no fused attention
+@pytest.mark.parametrize("in_bfloat16", [False, True])
+def test_a_long_text_keeps_no_more_for_its_gradient_than_fits(
+    prepared, base, adapted, tmp_path, monkeypatch, architecture, in_bfloat16
+):
+    monkeypatch.setattr(distilling, "has_fast_bfloat16", lambda _: in_bfloat16)
+    model = prepared(tiny(tmp_path / "base", base, architecture), adapted)[0].loss.model
+    free, length, kept = 16_000_000, 1000, {}
+    monkeypatch.setattr("tokengraft.distill.memory.available_memory", lambda: free)
+    fit_passes(model, length)
+
+    def keep(tensor):
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        model.states([list(range(length))])
+    assert 0 < sum(kept.values()) < free
 
 
 def test_every_tensor_is_made_on_the_models_device(prepared, base, adapted):

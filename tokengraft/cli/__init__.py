@@ -36,8 +36,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)  # and once more on the way out, for up to a second
     # Arrow's own allocator holds on to 100 MB after counting, which no later stage can use.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    # torch asks the system anew for each large tensor, and small pages make that a sixth of a training's time.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     # Libraries would draw bars and print advice of their own between ours.
     for name in ("HF_HUB_DISABLE_PROGRESS_BARS", "HF_DATASETS_DISABLE_PROGRESS_BARS"):
         os.environ.setdefault(name, "1")

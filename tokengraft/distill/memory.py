@@ -10,6 +10,7 @@ from tokengraft.model.running import Model
 _CPU_PASS = 512  # more are no quicker there
 _VALUES_PER_WIDTH = 23  # that a layer keeps for each token, in units of the model's width
 _CHECKPOINTED = 6  # the same with checkpointing: its input, and the hidden states of both models
+_BYTES_PER_SCORE = 8  # of attention without a fused kernel, which keeps one for each head and pair of tokens
 _SHARE = 0.5  # of the memory beside the weights. The rest is for what is trained, and for logits
 
 
@@ -24,10 +25,13 @@ def fit_passes(model: Model, longest: int) -> int:
     else:
         room = _SHARE * available_memory()
     layers, width = model.config.num_hidden_layers, model.config.hidden_size * model.dtype.itemsize
-    tokens = int(room / (layers * width * _VALUES_PER_WIDTH))
+    layer = width * _VALUES_PER_WIDTH
+    if model.config._attn_implementation == "eager":
+        layer += getattr(model.config, "num_attention_heads", 0) * longest * _BYTES_PER_SCORE
+    tokens = int(room / (layers * layer))
     if tokens < longest and model.network.supports_gradient_checkpointing:
         checkpoint_layers(model)
-        tokens = int(room / (width * (layers * _CHECKPOINTED + _VALUES_PER_WIDTH)))
+        tokens = int(room / (width * layers * _CHECKPOINTED + layer))
     if not on_gpu:
         return _CPU_PASS
     model.batch_tokens = max(model.batch_tokens, tokens)

@@ -75,9 +75,6 @@ def load_network(
                 raise MemoryError from error
             cause = "it needs code of its own" if "trust_remote_code" in str(error) else str(error).split("\n")[0]
             raise UnloadableError(f"transformers cannot load it: {cause.replace(folder, '.').rstrip('.')}") from error
-    if device.type == "cpu" and dtype == torch.bfloat16:
-        with quiet():
-            network.set_attn_implementation("eager")  # SDPA's backward pass is the slower one there
     for module in (network, *pooling):
         module.eval().requires_grad_(False)
         if sharded and module is network:
