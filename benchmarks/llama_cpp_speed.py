@@ -1,6 +1,6 @@
 """Characters a second in llama.cpp, for a distilled model and its base on the same text.
 
-python benchmarks/llama_cpp_speed.py ar=FOLDER fi=FOLDER    # folders that distilling.py wrote
+python benchmarks/llama_cpp_speed.py ar=FOLDER fi=FOLDER    # distilled models
 
 It needs llama-completion and convert_hf_to_gguf.py on PATH. The two models take turns, passage by passage.
 """

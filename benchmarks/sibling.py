@@ -1,6 +1,6 @@
 """Whether one distillation serves a sibling of its base: SmolLM2-135M, beside SmolLM2-135M-Instruct.
 
-python benchmarks/sibling.py DISTILLED LANGUAGE    # a folder that distilling.py wrote, and `ar` or `fi`
+python benchmarks/sibling.py DISTILLED LANGUAGE    # a distilled SmolLM2, and `ar` or `fi`
 """
 
 import argparse

@@ -58,6 +58,20 @@ def test_an_answer_without_new_pieces_is_learnt_from_the_teacher_alone(answering
     assert [one.true_from for one in samples] == [None] * 10
 
 
+@pytest.mark.parametrize(
+    ("asked", "answer", "is_trained"),
+    [
+        ("Wann fährt der Zug nach Wien?", "Wann fährt der Zug nach Wien?", False),
+        ("Wann fährt der Zug nach Wien?", "Fährt der Zug nach Wien. Das weiß ich nicht.", False),
+        ("Wann fährt der Zug nach Wien?", "Der Zug fährt um acht.", True),
+        ("火车什么时候到北京？", "什么时候到北京。", False),
+        ("火车什么时候到北京？", "火车晚上八点到。", True),
+    ],
+)
+def test_an_answer_that_echoes_the_user_is_not_trained_on(answering, asked, answer, is_trained):
+    assert len(answering(answer, True).open_chats([asked], 2)) == 2 * is_trained
+
+
 def test_a_list_is_recalled_in_its_order_or_in_another_and_only_that_is_scored(answering):
     in_order = set()
     for one, _ in zip(answering("", True).word_lists(SENTENCES), range(30), strict=False):
