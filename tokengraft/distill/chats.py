@@ -24,6 +24,7 @@ _SENTENCE_END = regex.compile(r"(?<=\D\p{STerm})\s+|(?<=[。！？])|\n")
 _WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}]|\w+")
 _QUESTION_MARKS = ("?", "؟", "？", "፧")
 _SHORTEST_ANSWER = 20  # characters
+_FEWEST_OTHERS = 0.4  # of the answers. Where a base mostly echoes, the others mostly loop, so all are kept
 _LIST_RUNS, _RUN_WORDS = (4, 10), (2, 3)
 _QUOTES = 4  # that are asked for from one page
 
@@ -73,10 +74,12 @@ class Chats:
         # Greedy decoding favours words that no new piece splits, so the other answers' own tokens are learnt too.
         least = self._new_share(" ".join(turns)) / 3
         turns.sort(key=len)
+        answered = self._answered(turns)
+        others = [one for turn, one in zip(turns, answered, strict=True) if not _echoes(turn, one[0].text)]
         return [
             sample if self._new_share(answer.text) >= least else sample._replace(true_from=None)
-            for turn, (answer, sample) in zip(turns, self._answered(turns), strict=True)
-            if sample and not _echoes(turn, answer.text)
+            for answer, sample in (others if len(others) > _FEWEST_OTHERS * len(answered) else answered)
+            if sample
         ]
 
     def _new_share(self, text: str) -> float:

@@ -51,7 +51,6 @@ CONFIGS: dict[str, DistillConfig] = {
         task_share=0.15,
         list_share=0.11,
         long_share=0.15,
-        hidden_weight=12.0,
         lora_skips=("q_proj", "k_proj"),
     ),
     "sentence": DistillConfig(tokens_per_row=100, window=14, rows_rate=0.025, lora_rate=0.015, hidden_weight=2.0),
