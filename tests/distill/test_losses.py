@@ -7,11 +7,10 @@ from support import module
 
 torch = module("torch")
 from tokengraft.distill.alignment import Example  # noqa: E402
-from tokengraft.distill.bigrams import Bigrams  # noqa: E402
 from tokengraft.distill.collating import collate_causal  # noqa: E402
 from tokengraft.distill.config import CONFIGS  # noqa: E402
 from tokengraft.distill.groups import Groups  # noqa: E402
-from tokengraft.distill.losses import bigram_loss, next_token_loss, span_means, state_loss, stray_byte_loss  # noqa: E402
+from tokengraft.distill.losses import next_token_loss, span_means, state_loss, stray_byte_loss  # noqa: E402
 
 A, B, C, AB, AC = range(5)
 X = AB
@@ -60,24 +59,6 @@ def test_the_true_token_weighs_as_its_text_says(groups, fields, weights):
     one = Example([C, AB, C], [C, A, B, C], [(1, 1), (2, 3), (3, 4)], **fields)
     batch = collate_causal([one], groups, CONFIGS["causal"], torch.device("cpu"))
     assert batch.ce_weights.tolist() == pytest.approx(weights)
-    assert batch.in_language.tolist() == [weight == 0.4 for weight in weights]
-
-
-def test_a_groups_shares_follow_the_last_token_and_are_the_overall_ones_after_an_unseen_one(groups):
-    bigrams = Bigrams([[B, AB]] * 3000 + [[C, AC]] * 500 + [[C, A]] * 500, groups)
-    shares = torch.zeros(3, 5).index_copy(1, groups.members, bigrams.shares([B, C, AB]))[:, [A, AB, AC]]
-    torch.testing.assert_close(
-        shares, torch.tensor([[0, 1, 0], [0.5, 0, 0.5], [1 / 8, 3 / 4, 1 / 8]]), atol=0.01, rtol=0
-    )
-
-
-def test_the_counts_divide_a_group_unless_the_text_does_and_move_nothing_between_groups(groups):
-    wanted = torch.tensor([[0.25, 0, 0, 0.25, 0.5]] * 2)[:, groups.members]
-    logits, teacher = torch.tensor([STUDENT] * 2).log().requires_grad_(), torch.tensor([[0.6, 0.3, 0.1, 0, 0]] * 2)
-    losses = bigram_loss(logits.log_softmax(1), teacher, torch.tensor([B, AB]), wanted, groups)
-    divergence = 0.25 * log(0.25 / 0.2) + 0.25 * log(0.25 / 0.6) + 0.5 * log(0.5 / 0.2)
-    assert losses.tolist() == pytest.approx([0.6 * divergence, 0])
-    assert torch.autograd.grad(losses.sum(), logits)[0][:, [B, C]].abs().max() < 1e-6
 
 
 def stray(groups, true):
@@ -116,7 +97,6 @@ def test_the_gradient_is_that_of_the_plain_formula(groups, true, hard):
 def test_a_piece_that_the_teacher_cannot_read_is_learnt_from_the_text_alone():
     groups = Groups({3: [-1]}, {}, [], 4, torch.device("cpu"))
     assert not groups.agree(3, 0) and not groups.agree(3, 3)
-    assert Bigrams([[0, 3, 1]], groups).shares([0]).shape == (1, 0)
 
 
 def test_states_are_compared_relative_to_the_teachers_norm():

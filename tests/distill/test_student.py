@@ -145,7 +145,6 @@ def test_each_part_of_a_causal_loss_acts_where_it_should(prepared, base, adapted
 
     with torch.no_grad():
         assert matters(data.pool, ce_weight=0) and not matters(data.kept, ce_weight=0)
-        assert matters(data.pool, bigram_weight=0) and not matters(data.kept, bigram_weight=0)
         assert matters(data.kept, kept_weight=1) and not matters(data.pool, kept_weight=1)
         assert matters(data.pool, hidden_weight=0) and matters(data.pool, stray_weight=0)
     assert not [name for name in loss.student.adapters if "q_proj" in name or "k_proj" in name]

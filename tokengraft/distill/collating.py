@@ -30,7 +30,6 @@ class CausalBatch(Batch):
     read: list[int]  # the student's token at each place
     ce_weights: torch.Tensor
     weights: torch.Tensor
-    in_language: torch.Tensor  # whether the corpus's counts hold there
 
 
 def _starts(rows: Sequence[list[int]]) -> list[int]:
@@ -45,7 +44,7 @@ def collate_causal(
     examples: Sequence[Example], groups: Groups, config: DistillConfig, device: torch.device
 ) -> CausalBatch:
     students, teachers = [one.student for one in examples], [one.teacher for one in examples]
-    borders, places, taught, ce_weights, weights, in_language = [], [], [], [], [], []
+    borders, places, taught, ce_weights, weights = [], [], [], [], []
     for one, at, teacher_at in zip(examples, _starts(students), _starts(teachers), strict=True):
         shared = dict(one.borders)
         # The first state is the same in both, and far larger than the rest.
@@ -57,12 +56,10 @@ def collate_causal(
             places.append(at + read - 1)
             taught.append(teacher_at + (j or 1) - 1)
             weights.append(config.kept_weight if one.kept else 1.0)
-            is_true = one.true_from is not None and read >= one.true_from
-            in_language.append(is_true and j is not None)
             if j is None or one.untaught or not groups.agree(one.student[read], one.teacher[j]):
                 ce_weights.append(1.0)
             else:
-                ce_weights.append(config.ce_weight if is_true else 0.0)
+                ce_weights.append(config.ce_weight if one.true_from is not None and read >= one.true_from else 0.0)
     ids = [i for row in students for i in row]
     return CausalBatch(
         students,
@@ -74,7 +71,6 @@ def collate_causal(
         read=[ids[n] for n in places],
         ce_weights=torch.tensor(ce_weights, device=device),
         weights=torch.tensor(weights, dtype=torch.float32, device=device),
-        in_language=torch.tensor(in_language, dtype=torch.bool, device=device),
     )
 
 

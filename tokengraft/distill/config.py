@@ -28,7 +28,6 @@ class DistillConfig:
     cut_share: float = 0.1  # of the phrases, which are read as if a prompt ended inside them
 
     ce_weight: float = 0.4  # of the true next token, against the teacher's distribution
-    bigram_weight: float = 2.0  # of the corpus's counts, which choose among the tokens that start alike
     hidden_weight: float = 1.0
     vector_weight: float = 56.0  # of an encoder's vector for a text, against one token's states
     stray_weight: float = 20.0
@@ -42,15 +41,15 @@ class DistillConfig:
 
 CONFIGS: dict[str, DistillConfig] = {
     "causal": DistillConfig(
-        tokens_per_row=400,
+        tokens_per_row=250,
         window=256,
         rows_rate=0.05,
         lora_rate=0.01,
-        kept_share=0.13,
-        chat_share=0.13,
-        task_share=0.15,
-        list_share=0.11,
-        long_share=0.15,
+        kept_share=0.15,
+        chat_share=0.2,
+        task_share=0.13,
+        list_share=0.15,
+        long_share=0.13,
         lora_skips=("q_proj", "k_proj"),
     ),
     "sentence": DistillConfig(tokens_per_row=100, window=14, rows_rate=0.025, lora_rate=0.015, hidden_weight=2.0),

@@ -14,7 +14,6 @@ import torch
 from accelerate import PartialState
 from accelerate.utils import gather, parse_flag_from_env
 
-from tokengraft.distill.bigrams import Bigrams
 from tokengraft.distill.config import CONFIGS, DistillConfig
 from tokengraft.distill.data import Text, TrainingData
 from tokengraft.distill.groups import Groups
@@ -109,9 +108,8 @@ class Setup:
         evicted = {i: spelling[0] for i, spelling in spelled.items() if i in parts and spelling[0] != UNKNOWN}
         groups = Groups(parts, evicted, self.tokens.continuing, size, self.model.device)
         cut = {i: data.config.cut_share / len(places) for i, places in data.cuts.places.items()}
-        texts = [window.ids for window in data.pool]
-        groups.count_borders(texts, cut)
-        return CausalLoss(self.student, data.config, groups, Bigrams(texts, groups))
+        groups.count_borders([window.ids for window in data.pool], cut)
+        return CausalLoss(self.student, data.config, groups)
 
     def costs(self, thorough: bool) -> Costs:
         teacher = StandIn(self.model, self._text.passages)

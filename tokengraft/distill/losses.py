@@ -9,19 +9,12 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from tokengraft.distill.alignment import Example
-from tokengraft.distill.bigrams import Bigrams
 from tokengraft.distill.collating import UNTAUGHT, Batch, CausalBatch, collate_causal, collate_encoder
 from tokengraft.distill.config import DistillConfig
 from tokengraft.distill.groups import Groups
 from tokengraft.distill.student import Student
 from tokengraft.errors import TokengraftError
 from tokengraft.model.running import States
-
-
-def _group_totals(members: torch.Tensor, groups: Groups) -> torch.Tensor:
-    """In logs, as are the members' chances. One more column is read by the tokens that are in no shared group."""
-    totals = members.new_zeros(len(members), len(groups.shared) + 1, dtype=torch.float64)
-    return totals.index_add(1, groups.group_of_member, members.double().exp()).clamp(min=1e-300).log().float()
 
 
 def next_token_loss(
@@ -31,7 +24,10 @@ def next_token_loss(
 
     With the weight `ce_weights` the group's target is the true one, so a weight of 1 is plain training.
     """
-    shared = _group_totals(log_chances[:, groups.members], groups)
+    members = log_chances[:, groups.members].double().exp()
+    # One more column is read by the true tokens that are in no shared group.
+    shared = members.new_zeros(len(true), len(groups.shared) + 1).index_add(1, groups.group_of_member, members)
+    shared = shared.clamp(min=1e-300).log().float()
     places, own = torch.arange(len(true), device=true.device), groups.place_of[true]
     true_token = log_chances[places, true]
     true_group = torch.where(own >= 0, shared[places, own], true_token)
@@ -40,19 +36,6 @@ def next_token_loss(
     together = torch.linalg.vecdot(teacher[:, groups.shared], shared[:, :-1])
     divergence = torch.linalg.vecdot(teacher, teacher.clamp(min=1e-30).log_()) - alone - together
     return (1 - ce_weights) * (divergence + true_group) - true_token
-
-
-def bigram_loss(
-    log_chances: torch.Tensor, teacher: torch.Tensor, true: torch.Tensor, shares: torch.Tensor, groups: Groups
-) -> torch.Tensor:
-    """At each place, the divergence from the corpus's `shares` in each group, by the teacher's chance of that group.
-
-    In the true token's group the text knows better, above all where it repeats itself.
-    """
-    members, group = log_chances[:, groups.members], groups.group_of_member
-    within = members - _group_totals(members, groups)[:, group]
-    weights = teacher[:, groups.shared[group]] * (group != groups.place_of[true, None])
-    return torch.linalg.vecdot(weights * shares, shares.log() - within)
 
 
 def stray_byte_loss(log_chances: torch.Tensor, true: torch.Tensor, groups: Groups) -> torch.Tensor:
@@ -113,9 +96,9 @@ class Loss(nn.Module):
 
 
 class CausalLoss(Loss):
-    def __init__(self, student: Student, config: DistillConfig, groups: Groups, bigrams: Bigrams) -> None:
+    def __init__(self, student: Student, config: DistillConfig, groups: Groups) -> None:
         super().__init__(student, config, (0.25, 0.5, 0.75) if config.hidden_weight else ())
-        self.groups, self.bigrams = groups, bigrams
+        self.groups = groups
 
     def collate(self, examples: Sequence[Example]) -> CausalBatch:
         return collate_causal(examples, self.groups, self.config, self.model.device)
@@ -133,8 +116,6 @@ class CausalLoss(Loss):
         log_chances, true = self.model.logits(ours[batch.places[chunk]]).log_softmax(1), batch.true[chunk]
         losses = next_token_loss(log_chances, target, true, batch.ce_weights[chunk], self.groups)
         losses = losses + self.config.stray_weight * stray_byte_loss(log_chances, true, self.groups)
-        counted = bigram_loss(log_chances, target, true, self.bigrams.shares(batch.read[chunk]), self.groups)
-        losses = losses + self.config.bigram_weight * batch.in_language[chunk] * counted
         return losses @ batch.weights[chunk]
 
 
