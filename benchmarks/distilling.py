@@ -59,7 +59,7 @@ def trained(stack: ExitStack, adapted: Path, lines: list[str], options: dict) ->
     student, weights = training.loss.student, start.files
     if own:
         training.loss.__class__ = BasesOwnLoss
-        student.rows, student._start = {}, StoredTensors(paths, checkpoint.shards)
+        student.rows, student.output_rows, student._start = {}, None, StoredTensors(paths, checkpoint.shards)
         files, weights = checkpoint.files, paths
     training.run()
     return overlaid(files, {**weights, **student.write(Path(stack.enter_context(tempfile.TemporaryDirectory())))})
