@@ -104,7 +104,7 @@ def test_an_expert_sets_the_rates_the_rank_and_the_batch_and_tensorboard_gets_th
 
     usual = distil(adapted, "usual")["weights"]["distillation"]
     assert not (tmp_path / "store/runs").exists()
-    own = distil(adapted, lora_rank=2, batch_tokens=100, report_to="tensorboard")["weights"]["distillation"]
+    own = distil(adapted, lora_rank=2, batch_tokens=64, report_to="tensorboard")["weights"]["distillation"]
     assert own["steps"] >= 2 * usual["steps"] and own["trained_values"] < usual["trained_values"] / 1.5
     (folder,) = (tmp_path / "store/runs").iterdir()
     events = EventAccumulator(str(folder)).Reload()
