@@ -72,7 +72,7 @@ def bits(model: Model, pairs: list[tuple[str, str]]) -> float:
 
 
 def read_scores(model: Model, articles: list[str]) -> dict[str, float]:
-    pages = [(list(stretches(one, 600))[:7]) for one in articles if len(one) > 4200]
+    pages = [list(stretches(one, 600))[:7] for one in articles if len(one) > 4200]
     later, again = zip(
         *(
             comparing.bits_of_parts(model, " ".join(page[:4]), [f" {' '.join(page[4:])}", f"\n{page[0]}"])
