@@ -5,6 +5,7 @@ import json
 import random
 from collections import Counter
 from itertools import accumulate
+from unittest.mock import patch
 
 import pytest
 import tiktoken
@@ -98,8 +99,9 @@ def test_llama_3s_own_thai_pieces_are_hardly_disturbed(ranked_llama3, shared):
 @given(
     counts=st.dictionaries(st.text("einrst", min_size=1, max_size=12), st.integers(1, 9), min_size=1, max_size=8),
     pieces=st.sets(st.text("einrst", min_size=2, max_size=3), min_size=1, max_size=20),
+    at_once=st.integers(1, 100),
 )
-def test_an_overlap_is_a_place_where_a_piece_starts_or_ends_inside_a_token(base, counts, pieces):
+def test_an_overlap_is_a_place_where_a_piece_starts_or_ends_inside_a_token(base, counts, pieces, at_once):
     expected = Counter()
     for word, count in counts.items():
         cuts = {0, *accumulate(len(token.value) for token in base.tokenizer.model.tokenize(word))}
@@ -107,4 +109,5 @@ def test_an_overlap_is_a_place_where_a_piece_starts_or_ends_inside_a_token(base,
             starts = (at for at in range(len(word)) if word.startswith(piece, at))
             expected[piece] += count * sum(not cuts >= {at, at + len(piece)} for at in starts)
     runs = PreTokenCounts.of({word: count * WEIGHT for word, count in counts.items()})
-    assert find_overlaps(base, sorted(pieces), runs, base.ids).counts == +expected
+    with patch("tokengraft.adapt.learn.overlaps._PLACES", at_once):
+        assert find_overlaps(base, sorted(pieces), runs, base.ids).counts == +expected

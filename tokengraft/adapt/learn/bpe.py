@@ -42,7 +42,7 @@ def as_letter(i: int) -> str:
 
 def as_words(encoded: TokenRow, pieces: Iterable[str], limit: int) -> dict[str, int]:
     """About `limit` tokens as letters, in words with counts. They are cut where none of the pieces spans the gap."""
-    letters, inner = encoded.ids + _FIRST_LETTER, codes_of("\n".join(pieces))
+    letters, inner = encoded.ids + _FIRST_LETTER, codes_of("\n".join(pieces)).astype(np.int64)
     pairs, spanned = np.roll(letters, 1) << 21 | letters, np.unique(np.roll(inner, 1) << 21 | inner)
     joined = spanned.take(np.searchsorted(spanned, pairs), mode="clip") == pairs  # np.isin would sort all the text
     inside = joined | np.roll(joined, -1)

@@ -37,7 +37,7 @@ class _Lattice:
     def gains(self, alive: Ids) -> Ids:
         """For each piece, the tokens that the words would take more without it."""
         piece, longest, second, tokens = (np.zeros(len(self._left), np.int32) for _ in range(4))
-        for size, (found, at) in enumerate(self._matches, 1):
+        for size, found, at in self._matches:
             found, at = found[alive[found] > 0], at[alive[found] > 0]
             second[at], longest[at], piece[at] = longest[at], size, found
         for at in self._by_distance:  # the tokens from here to the end of the word
