@@ -31,7 +31,7 @@ from tokengraft.model.generating import generate
 from tokengraft.model.lines import english_lines, sample_passages, spaced, stretches
 from tokengraft.model.measuring import overlaid, whole
 from tokengraft.model.rows import initialized
-from tokengraft.model.running import Model, default_device, has_fast_bfloat16
+from tokengraft.model.running import Model, default_device, fastest_dtype
 from tokengraft.vocab.source import fetch_tokenizer
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -109,7 +109,7 @@ def written_scores(model: Model) -> tuple[dict[str, float], dict[str, list[str]]
     answers = generate(model, model.chat_prompts(asked), 128, enough=lambda text: len(text) > probes.ROOM)
     texts["chat"] = [one.text[: probes.ROOM] for one in answers]
     found["Loops"] = sum(map(probes.loops, texts["chat"]))
-    found["Echoes"] = sum(text.strip(" .?") in question for text, question in zip(texts["chat"], asked, strict=True))
+    found["Echoes"] = sum(map(probes.echoes, asked, texts["chat"]))
     return found, texts
 
 
@@ -128,7 +128,7 @@ def run(folder: Path, label: str, rows: int) -> None:
             options = {name: ast.literal_eval(value) for name, value in (one.split("=") for one in label.split())}
             files = trained(stack, adapted, lines[:cut], options)
         minutes = round((time.process_time() - began) / 60, 1)
-        model = Model(files, "causal", device, torch.bfloat16 if has_fast_bfloat16(device) else torch.float32)
+        model = Model(files, "causal", device, fastest_dtype(device))
         scores, texts = written_scores(model)
         figures = {"Rows": rows, "Run": label or "defaults"} | read_scores(model, lines[cut:]) | scores
     saved = {"figures": figures | {"CPU minutes": minutes}, "texts": texts}

@@ -30,7 +30,7 @@ ARCHITECTURES = {
 
 @pytest.fixture
 def prepared(arabic, monkeypatch):
-    monkeypatch.setattr(distilling, "has_fast_bfloat16", lambda _: False)
+    monkeypatch.setattr(distilling, "fastest_dtype", lambda _: torch.float32)
     with ExitStack() as stack:
 
         def prepare(model, tokenizer, **options):
@@ -105,7 +105,7 @@ def test_gradient_checkpointing_runs_each_layer_again_and_brings_no_dropout(prep
 def test_a_long_text_keeps_no_more_for_its_gradient_than_fits(
     prepared, base, adapted, tmp_path, monkeypatch, architecture, in_bfloat16
 ):
-    monkeypatch.setattr(distilling, "has_fast_bfloat16", lambda _: in_bfloat16)
+    monkeypatch.setattr(distilling, "fastest_dtype", lambda _: torch.bfloat16 if in_bfloat16 else torch.float32)
     model = prepared(tiny(tmp_path / "base", base, architecture), adapted)[0].loss.model
     free, length, kept = 16_000_000, 1000, {}
     monkeypatch.setattr("tokengraft.distill.memory.available_memory", lambda: free)
@@ -162,7 +162,7 @@ def test_output_rows_move_less_along_the_direction_that_all_states_share(prepare
 
 
 def test_bfloat16_trains_float32_masters(prepared, base, adapted, monkeypatch):
-    monkeypatch.setattr(distilling, "has_fast_bfloat16", lambda _: True)
+    monkeypatch.setattr(distilling, "fastest_dtype", lambda _: torch.bfloat16)
     training, _ = prepared(base, adapted)
     curve = training.run()
     assert training.loss.student.model.network.dtype == torch.bfloat16

@@ -33,7 +33,7 @@ from tokengraft.model.checkpoint import Checkpoint, list_tensors
 from tokengraft.model.kinds import UnloadableError, distillable_kind
 from tokengraft.model.measuring import overlaid
 from tokengraft.model.rows import UNKNOWN, UNTRAINED, WeightFiles, compare
-from tokengraft.model.running import Model, has_fast_bfloat16
+from tokengraft.model.running import Model, fastest_dtype
 from tokengraft.model.text import TextEncoder
 from tokengraft.settings.forms import TrainingOptions
 from tokengraft.vocab.load import load
@@ -50,7 +50,7 @@ def processes() -> PartialState:
 def _load(checkpoint: Checkpoint, paths: Mapping[str, Path]) -> Model:
     """Several processes shard it if the launcher asks for FSDP, or if it would leave one of them little room."""
     device, count = processes().device, processes().num_processes
-    dtype = torch.bfloat16 if has_fast_bfloat16(device) else torch.float32
+    dtype = fastest_dtype(device)
     free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else kinds.available_memory()
     free = int(gather(torch.tensor([free], device=device)).min())
     size = kinds.parameters(list_tensors(checkpoint.folder)) * dtype.itemsize

@@ -52,6 +52,10 @@ def loops(text: str) -> bool:
     return bool(_LOOP.search(text))
 
 
+def echoes(question: str, answer: str) -> bool:
+    return _words(answer) in _words(question)
+
+
 def _has_line(text: str) -> bool:
     return "\n" in text.lstrip()
 
@@ -92,7 +96,7 @@ def open_chat(lines: Sequence[str], questions: Sequence[Question], count: int) -
         return {
             "loops": loops(text),
             "ends": ended and bool(text.strip()) and not loops(text),
-            "echoes": _words(text) in _words(prompts[n]),  # such an answer is good by every other mark
+            "echoes": echoes(prompts[n], text),  # such an answer is good by every other mark
             "language": language.holds(text),
             "broken": "\ufffd" in text,
         }

@@ -47,11 +47,13 @@ def default_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def has_fast_bfloat16(device: torch.device) -> bool:
+def fastest_dtype(device: torch.device) -> torch.dtype:
     """Without the instructions, bfloat16 products take ten times as long as float32 ones."""
     if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
+        has_them = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        has_them = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if has_them else torch.float32
 
 
 def load_network(
