@@ -14,6 +14,7 @@ from pathlib import Path
 import torch
 from tokenizers import ByteLevelBPETokenizer
 
+from tokengraft.distill import distilling
 from tokengraft.distill.data import Text
 from tokengraft.distill.distilling import Setup
 from tokengraft.errors import TokengraftError
@@ -84,6 +85,7 @@ def outcome(model_type: str, folder: Path, rows: int = PIECES) -> tuple[str, obj
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("types", nargs="*", metavar="TYPE", help="by default, all")
 args = parser.parse_args()
+distilling.fastest_dtype = lambda _: torch.float32  # bfloat16's rounding would hide a wrong merge
 counts: Counter[str] = Counter()
 for model_type in args.types or CLASSES:
     with tempfile.TemporaryDirectory() as scratch, quiet():

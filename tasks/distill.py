@@ -50,7 +50,7 @@ def _publish_model(
 choose_text = cached(quality.choose_text, "choose text", version=2, key=_text_key)
 distill_model = cached(stages.distill, "distill", "{checkpoint.name}", version=VERSION, key=_distill_key)
 calibrate = cached(stages.calibrate, "calibrate", "{checkpoint.name}", version=3, key=_distill_key)
-measure_model = cached(quality.measure_model, "measure model", "{checkpoint.name}", version=3, key=_measure_key)
+measure_model = cached(quality.measure_model, "measure model", "{checkpoint.name}", version=4, key=_measure_key)
 plan_training = uncached(stages.plan, "plan", "{checkpoint.name}")
 open_folder = uncached(stages.open_folder, "open folder")
 store_tokenizer = uncached(stages.store_tokenizer, "fetch")

@@ -56,6 +56,30 @@ def test_bits_per_byte_are_what_transformers_gives(cli, hub_model, parallel, tmp
     assert scores["chat_agreement"]["result"] < 0.1
     assert all(one["base"] == one["result"] == one["low"] for one in itself["quality"]["scores"].values())
     assert scores.keys() >= {"loops", "ends", "exact_copy", "look_up", "far_copy", "from_english", "into_english"}
+    assert scores["lost_at_the_start"]["lines"] >= 5
+
+
+def test_a_first_token_that_spoils_the_whole_line_is_found(hub_model):
+    from tokengraft.model.comparing import lost_at_the_start
+    from tokengraft.model.running import Model
+
+    lines = [
+        f"{name} man went to the station in the morning, and waited there for the train to London."
+        for name in ("One", "A")
+    ]
+    with whole(Checkpoint(hub_model(SMOL))) as files:
+        model = Model(files, "causal", torch.device("cpu"), torch.float32)
+    assert lost_at_the_start(model, [*lines, "a"]) == [False] * 3
+    (first,), given = model.tokens.encode(["A"]), []
+
+    def as_any_other_token(_, __, made):
+        """In these layers SmolLM2 sets its first token's states apart."""
+        made[given[0][:, 0] == first[0], 0] = 0
+
+    model.network.get_input_embeddings().register_forward_pre_hook(lambda _, ids: given.insert(0, ids[0]))
+    for layer in (2, 11):
+        model.network.model.layers[layer].mlp.register_forward_hook(as_any_other_token)
+    assert lost_at_the_start(model, lines) == [False, True]
 
 
 def test_an_interval_holds_the_true_difference_about_as_often_as_it_says():

@@ -28,6 +28,7 @@ def test_one_merged_folder_in_the_bases_layout_and_types(cli, distil, base, adap
     assert len(rows_that_differ(base, out)) == 2 + 5
     assert cli("verify", out, "--original", base).status == 0
     assert report["quality"]["scores"].keys() >= {"plain", "far_copy", "english", "loops", "ends", "exact_copy"}
+    assert "lost_at_the_start" not in report["quality"]["scores"]  # its tokenizer adds a start token
     page = (out / "report.html").read_text()
     assert "outputs move for English too" in page and 'id="training-plot"' in page and "starting point" not in page
     assert not list((tmp_path / "store/training").iterdir())

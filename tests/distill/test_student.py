@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
-from small_models import contents, tensors, tiny
+from small_models import SMOL, adapt, contents, tensors, tiny
 from support import module
 
 torch, transformers, _ = module("torch"), module("transformers"), module("peft")
@@ -148,6 +148,26 @@ def test_each_part_of_a_causal_loss_acts_where_it_should(prepared, base, adapted
         assert matters(data.kept, kept_weight=1) and not matters(data.pool, kept_weight=1)
         assert matters(data.pool, hidden_weight=0) and matters(data.pool, stray_weight=0)
     assert not [name for name in loss.student.adapters if "q_proj" in name or "k_proj" in name]
+
+
+def test_without_a_start_token_a_new_one_keeps_the_states_of_a_first_token(prepared, hub_model, arabic, tmp_path):
+    model = tiny(tmp_path / "base", hub_model(SMOL), "LlamaForCausalLM")
+    grown = adapt(model, arabic, tmp_path / "grown", "--grow", 8)
+
+    def distance(**options):
+        training, _ = prepared(model, grown, tokens=1500, batch_tokens=64, chat_share=0, task_share=0, **options)
+        training.run()
+        student, parts = training.loss.student, training.data.parts
+        with student.as_teacher():
+            wanted = student.model.states([spelling[:1] for spelling in parts.values()], [1]).layers[0]
+        return (student.model.states([[i] for i in parts], [1]).layers[0] - wanted).norm()
+
+    assert distance() < 0.9 * distance(first_share=0)
+
+
+def test_after_a_start_token_no_new_one_is_trained_to_come_first(prepared, base, adapted):
+    data = prepared(base, adapted)[0].data
+    assert data.step(0) == data.examples(data.steps[0])
 
 
 def test_output_rows_move_less_along_the_direction_that_all_states_share(prepared, base, adapted):

@@ -28,6 +28,7 @@ class Batch:
 @dataclass
 class CausalBatch(Batch):
     read: list[int]  # the student's token at each place
+    border_weights: torch.Tensor
     ce_weights: torch.Tensor
     weights: torch.Tensor
 
@@ -44,11 +45,13 @@ def collate_causal(
     examples: Sequence[Example], groups: Groups, config: DistillConfig, device: torch.device
 ) -> CausalBatch:
     students, teachers = [one.student for one in examples], [one.teacher for one in examples]
-    borders, places, taught, ce_weights, weights = [], [], [], [], []
+    borders, border_weights, places, taught, ce_weights, weights = [], [], [], [], [], []
     for one, at, teacher_at in zip(examples, _starts(students), _starts(teachers), strict=True):
         shared = dict(one.borders)
-        # The first state is the same in both, and far larger than the rest.
-        borders += [(at + i - 1, teacher_at + j - 1) for i, j in one.borders[1:]]
+        # The state of a text's start token is the same in both.
+        held, weight = (one.borders[1:], 1.0) if len(one.student) > 1 else (one.borders, config.first_weight)
+        borders += [(at + i - 1, teacher_at + j - 1) for i, j in held]
+        border_weights += [weight] * len(held)
         for read in range(one.scored_from, len(one.student)):
             if read in one.unscored:
                 continue
@@ -69,6 +72,7 @@ def collate_causal(
         _ids(taught, device),
         true=_ids([ids[n + 1] for n in places], device),
         read=[ids[n] for n in places],
+        border_weights=torch.tensor(border_weights, dtype=torch.float32, device=device),
         ce_weights=torch.tensor(ce_weights, device=device),
         weights=torch.tensor(weights, dtype=torch.float32, device=device),
     )

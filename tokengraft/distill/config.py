@@ -25,10 +25,12 @@ class DistillConfig:
     list_share: float = 0.0  # new pieces, to be recalled
     long_share: float = 0.0
 
+    first_share: float = 0.02  # new tokens that stand alone, on top of the others
     cut_share: float = 0.1  # of the phrases, which are read as if a prompt ended inside them
 
     ce_weight: float = 0.4  # of the true next token, against the teacher's distribution
     hidden_weight: float = 1.0
+    first_weight: float = 4.0  # of such a lone token's states
     vector_weight: float = 56.0  # of an encoder's vector for a text, against one token's states
     stray_weight: float = 20.0
     kept_weight: float = 2.0  # of the next token's loss in kept text
@@ -41,7 +43,7 @@ class DistillConfig:
 
 CONFIGS: dict[str, DistillConfig] = {
     "causal": DistillConfig(
-        tokens_per_row=250,
+        tokens_per_row=400,
         window=256,
         rows_rate=0.05,
         lora_rate=0.01,

@@ -30,6 +30,7 @@ _HELD_OUT_TOKENS = 1000  # of each kind
 _MOST_ANSWERS = 2000
 _LONGEST_WRITTEN = 192  # of the student's tokens. Writing goes token by token, and so is slow on any device
 _USERS_SHARE = 0.4
+_FIRST_EVERY = 4  # steps. Lone tokens take a pass of their own
 
 
 @dataclass
@@ -188,6 +189,23 @@ class TrainingData:
                 one.true_from = len(before) + bisect_left(starts, sample.true_from)
             made.append(self.cuts.apply(one, self.config.cut_share, limit) if self.cuts.places else one)
         return [one for one in made if len(one.student) > one.scored_from]
+
+    def step(self, number: int) -> list[Example]:
+        return self.examples(self.steps[number]) + self._first_tokens(number)
+
+    def _first_tokens(self, number: int) -> list[Example]:
+        """New tokens, each as a text of its own, for a tokenizer that puts no start token before a text.
+
+        Attention rests on the first token, whose states are unlike all others. Training wears those away for a new
+        token that never comes first, and then the model cannot read a text that starts with it.
+        """
+        model = self.model
+        has_attention = model.kind == "causal" and hasattr(model.config, "num_attention_heads")
+        if number % _FIRST_EVERY or not (has_attention and model.text.adds_no_start and self.config.hidden_weight):
+            return []
+        known = [i for i, spelling in self.parts.items() if spelling[0] >= 0]
+        count = min(len(known), math.ceil(self.config.first_share * _FIRST_EVERY * token_count(self.steps[number])))
+        return [Example([i], [self.parts[i][0]], [(1, 1)]) for i in random.Random(number).sample(known, count)]
 
     @property
     def unseen(self) -> int:

@@ -48,10 +48,10 @@ def stray_byte_loss(log_chances: torch.Tensor, true: torch.Tensor, groups: Group
     return (groups.continues[true] - continuing).abs() + steps * (1 - groups.is_step[true])
 
 
-def state_loss(student: torch.Tensor, teacher: torch.Tensor) -> torch.Tensor:
+def state_loss(student: torch.Tensor, teacher: torch.Tensor, weights: torch.Tensor | float = 1.0) -> torch.Tensor:
     """The squared distance between states, relative to the teacher's norm."""
     student, teacher = student.float(), teacher.float()
-    return ((student - teacher).square().sum(-1) / teacher.square().sum(-1).clamp(min=1e-12)).sum()
+    return (weights * (student - teacher).square().sum(-1) / teacher.square().sum(-1).clamp(min=1e-12)).sum()
 
 
 def span_means(states: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
@@ -107,7 +107,7 @@ class CausalLoss(Loss):
         student, teacher = self._states(batch)
         here, there = batch.borders.T
         pairs = zip(student.layers, teacher.layers, strict=True)
-        distance = sum(state_loss(ours[here], theirs[there]) for ours, theirs in pairs)
+        distance = sum(state_loss(ours[here], theirs[there], batch.border_weights) for ours, theirs in pairs)
         tokens = self._in_chunks(partial(self._next_tokens, batch, student.last, teacher.last), len(batch.places))
         return tokens + self.config.hidden_weight * distance
 

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from accelerate.utils import broadcast
 
-from tokengraft.distill.sampling import Sample, token_count
+from tokengraft.distill.sampling import token_count
 from tokengraft.distill.settings import Plan
 from tokengraft.distill.teacher import TeacherText
 from tokengraft.distill.training import Training
@@ -83,27 +83,25 @@ class Costs:
         work()
         return float(broadcast(torch.tensor(_now() - began, device=self._model.device)))
 
-    def _step(self, samples: Sequence[Sample]) -> None:
-        self._training.gradients(self._training.data.examples(samples))
+    def _step(self, number: int, most: int | None = None) -> None:
+        self._training.gradients(self._training.data.step(number)[:most])
         self._training.optimizer.step(0)
 
     def _time_steps(self, thorough: bool) -> float:
-        def longest(step: Sequence[Sample]) -> int:
-            return max(len(one.ids) for one in step)
-
         steps = self._training.data.steps
-        long = [step for step in steps if thorough and longest(step) > _LONG]
-        usual = [step for step in steps if longest(step) <= _LONG] or steps
-        self._step(usual[0][:1])  # the first is slow
+        sizes, longest = list(map(token_count, steps)), [max(len(one.ids) for one in step) for step in steps]
+        long = [step for step, length in enumerate(longest) if thorough and length > _LONG]
+        usual = [step for step, length in enumerate(longest) if length <= _LONG] or list(range(len(steps)))
+        self._step(usual[0], 1)  # the first is slow
         seconds, tokens = 0.0, 0
         for n, step in enumerate(random.Random(0).sample(usual, min(len(usual), _MOST_STEPS))):
             if n < (_FEWEST_STEPS if thorough else 1) or seconds < _TIMED_SECONDS:
-                seconds, tokens = seconds + self._timed(partial(self._step, step)), tokens + token_count(step)
-        in_long = sum(map(token_count, long))
+                seconds, tokens = seconds + self._timed(partial(self._step, step)), tokens + sizes[step]
+        in_long = sum(sizes[step] for step in long)
         total = seconds / tokens * (self._training.read[-1] - in_long)
         if long:  # it also sets the peak of the memory
-            step = max(long, key=longest)
-            total += self._timed(partial(self._step, step)) / token_count(step) * in_long
+            step = max(long, key=longest.__getitem__)
+            total += self._timed(partial(self._step, step)) / sizes[step] * in_long
         return total
 
     @torch.no_grad()

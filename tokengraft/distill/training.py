@@ -104,7 +104,7 @@ class Training:
                 work(self.read[progress.step] - self.read[progress.step - 1])
 
     def _step(self) -> None:
-        progress, examples = self.progress, self.data.examples(self.data.steps[self.progress.step])
+        progress, examples = self.progress, self.data.step(self.progress.step)
         loss, seconds = self.gradients(examples)
         norm = float(torch.nn.utils.get_total_norm([parameter.grad for parameter in self.parameters]))
         self._is_whole = False

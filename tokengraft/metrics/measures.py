@@ -54,6 +54,7 @@ MEASURES = {
     "translation_loops": Measure("Translations that loop", "share", LOWER, 0.075),
     "exact_copy": Measure("Lines copied exactly", "share", HIGHER, 0.05),
     "look_up": Measure("Words found in a table", "share", HIGHER, 0.05),
+    "lost_at_the_start": Measure("Lines misread at the start of a text", "share", LOWER, 0.005),
     "plain": Measure("Bits per byte of the target language", "bits", LOWER, 0.0),
     "after_a_page": Measure("Bits per byte after a page", "bits", LOWER, 0.01),
     "far_copy": Measure("Bits per byte of lines from a page back", "bits", LOWER, 0.1),

@@ -54,17 +54,20 @@ class CausalMeasures:
         self.tasks: list[probes.Task] = []
         self.pages: list[str] = []
         self.shown: list[str] = []
+        self.starts: list[str] = []
         has_phrases = any(_adds_phrases(tokenizers[0], result) for result in tokenizers[1:])
         self.cuts = probes.random_cuts(lines.target, 2 * count) if thorough and has_phrases else []
         if thorough and lines.target:
-            self.tasks, self.pages = self._tasks(count), lines.pages or ["\n".join(lines.target)]
+            text = [*lines.target, *(line for page in lines.pages for line in page.split("\n"))]
+            self.tasks, self.pages = self._tasks(text, count), lines.pages or ["\n".join(lines.target)]
+            if TextEncoder(tokenizers[0]).adds_no_start:
+                self.starts = probes.starts(text, 4 * count)
             built_in = sorted(stand_ins(lines.target), key=lambda line: line != probes.as_question(line))
             asked = self.tasks[0].prompts if quoting else built_in  # whose questions come first
             self.shown = [*asked[:_SHOWN], self.chats[0][0]]
 
-    def _tasks(self, count: int) -> list[probes.Task]:
+    def _tasks(self, text: Sequence[str], count: int) -> list[probes.Task]:
         lines, more, fewer = self.lines, count * 6 // 5, math.ceil(0.8 * count)
-        text = [*lines.target, *(line for page in lines.pages for line in page.split("\n"))]
         tasks = [
             probes.open_chat(text, lines.questions, more),
             probes.exact_copy(text, count),
@@ -87,6 +90,8 @@ class CausalMeasures:
                 prompts, endings = map(list, zip(*self.cuts, strict=True))
                 found.values["after_a_cut"] = comparing.bits_after(model, prompts, endings)
                 found.sizes["after_a_cut"] = [len(ending.encode()) for ending in endings]
+            if self.starts:
+                found.values["lost_at_the_start"] = list(comparing.lost_at_the_start(model, self.starts))
             for page in self.pages:
                 self._read_page(model, page, found)
                 advance(1)
@@ -109,7 +114,7 @@ class CausalMeasures:
 
     def workload(self, model: Model, tokens: LoadedTokenizer) -> tuple[list[str], list[tuple[list[str], int]]]:
         """For a plan: the texts that `read` scores, and its prompts with the tokens that an answer may have."""
-        texts = [text for prompts, lines in self.scored.values() for text in (*prompts, *lines)]
+        texts = [text for prompts, lines in self.scored.values() for text in (*prompts, *lines)] + 2 * self.starts
         pages = (probes.long_context(page, [tokens], model.limit) for page in self.pages)
         texts += [page.text() for page in pages if page] + [text for chat in self.chats for text in chat]
         shown = [self.tasks[0]._replace(prompts=self.shown)] if self.shown else []

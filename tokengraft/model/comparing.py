@@ -21,6 +21,7 @@ from tokengraft.vocab.scripts import JAPANESE, script_shares, scripts_in
 
 ENGLISH = ["The city council said on Monday that", "To make a good cup of tea, you should"]
 TOKENS, TOP_K = 24, 20
+_FIRST_FEW, _LOST, _SLACK = 4, 1.5, 20  # tokens, a ratio, and bits for short lines. SmolLM2 stays under 1.2 times
 _PROMPTS, _PROMPT_LENGTH = 4, 40
 _LONGEST_LOOP, _REPEATS = 12, 6
 
@@ -117,6 +118,19 @@ def bits_after(model: Model, prompts: Sequence[str], endings: Sequence[str]) -> 
     rests = [ids[len(lead) :] for ids in model.tokens.encode([f"0{ending}" for ending in endings])]
     rows = [(start + rest)[: model.limit] for start, rest in zip(starts, rests, strict=True)]
     return [float(each.sum()) for each in surprisals(model, rows, list(map(len, starts)))]
+
+
+def lost_at_the_start(model: Model, lines: Sequence[str]) -> list[bool]:
+    """Whether each line needs far more bits at the very start of a text than after a line break.
+
+    Attention rests on a text's first token. If that token cannot bear it, all that follows is misread.
+    """
+    rows = [ids[: min(TOKENS, model.limit - 1)] or model.start for ids in model.tokens.encode(list(lines))]
+    # A sound model too sees little of the first token, so the next few are not scored.
+    skipped = [max(1, min(_FIRST_FEW, len(row) // 2)) for row in rows]
+    bare = surprisals(model, rows, skipped)
+    led = surprisals(model, [model.start + row for row in rows], [len(model.start) + n for n in skipped])
+    return [bool(one.sum() > _LOST * other.sum() + _SLACK) for one, other in zip(bare, led, strict=True)]
 
 
 def bits_of_parts(model: Model, before: str, parts: Sequence[str]) -> list[float]:

@@ -73,6 +73,13 @@ def clauses(lines: Sequence[str], count: int, length: int = _CLAUSE) -> list[str
     return list(dict.fromkeys([*whole, *starts, *rest]))[:count]
 
 
+def starts(lines: Sequence[str], count: int) -> list[str]:
+    """Stretches from different words on, so that many tokens come first."""
+    places = ((line, word.start()) for line in lines for word in regex.finditer(r"\b\w", line[: -_CLAUSE // 4]))
+    found = (line[at : at + _CLAUSE] for line, at in places)
+    return spaced(list({one[:3]: one for one in found}.values()), count)
+
+
 def as_question(clause: str) -> str:
     return clause if clause.endswith(("?", "؟", "？")) else regex.sub(r"[\p{Po}\s]+$", "", clause) + "?"
 

@@ -86,6 +86,11 @@ class TextEncoder:
         inner = [n for n, sequence in enumerate(encoded.sequence_ids) if sequence is not None]
         return encoded.ids[: inner[0]], encoded.ids[inner[-1] + 1 :]
 
+    @property
+    def adds_no_start(self) -> bool:
+        """Whether a text's own token comes first. A lone `.model` gets its start token from transformers' class."""
+        return not self.specials[0] and not self.tokens.model_file
+
     def texts(self, ids: Sequence[int]) -> dict[int, str]:
         """What each stands for inside a text. A decoder may strip the space that starts one."""
         (lead,) = self.tokens.encode(["a"])
