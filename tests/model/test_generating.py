@@ -53,6 +53,15 @@ def test_a_text_that_is_enough_stops_early(vocabulary):
     assert long.text.startswith(short.text) and len(short.text) < len(long.text) / 2 and not short.ended
 
 
+def test_the_head_is_not_multiplied_once_for_each_prompt(vocabulary):
+    model = loaded(vocabulary)
+    with torch.profiler.profile(record_shapes=True) as profile:
+        generate(model, PROMPTS, 1)
+    shapes = [shape for event in profile.events() for shape in event.input_shapes]
+    rows, width = model.head.weight.shape
+    assert [width, rows] in shapes and [len(PROMPTS), width, rows] not in shapes
+
+
 def test_a_template_that_prints_the_date_prints_the_same_one_every_day():
     chat = ChatFormat("{{ strftime_now('%Y') }} {{ date_string }} {{ messages[0].content }}", {})
     assert chat.prompt("Hi") == "2024 26 Jul 2024 Hi"

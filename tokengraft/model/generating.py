@@ -47,13 +47,19 @@ def generate(
     )
     found: dict[int, Written] = {}
     waiting = sorted(range(len(rows)), key=lambda n: -len(rows[n]))
-    with torch.random.fork_rng([model.device] if model.device.type == "cuda" else []), torch.no_grad(), quiet():
+    forked = torch.random.fork_rng([model.device] if model.device.type == "cuda" else [])
+    with forked, torch.no_grad(), quiet(), model.head.register_forward_pre_hook(_contiguous):
         torch.manual_seed(seed)
         while waiting:
             count = batch_rows(len(rows[waiting[0]]) + tokens)
             batch, waiting = waiting[:count], waiting[count:]
             found |= zip(batch, _write(model, [rows[n] for n in batch], tokens, sampling, enough, advance), strict=True)
     return [found[n] for n in range(len(rows))]
+
+
+def _contiguous(_: Any, given: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+    """The head gets a slice of the prompts' states. For that, torch would copy its frozen matrix for each prompt."""
+    return given[0].contiguous(), *given[1:]
 
 
 def _sampled(temperature: float, top_k: int, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
