@@ -10,7 +10,7 @@ from tokengraft.distill.alignment import Example  # noqa: E402
 from tokengraft.distill.collating import collate_causal  # noqa: E402
 from tokengraft.distill.config import CONFIGS  # noqa: E402
 from tokengraft.distill.groups import Groups  # noqa: E402
-from tokengraft.distill.losses import next_token_loss, span_means, state_loss, stray_byte_loss  # noqa: E402
+from tokengraft.distill.losses import bounded_state_loss, next_token_loss, span_means, state_loss, stray_byte_loss  # noqa: E402
 
 A, B, C, AB, AC = range(5)
 X = AB
@@ -97,6 +97,14 @@ def test_the_gradient_is_that_of_the_plain_formula(groups, true, hard):
 def test_a_piece_that_the_teacher_cannot_read_is_learnt_from_the_text_alone():
     groups = Groups({3: [-1]}, {}, [], 4, torch.device("cpu"))
     assert not groups.agree(3, 0) and not groups.agree(3, 3)
+
+
+def test_one_huge_state_pulls_no_harder_than_an_ordinary_one():
+    student = torch.tensor([[1.5, 0], [300, 0]], requires_grad=True)
+    loss = bounded_state_loss(student, torch.tensor([[1.0, 0]] * 2), torch.tensor([2.0, 1]))
+    loss.backward()
+    assert loss.item() == pytest.approx(2 * 0.25 + 1 + log(299**2))
+    assert student.grad[:, 0].tolist() == pytest.approx([2, 2 / 299])
 
 
 def test_states_are_compared_relative_to_the_teachers_norm():

@@ -43,7 +43,7 @@ class DistillConfig:
 
 CONFIGS: dict[str, DistillConfig] = {
     "causal": DistillConfig(
-        tokens_per_row=400,
+        tokens_per_row=250,
         window=256,
         rows_rate=0.05,
         lora_rate=0.01,

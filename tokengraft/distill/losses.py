@@ -48,10 +48,24 @@ def stray_byte_loss(log_chances: torch.Tensor, true: torch.Tensor, groups: Group
     return (groups.continues[true] - continuing).abs() + steps * (1 - groups.is_step[true])
 
 
-def state_loss(student: torch.Tensor, teacher: torch.Tensor, weights: torch.Tensor | float = 1.0) -> torch.Tensor:
-    """The squared distance between states, relative to the teacher's norm."""
+def _distances(student: torch.Tensor, teacher: torch.Tensor) -> torch.Tensor:
     student, teacher = student.float(), teacher.float()
-    return (weights * (student - teacher).square().sum(-1) / teacher.square().sum(-1).clamp(min=1e-12)).sum()
+    return (student - teacher).square().sum(-1) / teacher.square().sum(-1).clamp(min=1e-12)
+
+
+def state_loss(student: torch.Tensor, teacher: torch.Tensor) -> torch.Tensor:
+    """The squared distance between states, relative to the teacher's norm."""
+    return _distances(student, teacher).sum()
+
+
+def bounded_state_loss(student: torch.Tensor, teacher: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    """The same up to a distance of 1, and its logarithm beyond.
+
+    A causal model's first state can be hundreds of times as large as the rest. Should the student make another such,
+    that one place would outweigh thousands of steps in Adam's moments.
+    """
+    distances = _distances(student, teacher)
+    return (weights * (distances.clamp(max=1) + distances.clamp(min=1).log())).sum()
 
 
 def span_means(states: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
@@ -107,7 +121,7 @@ class CausalLoss(Loss):
         student, teacher = self._states(batch)
         here, there = batch.borders.T
         pairs = zip(student.layers, teacher.layers, strict=True)
-        distance = sum(state_loss(ours[here], theirs[there], batch.border_weights) for ours, theirs in pairs)
+        distance = sum(bounded_state_loss(ours[here], theirs[there], batch.border_weights) for ours, theirs in pairs)
         tokens = self._in_chunks(partial(self._next_tokens, batch, student.last, teacher.last), len(batch.places))
         return tokens + self.config.hidden_weight * distance
 
