@@ -4,7 +4,6 @@ import json
 import re
 import tomllib
 from importlib.resources import files
-from itertools import cycle, islice
 from types import SimpleNamespace
 
 import pytest
@@ -26,12 +25,11 @@ LOOP = "Er fährt um acht Uhr am Abend ab. " + "Später wäre er länger geblieb
 
 @pytest.fixture
 def answering(small):
-    """Chats whose teacher writes these texts in turn."""
+    """Chats whose teacher always writes the same."""
 
-    def chats(text, ended, *others):
-        answers = cycle(Written(one, ended, one + "</s>" * ended) for one in (text, *others))
-        teacher = SimpleNamespace(model=SimpleNamespace(chat=CHAT))
-        teacher.write = lambda prompts, _: list(islice(answers, len(prompts)))
+    def chats(text, ended):
+        answer = Written(text, ended, text + "</s>" * ended)
+        teacher = SimpleNamespace(model=SimpleNamespace(chat=CHAT), write=lambda prompts, _: [answer] * len(prompts))
         tokens = load({"tokenizer.model": small.read_bytes()})
         return Chats(teacher, TextEncoder(tokens), {i for i, piece in tokens.pieces.items() if "ä" in piece}, 64)
 
@@ -58,25 +56,6 @@ def test_an_answer_keeps_its_end_and_loses_its_loop(answering, text, ended, trai
 def test_an_answer_without_new_pieces_is_learnt_from_the_teacher_alone(answering):
     samples = answering("I am sorry, but I cannot say.", True).open_chats(SENTENCES, 10)
     assert [one.true_from for one in samples] == [None] * 10
-
-
-@pytest.mark.parametrize(
-    ("asked", "answer", "is_trained"),
-    [
-        ("Wann fährt der Zug nach Wien?", "Wann fährt der Zug nach Wien?", False),
-        ("Wann fährt der Zug nach Wien?", "Fährt der Zug nach Wien. Das weiß ich nicht.", False),
-        ("Wann fährt der Zug nach Wien?", "Der Zug fährt um acht.", True),
-        ("火车什么时候到北京？", "什么时候到北京。", False),
-        ("火车什么时候到北京？", "火车晚上八点到。", True),
-    ],
-)
-def test_an_answer_that_echoes_the_user_is_not_trained_on(answering, asked, answer, is_trained):
-    assert len(answering(answer, True, "Bald.").open_chats([asked], 2)) == 1 + is_trained
-
-
-def test_a_base_that_mostly_echoes_keeps_its_echoes(answering):
-    asked = "Wann fährt der Zug nach Wien?"
-    assert len(answering(asked, True, asked, asked, LOOP).open_chats([asked], 8)) == 8
 
 
 def test_a_list_is_recalled_in_its_order_or_in_another_and_only_that_is_scored(answering):

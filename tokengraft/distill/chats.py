@@ -7,7 +7,6 @@ import json
 import random
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from difflib import SequenceMatcher
 from itertools import islice
 
 import regex
@@ -20,11 +19,8 @@ from tokengraft.model.text import TextEncoder
 
 _TASKS = PROMPTS["tasks"]
 _SENTENCE_END = regex.compile(r"(?<=\D\p{STerm})\s+|(?<=[。！？])|\n")
-# In a script without spaces, each letter counts as a word.
-_WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}]|\w+")
 _QUESTION_MARKS = ("?", "؟", "？", "፧")
 _SHORTEST_ANSWER = 20  # characters
-_FEWEST_OTHERS = 0.4  # of the answers. Where a base mostly echoes, the others mostly loop, so all are kept
 _LIST_RUNS, _RUN_WORDS = (4, 10), (2, 3)
 _QUOTES = 4  # that are asked for from one page
 
@@ -43,13 +39,6 @@ def _opening(sentence: str) -> str:
     return sentence[: min(24, len(sentence) // 2)].rsplit(" ", 1)[0]
 
 
-def _echoes(turn: str, answer: str) -> bool:
-    """Whether the answer starts with little but the user's own words."""
-    asked = _WORD.findall(turn)
-    start = _WORD.findall(answer)[: len(asked)]
-    return sum(run.size for run in SequenceMatcher(None, asked, start).get_matching_blocks()) > len(start) / 2
-
-
 class Chats:
     """`new` are the new pieces' ids, and `answer_tokens` is the teacher's room for an answer."""
 
@@ -61,10 +50,7 @@ class Chats:
         return Sample(text, self._encoder.encode([text])[0].ids, true_from=true_from)
 
     def open_chats(self, sentences: Sequence[str], count: int) -> list[Sample]:
-        """The user asks one of the corpus's questions, asks whether a short sentence is so, or just says it.
-
-        A base that is poor at the language often echoes the user. Its student would learn to do that more often still.
-        """
+        """The user asks one of the corpus's questions, asks whether a short sentence is so, or just says it."""
         questions = [one for one in sentences if one.endswith(_QUESTION_MARKS)]
         mark = Counter(one[-1] for one in questions).most_common(1)[0][0] if questions else "?"
         short = shuffled(sorted(sentences, key=len)[len(sentences) // 10 : len(sentences) // 2 + 1], self._draw)
@@ -73,12 +59,9 @@ class Chats:
         turns += (regex.sub(r"\p{P}*$", mark, one, count=1) for one in islice(short, count - len(turns)))
         # Greedy decoding favours words that no new piece splits, so the other answers' own tokens are learnt too.
         least = self._new_share(" ".join(turns)) / 3
-        turns.sort(key=len)
-        answered = self._answered(turns)
-        others = [one for turn, one in zip(turns, answered, strict=True) if not _echoes(turn, one[0].text)]
         return [
             sample if self._new_share(answer.text) >= least else sample._replace(true_from=None)
-            for answer, sample in (others if len(others) > _FEWEST_OTHERS * len(answered) else answered)
+            for answer, sample in self._answered(sorted(turns, key=len))
             if sample
         ]
 
