@@ -16,8 +16,8 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
 from tokengraft.adapt.learn.constraints import PieceConstraints
 from tokengraft.adapt.learn.greedy import Merge, TokenRow, greedy_merges
-from tokengraft.adapt.learn.overlaps import codes_of, words_containing
-from tokengraft.adapt.learn.pre_tokens import PreTokenCounts, character_gains, subsample, with_characters
+from tokengraft.adapt.learn.overlaps import words_containing
+from tokengraft.adapt.learn.pre_tokens import PreTokenCounts, character_gains, codes_of, subsample, with_characters
 from tokengraft.progress import working
 from tokengraft.vocab.kinds.sentencepiece import PieceType
 from tokengraft.vocab.merging import Merger, with_merge_tree

@@ -6,16 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokengraft.adapt.learn.greedy import TokenRow
-from tokengraft.adapt.learn.pre_tokens import WEIGHT, PreTokenCounts
+from tokengraft.adapt.learn.pre_tokens import WEIGHT, PreTokenCounts, codes_of
 from tokengraft.adapt.learn.trained import Overlaps
 from tokengraft.vocab.vocabulary import Ids, Vocabulary
 
 _PLACES = 2**19  # that are walked from at once, at about 60 bytes each
 _MOST = 0.9  # one stray token in a late id must not upset the order of all new pieces
-
-
-def codes_of(text: str) -> NDArray[np.uint32]:
-    return np.frombuffer(text.encode("utf-32-le"), np.uint32)
 
 
 def _trie(pieces: Sequence[str]) -> Iterator[tuple[Ids, Ids]]:

@@ -28,6 +28,10 @@ WEIGHT = 8  # of one occurrence of a pre-token, so that a damped count is still 
 UNKNOWN_COST = 20
 
 
+def codes_of(text: str) -> NDArray[np.uint32]:
+    return np.frombuffer(text.encode("utf-32-le"), np.uint32)
+
+
 @dataclass
 class PreTokenCounts:
     texts: list[str]
@@ -43,7 +47,7 @@ class PreTokenCounts:
     @cached_property
     def characters(self) -> dict[str, int]:
         """How often each character occurs, commonest first."""
-        codes = np.frombuffer("".join(self.texts).encode("utf-32-le"), np.uint32)
+        codes = codes_of("".join(self.texts))
         lengths = np.fromiter(map(len, self.texts), np.int64, len(self.texts))
         totals = np.bincount(codes, np.repeat(self.counts, lengths))
         seen = np.flatnonzero(totals)

@@ -11,8 +11,8 @@ import numpy as np
 
 from tokengraft.adapt.learn.constraints import PieceConstraints
 from tokengraft.adapt.learn.greedy import TokenRow, greedy_merges
-from tokengraft.adapt.learn.overlaps import codes_of, occurrences
-from tokengraft.adapt.learn.pre_tokens import UNKNOWN_COST, PreTokenCounts
+from tokengraft.adapt.learn.overlaps import occurrences
+from tokengraft.adapt.learn.pre_tokens import UNKNOWN_COST, PreTokenCounts, codes_of
 from tokengraft.progress import working
 from tokengraft.vocab.kinds.wordpiece import WordPieceVocabulary
 from tokengraft.vocab.merging import with_merge_tree
