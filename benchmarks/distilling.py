@@ -13,6 +13,7 @@ import tempfile
 import time
 import tomllib
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -59,6 +60,7 @@ def trained(stack: ExitStack, adapted: Path, lines: list[str], options: dict) ->
     student, weights = training.loss.student, start.files
     if own:
         training.loss.__class__ = BasesOwnLoss
+        training.config = replace(training.config, counted_start=False)
         student.rows, student.output_rows, student._start = {}, None, StoredTensors(paths, checkpoint.shards)
         files, weights = checkpoint.files, paths
     training.run()
