@@ -53,3 +53,17 @@ def test_a_list_holds_phrases_that_start_a_line_or_follow_punctuation(hub_model,
     new = set(encoder.encode(lines[:1])[0].ids) & tokens.changed_from(load(fetch_tokenizer(hub_model(SMOL))))
     listed = "".join(islice(new_words(lines, encoder, new, random.Random(0)), 40))
     assert len(new) >= 3 and new <= set(encoder.encode([listed])[0].ids)
+
+
+def test_a_list_holds_phrases_with_line_breaks(hub_model, tmp_path):
+    texts = [
+        f"def check_{n}(item):\n    if item.size(level{n}):\n        return item\n    raise Stop{n}()"
+        for n in range(400)
+    ]
+    (tmp_path / "code.jsonl").write_text("\n".join(json.dumps({"text": text}) for text in texts))
+    grown = adapt(hub_model(SMOL), tmp_path / "code.jsonl", tmp_path / "out", "--grow", 30, "--phrases")
+    encoder = TextEncoder(tokens := load(fetch_tokenizer(str(grown))))
+    new = set(encoder.encode(texts[:1])[0].ids) & tokens.changed_from(load(fetch_tokenizer(hub_model(SMOL))))
+    listed = "".join(islice(new_words(texts, encoder, new, random.Random(0)), 60))
+    assert any("\n" in text for text in encoder.texts(sorted(new)).values())
+    assert new <= set(encoder.encode([listed])[0].ids)

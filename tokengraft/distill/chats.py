@@ -106,13 +106,13 @@ class Chats:
             quoted = json.dumps(sentence, ensure_ascii=False)
             yield self._task(_TASKS["known"], text=sentence, around=around, opening=_opening(sentence), quoted=quoted)
 
-    def word_lists(self, sentences: Sequence[str]) -> Iterator[Sample]:
+    def word_lists(self, texts: Sequence[str]) -> Iterator[Sample]:
         """Random words, and then the same again, or their runs in another order. Only recall can predict those.
 
         The teacher reads a word in parts, and has several chances to recall it. The student has one, so it must be
         surer than its teacher, and learns from the true tokens alone.
         """
-        drawn, draw = new_words(sentences, self._encoder, self._new, self._draw), self._draw
+        drawn, draw = new_words(texts, self._encoder, self._new, self._draw), self._draw
         while True:
             sizes = [draw.randint(*_RUN_WORDS) for _ in range(draw.randint(*_LIST_RUNS))]
             runs = ["".join(islice(drawn, size)) for size in sizes]

@@ -151,7 +151,7 @@ class TrainingData:
             (self._hold_out(chats.open_chats(asked, answers(config.chat_share, 1.5 * size))), config.chat_share),
             (self._hold_out(chats.translations(translated)), config.task_share / 2),
             (chats.known_tasks(sentences), config.task_share / 2),
-            (chats.word_lists(texts), config.list_share),
+            (chats.word_lists([one.text for one in self.pool]), config.list_share),
             (self._pages(passages, chats, iter(page_length, None)), config.long_share),
         ]
         return [take(samples, share * tokens) if share else [] for samples, share in kinds]

@@ -13,6 +13,7 @@ from tokengraft.model.text import Encoded, TextEncoder
 
 T = TypeVar("T")
 _WORD_SO_FAR = regex.compile(r"(?r)[\p{L}\p{M}]{0,24}")
+_NEXT_WORD = regex.compile(r"\s*(?:\w{1,12}|\S)?")
 _SINCE_SPACE = regex.compile(r"(?r)\S{0,24}")
 _WORDS_PER_PIECE = 4
 
@@ -90,6 +91,10 @@ def balanced(pool: Sequence[Sample], new: Collection[int], draw: random.Random) 
 def _list_item(text: str, start: int, end: int) -> str:
     """This piece of the text, after as much as makes it the same token again."""
     piece = text[start:end]
+    if "\n" in piece or piece[-1].isspace():  # its spaces would join those of the list, so it keeps its neighbours
+        before, after = _SINCE_SPACE.match(text, 0, start), _NEXT_WORD.match(text, end)
+        assert before and after
+        return " " + text[before.start() : after.end() if piece[-1].isspace() else end]
     if piece[0].isspace():
         return " " + piece.strip()
     is_word = _WORD_SO_FAR.fullmatch(piece)
@@ -104,7 +109,7 @@ def new_words(texts: Sequence[str], encoder: TextEncoder, new: Collection[int], 
     found: dict[int, set[str]] = defaultdict(set)
     for text, encoded in zip(texts, encoder.encode(list(texts)), strict=True):
         for i, (start, end) in zip(encoded.ids, encoded.offsets, strict=True):
-            if i in new and text[start:end].strip():
+            if i in new and start < end:
                 found[i].add(_list_item(text, start, end))
     shortest = [sorted(sorted(words), key=len)[:_WORDS_PER_PIECE] for words in found.values()]
     return map(draw.choice, shuffled(shortest, draw))
