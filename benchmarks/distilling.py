@@ -13,7 +13,6 @@ import tempfile
 import time
 import tomllib
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -60,7 +59,6 @@ def trained(stack: ExitStack, adapted: Path, lines: list[str], options: dict) ->
     student, weights = training.loss.student, start.files
     if own:
         training.loss.__class__ = BasesOwnLoss
-        training.config = replace(training.config, counted_start=False)
         student.rows, student.output_rows, student._start = {}, None, StoredTensors(paths, checkpoint.shards)
         files, weights = checkpoint.files, paths
     training.run()

@@ -58,11 +58,6 @@ def test_an_answer_without_new_pieces_is_learnt_from_the_teacher_alone(answering
     assert [one.true_from for one in samples] == [None] * 10
 
 
-def test_so_is_an_answer_that_only_echoes(answering):
-    samples = answering("Wann fährt er denn ab?", True).open_chats(SENTENCES, 10)
-    assert [one.text.startswith("<user>Wann") for one in samples if one.true_from is None] == [True]
-
-
 def test_a_list_is_recalled_in_its_order_or_in_another_and_only_that_is_scored(answering):
     in_order = set()
     for one, _ in zip(answering("", True).word_lists(SENTENCES), range(30), strict=False):

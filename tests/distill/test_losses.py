@@ -10,7 +10,7 @@ from tokengraft.distill.alignment import Example  # noqa: E402
 from tokengraft.distill.collating import collate_causal  # noqa: E402
 from tokengraft.distill.config import CONFIGS  # noqa: E402
 from tokengraft.distill.groups import Groups  # noqa: E402
-from tokengraft.distill.losses import bounded_state_loss, group_losses, span_means, state_loss, stray_byte_loss  # noqa: E402
+from tokengraft.distill.losses import bounded_state_loss, next_token_loss, span_means, state_loss, stray_byte_loss  # noqa: E402
 
 A, B, C, AB, AC = range(5)
 X = AB
@@ -22,11 +22,12 @@ def groups():
     return Groups({AB: [A, B], AC: [A, C]}, {X: C}, [], 5, torch.device("cpu"))
 
 
-def losses_of(groups, true, teacher=(0.6, 0.3, 0.1, 0, 0)):
-    """Between the groups and within one, and the gradient of their sum by the logits."""
+def loss_of(groups, true, ce_weight, teacher=(0.6, 0.3, 0.1, 0, 0)):
+    """And its gradient by the logits."""
     logits = (torch.tensor([STUDENT]).log() + 3).requires_grad_()
-    losses = torch.cat(group_losses(logits.log_softmax(1), torch.tensor([teacher]), torch.tensor([true]), groups))
-    return losses.tolist(), torch.autograd.grad(losses.sum(), logits)[0]
+    given = torch.tensor([teacher]), torch.tensor([true]), torch.tensor([ce_weight])
+    loss = next_token_loss(logits.log_softmax(1), *given, groups).sum()
+    return loss.item(), torch.autograd.grad(loss, logits)[0]
 
 
 def test_the_teachers_mass_on_an_evicted_piece_goes_to_what_spells_it_now(groups):
@@ -45,8 +46,10 @@ def test_what_would_have_merged_with_the_last_token_cannot_follow_it(groups):
 
 def test_the_loss_is_the_groups_divergence_plus_the_true_tokens_surprise_within_its_group(groups):
     to_teacher = 0.6 * log(0.6 / 0.5) + 0.3 * log(0.3 / 0.2) + 0.1 * log(0.1 / 0.3)
-    assert losses_of(groups, AB)[0] == pytest.approx([to_teacher, -log(0.3 / 0.5)])
-    assert losses_of(groups, B)[0] == pytest.approx([to_teacher, 0], abs=1e-6)
+    assert loss_of(groups, AB, 0.0)[0] == pytest.approx(to_teacher - log(0.3 / 0.5))
+    assert loss_of(groups, B, 0.0)[0] == pytest.approx(to_teacher, abs=1e-6)
+    assert loss_of(groups, AB, 1.0)[0] == pytest.approx(-log(0.3))
+    assert loss_of(groups, B, 0.5)[0] == pytest.approx((to_teacher - log(0.2)) / 2)
 
 
 @pytest.mark.parametrize(
@@ -77,17 +80,18 @@ def test_half_a_letter_costs_its_probability_unless_the_text_has_it_alone(alone,
 
 
 def test_a_student_that_agrees_with_its_teacher_has_no_gradient(groups):
-    assert losses_of(groups, B, teacher=(0.5, 0.2, 0.3, 0, 0))[1].abs().max() < 1e-6
+    assert loss_of(groups, B, 0.0, teacher=(0.5, 0.2, 0.3, 0, 0))[1].abs().max() < 1e-6
 
 
 @pytest.mark.parametrize("true", range(5))
-def test_the_gradient_is_that_of_the_plain_formula(groups, true):
+@pytest.mark.parametrize("hard", [0.0, 0.3, 1.0])
+def test_the_gradient_is_that_of_the_plain_formula(groups, true, hard):
     logits, group = torch.tensor(STUDENT).log().requires_grad_(), torch.tensor([A, B, C, A, A])
     chances = logits.softmax(0)
     by_group = torch.zeros(3).index_add(0, group, chances)
-    target = torch.tensor([0.6, 0.3, 0.1])
+    target = (1 - hard) * torch.tensor([0.6, 0.3, 0.1]) + hard * torch.eye(3)[group[true]]
     (-(target * by_group.log()).sum() - (chances[true] / by_group[group[true]]).log()).backward()
-    torch.testing.assert_close(losses_of(groups, true)[1][0], logits.grad)
+    torch.testing.assert_close(loss_of(groups, true, hard)[1][0], logits.grad)
 
 
 def test_a_piece_that_the_teacher_cannot_read_is_learnt_from_the_text_alone():
@@ -97,10 +101,10 @@ def test_a_piece_that_the_teacher_cannot_read_is_learnt_from_the_text_alone():
 
 def test_one_huge_state_pulls_no_harder_than_an_ordinary_one():
     student = torch.tensor([[1.5, 0], [300, 0]], requires_grad=True)
-    loss = bounded_state_loss(student, torch.tensor([[1.0, 0]] * 2))
+    loss = bounded_state_loss(student, torch.tensor([[1.0, 0]] * 2), torch.tensor([2.0, 1]))
     loss.backward()
-    assert loss.item() == pytest.approx(0.25 + 1 + log(299**2))
-    assert student.grad[:, 0].tolist() == pytest.approx([1, 2 / 299])
+    assert loss.item() == pytest.approx(2 * 0.25 + 1 + log(299**2))
+    assert student.grad[:, 0].tolist() == pytest.approx([2, 2 / 299])
 
 
 def test_states_are_compared_relative_to_the_teachers_norm():

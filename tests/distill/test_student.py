@@ -11,7 +11,6 @@ torch, transformers, _ = module("torch"), module("transformers"), module("peft")
 from tokengraft.distill import distilling  # noqa: E402
 from tokengraft.distill.data import Text  # noqa: E402
 from tokengraft.distill.memory import checkpoint_layers, fit_passes  # noqa: E402
-from tokengraft.distill.shares import share_out  # noqa: E402
 from tokengraft.model.checkpoint import Checkpoint  # noqa: E402
 from tokengraft.model.rows import initialized  # noqa: E402
 from tokengraft.vocab.source import fetch_tokenizer  # noqa: E402
@@ -153,7 +152,7 @@ def test_each_part_of_a_causal_loss_acts_where_it_should(prepared, base, adapted
 
 def test_without_a_start_token_a_new_one_keeps_the_states_of_a_first_token(prepared, hub_model, arabic, tmp_path):
     model = tiny(tmp_path / "base", hub_model(SMOL), "LlamaForCausalLM")
-    grown = adapt(model, arabic, tmp_path / "grown", "--grow", 32)
+    grown = adapt(model, arabic, tmp_path / "grown", "--grow", 8)
 
     def distance(**options):
         training, _ = prepared(model, grown, tokens=1500, batch_tokens=64, chat_share=0, task_share=0, **options)
@@ -163,56 +162,12 @@ def test_without_a_start_token_a_new_one_keeps_the_states_of_a_first_token(prepa
             wanted = student.model.states([spelling[:1] for spelling in parts.values()], [1]).layers[0]
         return (student.model.states([[i] for i in parts], [1]).layers[0] - wanted).norm()
 
-    assert distance(first_share=0.1) < 0.9 * distance(first_share=0)
+    assert distance() < 0.9 * distance(first_share=0)
 
 
 def test_after_a_start_token_no_new_one_is_trained_to_come_first(prepared, base, adapted):
     data = prepared(base, adapted)[0].data
     assert data.step(0) == data.examples(data.steps[0])
-
-
-def test_with_all_the_weight_on_the_true_token_the_loss_is_that_of_plain_training(prepared, base, adapted):
-    training, _ = prepared(base, adapted, ce_weight=1.0, hidden_weight=0, stray_weight=0)
-    (one,) = training.data.examples(training.data.pool[:1])
-    one.true_from = 0
-    made = logits(training.loss.student, one.student)[:-1]
-    wanted = torch.nn.functional.cross_entropy(made, torch.tensor(one.student[1:]), reduction="sum")
-    torch.testing.assert_close(training.loss(training.loss.collate([one])), wanted)
-
-
-def test_a_longer_run_takes_shorter_steps_and_first_parts_shorter_still(prepared, base, adapted):
-    def first_step(**options):
-        training, _ = prepared(base, adapted, batch_tokens=32, damped_rank=0, chat_share=0, task_share=0, **options)
-        rows, new = training.loss.student.output_rows, len(training.data.parts)
-        before = rows.detach().clone()
-        training.gradients(training.data.step(0))
-        training.optimizer.step(1)
-        moved = (rows.detach() - before).abs()
-        return moved[:new].max().item(), moved[new:].max().item(), len(training.data.steps)
-
-    (short, first_parts, few), (long, _, many) = first_step(tokens=3000), first_step(tokens=9000)
-    assert long / short == pytest.approx((few / many) ** 0.5, rel=0.01) and many > 2 * few
-    assert first_parts == pytest.approx(0.4 * short, rel=0.01)
-    assert first_step(tokens=3000, rows_rate=0.1)[0] == pytest.approx(first_step(tokens=9000, rows_rate=0.1)[0], 0.01)
-
-
-def held_out_around_sharing(training):
-    with torch.no_grad():
-        before = training.loss.held_out(training.held_out[0][:2])
-        share_out(training.loss, training.data)
-        return before, training.loss.held_out(training.held_out[0][:2])
-
-
-def test_counted_shares_make_the_corpus_likelier_before_any_step(prepared, hub_model, arabic, tmp_path):
-    grown = adapt(hub_model(SMOL), arabic, tmp_path / "grown", "--grow", 30)
-    options = {"kept_share": 0, "chat_share": 0, "task_share": 0, "ce_weight": 1.0, "hidden_weight": 0}
-    before, after = held_out_around_sharing(prepared(hub_model(SMOL), grown, stray_weight=0, **options)[0])
-    assert after < 0.9 * before
-
-
-def test_a_base_that_knows_nothing_of_the_corpus_keeps_its_mean_rows(prepared, base, adapted):
-    before, after = held_out_around_sharing(prepared(base, adapted)[0])
-    assert after == before
 
 
 def test_output_rows_move_less_along_the_direction_that_all_states_share(prepared, base, adapted):

@@ -10,7 +10,6 @@ import torch
 from tokengraft.distill.alignment import Example
 from tokengraft.distill.config import DistillConfig
 from tokengraft.distill.groups import Groups
-from tokengraft.distill.spellings import Choice
 
 _MASKED = 0.15
 UNTAUGHT = -1  # in place of the teacher's place, where it has no guess of the student's token
@@ -29,8 +28,7 @@ class Batch:
 @dataclass
 class CausalBatch(Batch):
     read: list[int]  # the student's token at each place
-    choices: torch.Tensor  # a row for each: the number of its place among `places`, and then the `Choice`
-    is_spelled: torch.Tensor  # whether the teacher decides within the true token's group
+    border_weights: torch.Tensor
     ce_weights: torch.Tensor
     weights: torch.Tensor
 
@@ -39,7 +37,7 @@ def _starts(rows: Sequence[list[int]]) -> list[int]:
     return list(accumulate((len(row) for row in rows[:-1]), initial=0))
 
 
-def _ids(values: Sequence[int | tuple[int, ...]], device: torch.device) -> torch.Tensor:
+def _ids(values: Sequence[int | tuple[int, int]], device: torch.device) -> torch.Tensor:
     return torch.tensor(values, dtype=torch.long, device=device)
 
 
@@ -47,13 +45,13 @@ def collate_causal(
     examples: Sequence[Example], groups: Groups, config: DistillConfig, device: torch.device
 ) -> CausalBatch:
     students, teachers = [one.student for one in examples], [one.teacher for one in examples]
-    borders, places, taught, ce_weights, weights = [], [], [], [], []
-    choices: list[list[Choice] | None] = []
+    borders, border_weights, places, taught, ce_weights, weights = [], [], [], [], [], []
     for one, at, teacher_at in zip(examples, _starts(students), _starts(teachers), strict=True):
         shared = dict(one.borders)
         # The state of a text's start token is the same in both.
-        held = one.borders[1:] if len(one.student) > 1 else one.borders
+        held, weight = (one.borders[1:], 1.0) if len(one.student) > 1 else (one.borders, config.first_weight)
         borders += [(at + i - 1, teacher_at + j - 1) for i, j in held]
+        border_weights += [weight] * len(held)
         for read in range(one.scored_from, len(one.student)):
             if read in one.unscored:
                 continue
@@ -63,12 +61,8 @@ def collate_causal(
             weights.append(config.kept_weight if one.kept else 1.0)
             if j is None or one.untaught or not groups.agree(one.student[read], one.teacher[j]):
                 ce_weights.append(1.0)
-                choices.append(None)
             else:
                 ce_weights.append(config.ce_weight if one.true_from is not None and read >= one.true_from else 0.0)
-                choices.append(groups.spellings.choices(one.student[read], one.teacher, j, teacher_at))
-    if not config.taught_spellings:
-        choices = [None] * len(choices)
     ids = [i for row in students for i in row]
     return CausalBatch(
         students,
@@ -78,8 +72,7 @@ def collate_causal(
         _ids(taught, device),
         true=_ids([ids[n + 1] for n in places], device),
         read=[ids[n] for n in places],
-        choices=_ids([(n, *one) for n, found in enumerate(choices) for one in found or ()], device).reshape(-1, 5),
-        is_spelled=torch.tensor([found is not None for found in choices], dtype=torch.bool, device=device),
+        border_weights=torch.tensor(border_weights, dtype=torch.float32, device=device),
         ce_weights=torch.tensor(ce_weights, device=device),
         weights=torch.tensor(weights, dtype=torch.float32, device=device),
     )

@@ -7,10 +7,8 @@ from dataclasses import dataclass
 class DistillConfig:
     tokens_per_row: int  # the default budget
     window: int  # tokens in one stretch of the corpus, in a short run
+    rows_rate: float  # as a share of a typical value in the embeddings
     lora_rate: float  # as a share of a layer's gain, before it is divided by the root of the steps
-
-    rows_rate: float | None = None  # as a share of a typical value in the embeddings. Unless given, the steps set it
-    first_parts_rate: float = 0.0  # of the old rows that new pieces start with, as a share of that
 
     tokens: int | None = None
     rows_only: bool = False
@@ -30,10 +28,9 @@ class DistillConfig:
     first_share: float = 0.02  # new tokens that stand alone, on top of the others
     cut_share: float = 0.1  # of the phrases, which are read as if a prompt ended inside them
 
-    counted_start: bool = False  # whether output rows start at their share of their group
-    taught_spellings: bool = True  # whether the teacher, or the true token alone, decides within a group
     ce_weight: float = 0.4  # of the true next token, against the teacher's distribution
     hidden_weight: float = 1.0
+    first_weight: float = 4.0  # of such a lone token's states
     vector_weight: float = 56.0  # of an encoder's vector for a text, against one token's states
     stray_weight: float = 20.0
     kept_weight: float = 2.0  # of the next token's loss in kept text
@@ -46,17 +43,15 @@ class DistillConfig:
 
 CONFIGS: dict[str, DistillConfig] = {
     "causal": DistillConfig(
-        tokens_per_row=400,
+        tokens_per_row=250,
         window=256,
+        rows_rate=0.05,
         lora_rate=0.01,
-        first_parts_rate=0.4,
         kept_share=0.15,
         chat_share=0.2,
         task_share=0.13,
         list_share=0.15,
         long_share=0.13,
-        counted_start=True,
-        hidden_weight=6.0,
         lora_skips=("q_proj", "k_proj"),
     ),
     "sentence": DistillConfig(tokens_per_row=100, window=14, rows_rate=0.025, lora_rate=0.015, hidden_weight=2.0),

@@ -17,7 +17,6 @@ from tokengraft.distill.teacher import TeacherText
 from tokengraft.errors import TokengraftError
 from tokengraft.model.chat import ChatTemplateError
 from tokengraft.model.lines import Lines
-from tokengraft.model.running import BATCH_TOKENS
 from tokengraft.model.text import TextEncoder
 from tokengraft.progress import working
 
@@ -131,7 +130,7 @@ class TrainingData:
 
     def _from_corpus(self, passages: Sequence[str], tokens: int) -> list[list[Sample]]:
         """Open chats, translations, tasks with known answers, lists of words, and long texts."""
-        config, size, probe = self.config, self._written, self._some(kept=False)
+        config, size, probe = self.config, self._written, self.some(kept=False)
         ratio = sum(len(one.ids) for one in self.model.text.encode([one.text for one in probe])) / token_count(probe)
         chats = Chats(self._teacher, self.encoder, self.parts, round(size * ratio))
         texts = distinct_sentences(_first(passages, _CHARACTERS_PER_TOKEN * tokens)) or [one.text for one in probe]
@@ -167,15 +166,10 @@ class TrainingData:
             first = windows(["\n".join(one.text for one in page)], self.encoder, size)[0]
             yield first if n % 2 else chats.about(first.text)
 
-    def _some(self, *, kept: bool) -> list[Sample]:
+    def some(self, *, kept: bool) -> list[Sample]:
+        """Enough samples of one kind to show what its states are like."""
         found = self.kept if kept else self.pool
         return random.Random(0).sample(found, min(len(found), 64))
-
-    def probe(self, *, kept: bool, for_teacher: bool = False) -> list[list[int]]:
-        """One batch of ids, which shows what the states of one kind of text are like."""
-        rows = [one.teacher if for_teacher else one.student for one in self.examples(self._some(kept=kept))]
-        width = min(sorted(map(len, rows))[len(rows) // 2], BATCH_TOKENS // 16)
-        return [row[:width] for row in rows if len(row) >= width][: BATCH_TOKENS // width]
 
     def examples(self, chosen: Sequence[Sample]) -> list[Example]:
         # An embedder may have one prompt for queries, and another for documents.

@@ -87,10 +87,7 @@ class Setup:
         _require_enough_text(text, self.config.tokens)
         self.model = _load(checkpoint, paths)
         stored = StoredTensors(paths, checkpoint.shards), StoredTensors(start, checkpoint.shards)
-        ids = list(self._parts)
-        if self.config.first_parts_rate and not self.config.rows_only:
-            ids += sorted({spelling[0] for spelling in self._parts.values()} - {UNKNOWN, *ids})
-        self.student = Student(self.model, *stored, checkpoint.tables, ids)
+        self.student = Student(self.model, *stored, checkpoint.tables, list(self._parts))
         if not self.config.rows_only:
             self.student.add_lora(self.config.lora_rank, self.config.lora_skips)
 

@@ -11,7 +11,6 @@ from itertools import pairwise
 import torch
 
 from tokengraft.distill.alignment import Parts
-from tokengraft.distill.spellings import Spellings
 
 _NO_GROUP = -1
 _STEP_BELOW = 0.002  # the share of a part's uses in which it is a token of its own
@@ -39,7 +38,6 @@ class Groups:
         place = {group: n for n, group in enumerate(shared)}
         self.shared = tensor(shared)  # the groups that hold a new token
         self.members, self.group_of_member = tensor(members), tensor(place[group] for group in members.values())
-        self.spellings = Spellings({i: parts.get(i, [i]) for i in members}, device)
         self.place_of = torch.full((size,), _NO_GROUP, device=device)
         self.place_of[self.members] = self.group_of_member
         self._from, self._to = tensor(moved), tensor(moved.values())
@@ -84,7 +82,6 @@ class Groups:
             self._chances[token][group] = (ends[token, group] + 0.1 + halved[token, group]) / (
                 ends[token, group] + 0.1 + count
             )
-        self.spellings.set_runs_on({pair: count / (count + ends[pair]) for pair, count in runs_on.items()})
         self.is_step[[token for token, count in inside.items() if counts[token] < _STEP_BELOW * count]] = 1
 
     def from_teacher(self, logits: torch.Tensor, read: Sequence[int]) -> torch.Tensor:

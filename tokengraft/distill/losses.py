@@ -17,20 +17,25 @@ from tokengraft.errors import TokengraftError
 from tokengraft.model.running import States
 
 
-def group_losses(
-    log_chances: torch.Tensor, teacher: torch.Tensor, true: torch.Tensor, groups: Groups
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """At each place, the divergence from the teacher's groups, and the cross-entropy of the true token in its group."""
+def next_token_loss(
+    log_chances: torch.Tensor, teacher: torch.Tensor, true: torch.Tensor, ce_weights: torch.Tensor, groups: Groups
+) -> torch.Tensor:
+    """At each place, the divergence from the teacher's groups, plus the cross-entropy of the true token in its group.
+
+    With the weight `ce_weights` the group's target is the true one, so a weight of 1 is plain training.
+    """
     members = log_chances[:, groups.members].double().exp()
     # One more column is read by the true tokens that are in no shared group.
     shared = members.new_zeros(len(true), len(groups.shared) + 1).index_add(1, groups.group_of_member, members)
     shared = shared.clamp(min=1e-300).log().float()
     places, own = torch.arange(len(true), device=true.device), groups.place_of[true]
-    within = torch.where(own >= 0, shared[places, own] - log_chances[places, true], 0)
+    true_token = log_chances[places, true]
+    true_group = torch.where(own >= 0, shared[places, own], true_token)
 
     alone = torch.linalg.vecdot(teacher.index_fill(1, groups.members, 0), log_chances)
     together = torch.linalg.vecdot(teacher[:, groups.shared], shared[:, :-1])
-    return torch.linalg.vecdot(teacher, teacher.clamp(min=1e-30).log_()) - alone - together, within
+    divergence = torch.linalg.vecdot(teacher, teacher.clamp(min=1e-30).log_()) - alone - together
+    return (1 - ce_weights) * (divergence + true_group) - true_token
 
 
 def stray_byte_loss(log_chances: torch.Tensor, true: torch.Tensor, groups: Groups) -> torch.Tensor:
@@ -53,14 +58,14 @@ def state_loss(student: torch.Tensor, teacher: torch.Tensor) -> torch.Tensor:
     return _distances(student, teacher).sum()
 
 
-def bounded_state_loss(student: torch.Tensor, teacher: torch.Tensor) -> torch.Tensor:
+def bounded_state_loss(student: torch.Tensor, teacher: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
     """The same up to a distance of 1, and its logarithm beyond.
 
     A causal model's first state can be hundreds of times as large as the rest. Should the student make another such,
     that one place would outweigh thousands of steps in Adam's moments.
     """
     distances = _distances(student, teacher)
-    return (distances.clamp(max=1) + distances.clamp(min=1).log()).sum()
+    return (weights * (distances.clamp(max=1) + distances.clamp(min=1).log())).sum()
 
 
 def span_means(states: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
@@ -116,19 +121,14 @@ class CausalLoss(Loss):
         student, teacher = self._states(batch)
         here, there = batch.borders.T
         pairs = zip(student.layers, teacher.layers, strict=True)
-        distance = sum(bounded_state_loss(ours[here], theirs[there]) for ours, theirs in pairs)
+        distance = sum(bounded_state_loss(ours[here], theirs[there], batch.border_weights) for ours, theirs in pairs)
         tokens = self._in_chunks(partial(self._next_tokens, batch, student.last, teacher.last), len(batch.places))
         return tokens + self.config.hidden_weight * distance
 
     def _next_tokens(self, batch: CausalBatch, ours: torch.Tensor, theirs: torch.Tensor, chunk: slice) -> torch.Tensor:
         target = self.groups.from_teacher(self._teachers_logits(theirs[batch.taught[chunk]]), batch.read[chunk])
         log_chances, true = self.model.logits(ours[batch.places[chunk]]).log_softmax(1), batch.true[chunk]
-        between, within = group_losses(log_chances, target, true, self.groups)
-        choices = batch.choices[(chunk.start <= batch.choices[:, 0]) & (batch.choices[:, 0] < chunk.stop)]
-        choices[:, 0] -= chunk.start
-        spelled = self.groups.spellings.divergence(log_chances, choices, lambda at: self._teachers_logits(theirs[at]))
-        taught = between + torch.where(batch.is_spelled[chunk], spelled, within)
-        losses = taught.lerp(nn.functional.nll_loss(log_chances, true, reduction="none"), batch.ce_weights[chunk])
+        losses = next_token_loss(log_chances, target, true, batch.ce_weights[chunk], self.groups)
         losses = losses + self.config.stray_weight * stray_byte_loss(log_chances, true, self.groups)
         return losses @ batch.weights[chunk]
 

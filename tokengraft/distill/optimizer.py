@@ -12,11 +12,11 @@ import torch
 from accelerate.utils import broadcast
 from torch import nn
 
-from tokengraft.distill.data import TrainingData
+from tokengraft.distill.config import DistillConfig
 from tokengraft.distill.student import Student, spread
+from tokengraft.model.running import BATCH_TOKENS
 
 _DOWN_RATE = 0.012  # LoRA's first matrix starts within ±1 / √inputs
-_ROWS_RATE, _FASTEST_ROWS = 0.35, 0.05  # the first is divided by the root of the steps
 _MOMENTUM = 0.7
 _FEWEST_STEPS = 30
 _MOMENTS = ("exp_avg", "exp_avg_sq", "step")
@@ -29,14 +29,26 @@ def main_directions(states: torch.Tensor, count: int) -> tuple[torch.Tensor, tor
     return broadcast(directions.contiguous()), broadcast(sizes)
 
 
+def _one_batch(rows: Sequence[list[int]]) -> list[list[int]]:
+    width = min(sorted(map(len, rows))[len(rows) // 2], BATCH_TOKENS // 16)
+    return [row[:width] for row in rows if len(row) >= width][: BATCH_TOKENS // width]
+
+
 class Optimizer:
-    def __init__(self, student: Student, data: TrainingData) -> None:
-        # The noise of the steps adds up, so more steps must be shorter ones.
-        config, groups, steps = data.config, [], max(len(data.steps), _FEWEST_STEPS)
-        lora_rate = config.lora_rate / math.sqrt(steps)
-        rows_rate = config.rows_rate or min(_ROWS_RATE / math.sqrt(steps), _FASTEST_ROWS)
+    """`target` and `kept` are some rows of the student's ids, in the new language and in text that is to stay."""
+
+    def __init__(
+        self,
+        student: Student,
+        config: DistillConfig,
+        steps: int,
+        target: Sequence[list[int]],
+        kept: Sequence[list[int]],
+    ) -> None:
+        # The noise of each step adds up in the layers, where all other text feels it.
+        groups, lora_rate = [], config.lora_rate / math.sqrt(max(steps, _FEWEST_STEPS))
         for rows, size in student.spreads.items():
-            groups.append({"params": [rows], "rate": rows_rate * size, "betas": (_MOMENTUM, 0.99)})
+            groups.append({"params": [rows], "rate": config.rows_rate * size, "betas": (_MOMENTUM, 0.99)})
         for layer in student.adapters.values():
             root = math.sqrt(layer.in_features)
             gain = spread(layer.get_base_layer().weight) * root
@@ -45,18 +57,16 @@ class Optimizer:
         self._adam = torch.optim.Adam(groups, betas=(_MOMENTUM, 0.95), fused=True)
         self.parameters: list[nn.Parameter] = [group["params"][0] for group in self._adam.param_groups]
 
-        self._rows, self._new, self._first_parts_rate = list(student.spreads), len(data.parts), config.first_parts_rate
         self._output = student.output_rows if config.damped_rank else None
         self._null: dict[nn.Parameter, torch.Tensor] = {}
         device = student.model.device
         with torch.no_grad(), torch.random.fork_rng([device] if device.type == "cuda" else []):
             torch.manual_seed(0)
             if self._output is not None:
-                states = student.model.states(data.probe(kept=False)).last
-                self._damped, sizes = main_directions(states, config.damped_rank)
+                self._damped, sizes = main_directions(student.model.states(_one_batch(target)).last, config.damped_rank)
                 self._damping = 1 - sizes[-1] / sizes.clamp(min=1e-30)
-            if student.adapters and data.kept and config.lora_null_rank:
-                self._find_null_directions(student, data.probe(kept=True), config.lora_null_rank)
+            if student.adapters and kept and config.lora_null_rank:
+                self._find_null_directions(student, _one_batch(kept), config.lora_null_rank)
                 self._constrain()
 
     def _find_null_directions(self, student: Student, rows: Sequence[list[int]], count: int) -> None:
@@ -80,14 +90,12 @@ class Optimizer:
         """At this share of the full rates."""
         for group in self._adam.param_groups:
             group["lr"] = group["rate"] * share
-        if self._output is not None:
-            self._output.grad = self._damp(self._output.grad)
-        starts = [rows.clone() for rows in self._rows]
-        self._adam.step()
-        for rows, start in zip(self._rows, starts, strict=True):
-            change = self._damp(rows - start) if rows is self._output else rows - start
-            change[self._new :] *= self._first_parts_rate
-            rows.copy_(start + change)
+        if self._output is None:
+            self._adam.step()
+        else:
+            before, self._output.grad = self._output.clone(), self._damp(self._output.grad)
+            self._adam.step()
+            self._output.copy_(before + self._damp(self._output - before))
         self._constrain()
 
     def state(self) -> dict[str, torch.Tensor]:

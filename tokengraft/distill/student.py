@@ -22,10 +22,7 @@ _IN_KERNELS = ("mixer.out_proj", "mamba.out_proj")
 
 
 class Student:
-    """`base` has the files that `model` was loaded from, and `start` the same with mean rows for the new ids.
-
-    The rows of `ids` are trained.
-    """
+    """`base` has the files that `model` was loaded from, and `start` the same with mean rows for the new `ids`."""
 
     def __init__(
         self, model: Model, base: StoredTensors, start: StoredTensors, tables: Sequence[TokenTable], ids: Sequence[int]
@@ -40,8 +37,8 @@ class Student:
         self.size, self._tables = sizes[0], tables
         if outputs := [size for size, table in zip(sizes, tables, strict=True) if table.role == "output"]:
             self.size = outputs[0]
-        self.slots = torch.full((max(sizes),), -1, device=model.device)  # each id's place among `ids`
-        self.slots[self.ids] = torch.arange(len(ids), device=model.device)
+        self._slots = torch.full((max(sizes),), -1, device=model.device)
+        self._slots[self.ids] = torch.arange(len(ids), device=model.device)
 
         new: dict[nn.Parameter, nn.Parameter] = {}
         for tensor, _ in tables:
@@ -90,7 +87,7 @@ class Student:
         def after(_: Any, __: Any, made: torch.Tensor) -> torch.Tensor:
             if self._has_old_rows:
                 return made
-            slots = self.slots[given[0]]
+            slots = self._slots[given[0]]
             values = twin.forward(slots.clamp(min=0))
             return torch.where(slots[..., None] >= 0, values.to(made.dtype), made)
 

@@ -15,7 +15,6 @@ from tokengraft.distill.losses import Loss
 from tokengraft.distill.memory import fit_passes
 from tokengraft.distill.optimizer import Optimizer
 from tokengraft.distill.sampling import token_count
-from tokengraft.distill.shares import share_out
 from tokengraft.distill.state import Progress, load_state, save_state
 from tokengraft.errors import TokengraftError
 from tokengraft.metrics.models import Checked
@@ -55,7 +54,8 @@ class Training:
         self.loss, self.data, self.config, self.processes, self.state = loss, data, data.config, processes, state
         self._pass_tokens = fit_passes(loss.model, max(len(sample.ids) for step in data.steps for sample in step))
         self._log: Log = lambda _figures, _tokens: None
-        self.optimizer = Optimizer(loss.student, data)
+        target, kept = ([one.student for one in data.examples(data.some(kept=kept))] for kept in (False, True))
+        self.optimizer = Optimizer(loss.student, loss.config, len(data.steps), target, kept)
         self.parameters = self.optimizer.parameters
         self._began = time.monotonic()
         self.best = self._copy()
@@ -100,8 +100,6 @@ class Training:
                     saved = time.monotonic()
                 if self._done() == 1:
                     return
-                if not progress.step and self.config.counted_start:  # after the first check, which is of the mean rows
-                    share_out(self.loss, self.data)
                 self._step()
                 work(self.read[progress.step] - self.read[progress.step - 1])
 
