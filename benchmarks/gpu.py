@@ -19,10 +19,12 @@ from tokengraft.distill.data import Text
 from tokengraft.distill.distilling import Setup
 from tokengraft.distill.training import Training
 from tokengraft.model.checkpoint import Checkpoint
+from tokengraft.model.generating import generate
 from tokengraft.model.rows import initialized
 from tokengraft.model.running import default_device
 
 ROWS, BASE_PIECES = 5000, 300  # the base then needs about twice the tokens, as Llama 3 does for many scripts
+PROMPT, ANSWER = 100, 64  # characters and tokens
 
 
 def passages() -> list[str]:
@@ -77,6 +79,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--layers", type=int, default=32)
 parser.add_argument("--width", type=int, default=4096, help="a multiple of 512")
 parser.add_argument("--steps", type=int, default=30, help="to time (default: 30)")
+parser.add_argument("--answers", type=int, default=384, help="for the teacher to write (default: 384)")
 parser.add_argument("--memory", type=float, metavar="GB", help="use no more of the GPU than this")
 args = parser.parse_args()
 with tempfile.TemporaryDirectory() as scratch:
@@ -94,13 +97,17 @@ with tempfile.TemporaryDirectory() as scratch:
 steps = training.data.steps
 longest = max(range(len(steps)), key=lambda step: max(len(one.ids) for one in steps[step]))
 steps.insert(0, steps[longest])  # it warms up, and sets the peak
-whole = bare = tokens = 0
-for step in range(args.steps + 1):
-    times = seconds(bare_passes, training, step), seconds(training._step)
-    if step:
-        bare, whole, tokens = bare + times[0], whole + times[1], tokens + sum(len(one.ids) for one in steps[step])
+seconds(bare_passes, training, 0), seconds(training._step)
+timed = range(1, args.steps + 1)
+# Steps come first, as a kernel may be built for each new shape.
+whole, bare = sum(seconds(training._step) for _ in timed), sum(seconds(bare_passes, training, n) for n in timed)
+examples = [one for n in timed for one in training.data.examples(steps[n])]
+tokens, taught = sum(len(one.student) for one in examples), sum(len(one.teacher) for one in examples)
+with training.loss.student.as_teacher():
+    writing = seconds(generate, training.loss.model, [one[:PROMPT] for one in texts[: args.answers]], ANSWER)
 on_gpu = torch.cuda.is_available()
 peak = torch.cuda.max_memory_allocated() if on_gpu else 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 print(f"{torch.cuda.get_device_name() if on_gpu else 'CPU'}: {tokens / whole:,.0f} of the student's tokens a second")
-print(f"A step takes {whole / bare:.2f} times its bare passes")
+print(f"A step takes {whole / bare:.2f} times its bare passes. The teacher reads {taught / tokens:.1f} times as much")
+print(f"The teacher writes {args.answers * ANSWER / writing:,.0f} tokens a second")
 print(f"Peak memory: {peak / 1e9:.1f} GB, with an example of {max(len(one.ids) for one in steps[0]):,} tokens")

@@ -1,7 +1,5 @@
 """How many tokens' activations a device can hold at once, and recomputing them where one example has more."""
 
-import torch
-from torch.distributed.tensor import DTensor
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from tokengraft.model.kinds import available_memory
@@ -17,13 +15,7 @@ _SHARE = 0.5  # of the memory beside the weights. The rest is for what is traine
 def fit_passes(model: Model, longest: int) -> int:
     """The tokens of one pass. It turns on gradient checkpointing if the longest example needs it."""
     on_gpu = model.device.type == "cuda"
-    if on_gpu:  # not what is free at the moment, so that a resumed run makes the same passes
-        weights = sum(
-            (one.to_local() if isinstance(one, DTensor) else one).nbytes for one in model.network.parameters()
-        )
-        room = _SHARE * (_gpu_memory(model.device) - weights)
-    else:
-        room = _SHARE * available_memory()
+    room = _SHARE * (model.spare_memory if on_gpu else available_memory())
     layers, width = model.config.num_hidden_layers, model.config.hidden_size * model.dtype.itemsize
     layer = width * _VALUES_PER_WIDTH
     if model.config._attn_implementation == "eager":
@@ -36,10 +28,6 @@ def fit_passes(model: Model, longest: int) -> int:
         return _CPU_PASS
     model.batch_tokens = max(model.batch_tokens, tokens)
     return tokens
-
-
-def _gpu_memory(device: torch.device) -> float:
-    return torch.cuda.get_device_properties(device).total_memory * torch.cuda.get_per_process_memory_fraction(device)
 
 
 def checkpoint_layers(model: Model) -> None:

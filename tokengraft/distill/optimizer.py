@@ -6,6 +6,7 @@ reaches English as much as the new language. So output rows move less along them
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
@@ -13,7 +14,7 @@ from accelerate.utils import broadcast
 from torch import nn
 
 from tokengraft.distill.config import DistillConfig
-from tokengraft.distill.student import Student, spread
+from tokengraft.distill.student import Student
 from tokengraft.model.running import BATCH_TOKENS
 
 _DOWN_RATE = 0.012  # LoRA's first matrix starts within ±1 / √inputs
@@ -49,13 +50,13 @@ class Optimizer:
         groups, lora_rate = [], config.lora_rate / math.sqrt(max(steps, _FEWEST_STEPS))
         for rows, size in student.spreads.items():
             groups.append({"params": [rows], "rate": config.rows_rate * size, "betas": (_MOMENTUM, 0.99)})
+        alike = defaultdict(list)  # Adam takes a call for each group
         for layer in student.adapters.values():
-            root = math.sqrt(layer.in_features)
-            gain = spread(layer.get_base_layer().weight) * root
-            groups.append({"params": [layer.lora_A["default"].weight], "rate": _DOWN_RATE / root})
-            groups.append({"params": [layer.lora_B["default"].weight], "rate": lora_rate * gain})
+            alike[_DOWN_RATE / math.sqrt(layer.in_features)].append(layer.lora_A["default"].weight)
+            alike[lora_rate].append(layer.lora_B["default"].weight)
+        groups += ({"params": parameters, "rate": rate} for rate, parameters in alike.items())
         self._adam = torch.optim.Adam(groups, betas=(_MOMENTUM, 0.95), fused=True)
-        self.parameters: list[nn.Parameter] = [group["params"][0] for group in self._adam.param_groups]
+        self.parameters: list[nn.Parameter] = [one for group in self._adam.param_groups for one in group["params"]]
 
         self._output = student.output_rows if config.damped_rank else None
         self._null: dict[nn.Parameter, torch.Tensor] = {}

@@ -127,7 +127,7 @@ class Costs:
 
     def _writing(self, prompts: Sequence[str], room: int, tokens: LoadedTokenizer) -> float:
         lengths = list(map(len, tokens.encode(list(prompts))))
-        calls = room * math.ceil(len(prompts) / batch_rows(max(lengths, default=0) + room))
+        calls = room * math.ceil(len(prompts) / batch_rows(self._model, max(lengths, default=0) + room))
         return sum(lengths) * self._read + calls * self._call + _USED * room * len(prompts) * self._row
 
     def _measuring(self, lines: Lines, count: int, tokens: LoadedTokenizer) -> float:

@@ -136,20 +136,25 @@ class Student:
         for name, stored_name in stored.items():
             layer = self.adapters[stored_name] = network.get_submodule(name)
             layer.lora_A.float(), layer.lora_B.float()
+            # With the layer's gain as its scale, one rate suits every layer.
+            layer.set_scale("default", spread(layer.get_base_layer().weight) * layer.in_features**0.5)
             layer.cast_input_dtype_enabled = False  # autocast does it, without a float32 copy of every input
         network.eval()
 
     @contextmanager
     def as_teacher(self) -> Iterator[None]:
         """With LoRA off and the old rows in, the model is the base."""
-        for layer in self.adapters.values():
-            layer.enable_adapters(False)
+        self._disable_adapters(True)
         try:
             with self.old_rows(), torch.no_grad():
                 yield
         finally:
-            for layer in self.adapters.values():
-                layer.enable_adapters(True)
+            self._disable_adapters(False)
+
+    def _disable_adapters(self, disabled: bool) -> None:
+        """PEFT's own switch also resets each matrix's `requires_grad`, which on a GPU takes as long as a pass."""
+        for layer in self.adapters.values():
+            layer._disable_adapters = disabled
 
     @contextmanager
     def old_rows(self) -> Iterator[None]:

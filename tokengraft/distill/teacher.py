@@ -19,7 +19,7 @@ from tokengraft.storage.store import Artifact, write_whole
 
 PROMPTS = tomllib.loads(files("tokengraft.distill").joinpath("prompts.toml").read_text(encoding="utf-8"))
 TEXTS_FORMAT = 1
-_BATCH = 96
+_BATCH = 384  # prompts, after which the texts are saved
 _LOOP = 32  # characters
 
 

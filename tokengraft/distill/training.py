@@ -120,8 +120,11 @@ class Training:
     def gradients(self, examples: Sequence[Example]) -> tuple[float, float]:
         """Summed over the processes, as is the loss that it returns. They also agree on the seconds spent."""
         for parameter in self.parameters:
-            parameter.grad = torch.zeros_like(parameter)
+            parameter.grad = None
         count, loss = self.processes.num_processes, self._backward(examples)
+        for parameter in self.parameters:
+            if parameter.grad is None:  # an expert that no token chose, or a process without examples
+                parameter.grad = torch.zeros_like(parameter)
         totals = torch.stack([loss, loss.new_tensor((time.monotonic() - self._began) / count)])
         if count > 1:
             parts = [totals, *(parameter.grad for parameter in self.parameters)]

@@ -10,8 +10,9 @@ from transformers import DynamicCache, GenerationConfig, LogitsProcessorList
 from tokengraft.model.running import Model, quiet
 from tokengraft.progress import Advance
 
-_ROWS = 96  # of a batch
+_ROWS, _GPU_ROWS = 96, 384  # of a batch
 _BATCH_TOKENS = 16_000  # of a batch's cache
+_PROMPT_VALUES = 12  # that are held for each token while a prompt is read, in units of the model's width
 _ROUND = 8  # tokens, after which the rows that are finished leave the batch
 
 
@@ -21,8 +22,16 @@ class Written(NamedTuple):
     verbatim: str  # with its special tokens, and the one that ended it
 
 
-def batch_rows(length: int) -> int:
-    return max(1, min(_ROWS, _BATCH_TOKENS // max(1, length)))
+def batch_rows(model: Model, length: int) -> int:
+    """A GPU writes a token for hundreds of rows as quickly as for one, so they may fill half of its spare memory."""
+    rows, tokens, config = _ROWS, _BATCH_TOKENS, model.config
+    if model.device.type == "cuda" and config._attn_implementation == "sdpa":
+        heads = getattr(config, "num_attention_heads", 1)
+        keys = config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) / heads
+        values = 2 * config.num_hidden_layers * keys + _PROMPT_VALUES * config.hidden_size
+        rows, tokens = _GPU_ROWS, int(model.spare_memory / 2 / (values * model.dtype.itemsize))
+        tokens = min(tokens, 8 * _BATCH_TOKENS)
+    return max(1, min(rows, tokens // max(1, length)))
 
 
 def generate(
@@ -51,7 +60,7 @@ def generate(
     with forked, torch.no_grad(), quiet(), model.head.register_forward_pre_hook(_contiguous):
         torch.manual_seed(seed)
         while waiting:
-            count = batch_rows(len(rows[waiting[0]]) + tokens)
+            count = batch_rows(model, len(rows[waiting[0]]) + tokens)
             batch, waiting = waiting[:count], waiting[count:]
             found |= zip(batch, _write(model, [rows[n] for n in batch], tokens, sampling, enough, advance), strict=True)
     return [found[n] for n in range(len(rows))]

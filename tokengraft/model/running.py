@@ -201,7 +201,9 @@ class Model:
 
     def states(self, rows: Sequence[list[int]], layers: Sequence[int] = (), prompt_length: int = 0) -> States:
         """No logits are computed. `layers` count from the embeddings, which are 0. Some poolings skip a prompt."""
-        found: dict[int, tuple[torch.Tensor, ...]] = {}
+        found: list[list[torch.Tensor]] = []
+        starts: dict[int, int] = {}  # of each row, among the places of all the padded batches
+        count = 0
         # Processes that share the layers must call them equally often.
         limits = (sys.maxsize, sys.maxsize) if self.is_sharded else (self.batch_tokens, self.padding)
         for batch in batches(rows, *limits):
@@ -211,16 +213,23 @@ class Model:
             inner = [
                 state[0] if state.shape[1:] == last.shape and state.dim() > 3 else state.flatten(2) for state in inner
             ]
-            for place, n in enumerate(batch):
-                states = (state[place, : len(rows[n])] for state in (last, *inner))
-                found[n] = (vectors[place : place + 1], *states)
-        vectors, last, *inner = map(torch.cat, zip(*(found[n] for n in range(len(rows))), strict=True))
-        return States(last, inner, vectors)
+            found.append([vectors, *(state.flatten(0, 1) for state in (last, *inner))])
+            for n in batch:
+                starts[n], count = count, count + len(rows[batch[0]])
+        vectors, *padded = map(torch.cat, zip(*found, strict=True))
+        # A slice for each row would cost each a gradient as large as the whole batch's.
+        real = self.tensor([at for n, row in enumerate(rows) for at in range(starts[n], starts[n] + len(row))])
+        last, *inner = (state.index_select(0, real) for state in padded)
+        return States(last, inner, vectors[self.tensor(list(starts)).argsort()])
+
+    def tensor(self, ids: Sequence[Any]) -> torch.Tensor:
+        """Sent to the device without waiting for the work that it has been given."""
+        return torch.tensor(ids, dtype=torch.long, device="cpu").to(self.device, non_blocking=True)
 
     def _run(
         self, rows: Sequence[list[int]], inner: bool, prompt_length: int
     ) -> tuple[torch.Tensor, Any, torch.Tensor]:
-        ids = torch.tensor([row + [-1] * (len(rows[0]) - len(row)) for row in rows], device=self.device)
+        ids = self.tensor([row + [-1] * (len(rows[0]) - len(row)) for row in rows])
         mask, read = (ids >= 0).long(), []
 
         def skip_head(_: Any, given: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor]:
@@ -236,7 +245,7 @@ class Model:
             hidden = inner or self.kind == "masked"
             output = self.network(input_ids=ids.clamp(min=0), output_hidden_states=hidden, **options)
         if self.kind == "causal":
-            return read[0], output.hidden_states, torch.empty(len(rows), 0)
+            return read[0], output.hidden_states, read[0].new_empty(len(rows), 0)
         if self.kind == "masked":
             total = (output.hidden_states[-1].float() * mask[..., None]).sum(1)
             return read[0], output.hidden_states, total / mask.sum(1, keepdim=True)
@@ -245,6 +254,13 @@ class Model:
         for module in self.pooling:
             features = module(features)
         return output.last_hidden_state, output.hidden_states, features["sentence_embedding"]
+
+    @cached_property
+    def spare_memory(self) -> float:
+        """Of a GPU, beside the weights. Not what is free at the moment, so that a resumed run does the same."""
+        weights = sum((one.to_local() if hasattr(one, "to_local") else one).nbytes for one in self.network.parameters())
+        total = torch.cuda.get_device_properties(self.device).total_memory
+        return total * torch.cuda.get_per_process_memory_fraction(self.device) - weights
 
     def autocast(self) -> Any:
         """What is trained is held in float32, and takes part in the model's own type."""
