@@ -1,6 +1,6 @@
-"""What each part of the distillation's recipe gives: SmolLM2 with German pieces, on text that no measure uses.
+"""What each part of the distillation's recipe gives, in German or Arabic, on text that no causal measure uses.
 
-A run trains on nine tenths of the corpus, and is scored on the rest and on the model-written `german.toml`.
+A run is scored on XQuAD's paragraphs and on the model-written `questions.toml`.
 It saves its figures in FOLDER, and the table shows all that is there.
 A run with `own_tokenizer=True` trains the base on the same text instead.
 """
@@ -9,10 +9,12 @@ import argparse
 import ast
 import gzip
 import json
+import random
+import re
 import tempfile
-import time
 import tomllib
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -35,7 +37,8 @@ from tokengraft.model.running import Model, default_device, fastest_dtype
 from tokengraft.vocab.source import fetch_tokenizer
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
-GERMAN = tomllib.loads(Path(__file__).with_name("german.toml").read_text(encoding="utf-8"))
+CORPORA, CASES = {"de": "tasks/de.train.txt.gz", "ar": "ar.train.txt.gz"}, 190
+QUESTIONS = tomllib.loads(Path(__file__).with_name("questions.toml").read_text(encoding="utf-8"))
 
 
 class BasesOwnLoss(CausalLoss):
@@ -71,78 +74,108 @@ def bits(model: Model, pairs: list[tuple[str, str]]) -> float:
     return round(comparing.bits(model, prompts, texts, lambda _: None).sum() / len("".join(texts).encode()), 3)
 
 
-def read_scores(model: Model, articles: list[str]) -> dict[str, float]:
-    pages = [list(stretches(one, 600))[:7] for one in articles if len(one) > 4200]
-    later, again = zip(
-        *(
-            comparing.bits_of_parts(model, " ".join(page[:4]), [f" {' '.join(page[4:])}", f"\n{page[0]}"])
-            for page in pages
-        ),
-        strict=True,
+def xquad(language: str) -> list[list[str]]:
+    """The paragraphs of each article."""
+    articles = json.loads(gzip.decompress((DATA / f"corpora/tasks/xquad.{language}.json.gz").read_bytes()))["data"]
+    return [[part["context"].strip("\ufeff ") for part in one["paragraphs"]] for one in articles]
+
+
+def sentence_pairs(language: str) -> list[tuple[str, str]]:
+    """With the English second, from paragraphs that have as many sentences in both."""
+    found = []
+    for both in zip(chain(*xquad(language)), chain(*xquad("en")), strict=True):
+        ours, english = (distinct_sentences([one]) for one in both)
+        found += zip(ours, english, strict=True) if len(ours) == len(english) else ()
+    return spaced(
+        [pair for pair in found if 40 < len(pair[1]) < 170 and 0.6 < len(pair[0]) / len(pair[1]) < 1.6], CASES
     )
-    sentences = spaced([one for one in distinct_sentences(articles) if 40 < len(one) < 160], 150)
+
+
+def first_lines(model: Model, prompts: list[str]) -> list[str]:
+    written = generate(model, prompts, 200, enough=lambda text: "\n" in text or len(text) > 220)
+    return [one.text.split("\n")[0].strip()[:220] for one in written]
+
+
+def exact(model: Model, pairs: list[tuple[str, str]]) -> int:
+    """The percentage of second texts that the model writes after their first."""
+    prompts, texts = zip(*pairs, strict=True)
+    return round(100 * sum(map(str.__eq__, first_lines(model, list(prompts)), map(str.strip, texts))) / len(texts))
+
+
+def read_scores(model: Model, language: str) -> dict[str, float]:
+    pages = [list(stretches(" ".join(one), 400))[:7] for one in xquad(language)]
+    pages = spaced([page for page in pages if len(page) == 7], CASES // 6)
+    parts = ((" ".join(page[:4]), [f" {' '.join(page[4:])}", f"\n{page[0]}"]) for page in pages)
+    later, again = zip(*(comparing.bits_of_parts(model, *one) for one in parts), strict=True)
+    sentences = [one for one, _ in sentence_pairs(language)]
+    copies = [(f"a) OK.\nb) OK.\n\na) {one}\nb)", f" {one}\n") for one in sentences]
+    draw, words, recalls = random.Random(0), sorted(set(re.findall(r"\w{5,}", " ".join(sentences)))), []
+    for _ in sentences:
+        boxes = list(zip(["red", "blue", "green", "black"], draw.sample(words, 4), strict=True))
+        (colour, word), said = draw.choice(boxes[1:]), "".join(f"The {a} box says {b}\n" for a, b in boxes + boxes[:1])
+        recalls.append((f"{said}The {colour} box says", f" {word}\n"))
     return {
         "Line": bits(model, [("", one) for one in sentences]),
         "Page": round(sum(later) / sum(len(" ".join(page[4:]).encode()) for page in pages), 3),
         "Far copy": round(sum(again) / sum(len(page[0].encode()) for page in pages), 3),
-        "Near copy": bits(model, [(f"a) Gut.\nb) Gut.\n\na) {one}\nb)", f" {one}\n") for one in sentences]),
+        "Near copy": bits(model, copies),
+        "Copied": exact(model, copies),
+        "Recall": bits(model, recalls),
+        "Recalled": exact(model, recalls),
         "English": bits(model, [("", one) for one in english_lines(100)]),
     }
 
 
-def written_scores(model: Model) -> tuple[dict[str, float], dict[str, list[str]]]:
+def written_scores(model: Model, language: str) -> tuple[dict[str, float], dict[str, list[str]]]:
     found, texts = {}, {}
-    for name, order in (("German", 1), ("English", -1)):
-        pairs = [pair[::order] for pair in GERMAN["pairs"]]
+    for name, order in (("into English", 1), ("from English", -1)):
+        pairs = [pair[::order] for pair in sentence_pairs(language)]
         # Each line follows other examples, as a poor model's answers hang on them.
         prompts = [
-            "".join(f"- {source}\n  ({target})\n" for source, target in (pairs[n - 2], pairs[n - 1]))
+            "".join(f"- {source}\n  ({target})\n" for source, target in (pairs[n - 50], pairs[n - 25]))
             + f"- {asked}\n  ("
             for n, (asked, _) in enumerate(pairs)
         ]
-        wanted = [target for _, target in pairs]
-        written = generate(model, prompts, 48, enough=lambda text: "\n" in text)
-        texts[name] = [one.text.split("\n")[0].rstrip(")")[:100] for one in written]
-        found[f"Bits into {name}"] = bits(model, list(zip(prompts, wanted, strict=True)))
-        found[f"chrF into {name}"] = round(corpus_chrf(texts[name], [wanted]).score, 1)
-    asked = GERMAN["questions"]
-    answers = generate(model, model.chat_prompts(asked), 128, enough=lambda text: len(text) > probes.ROOM)
+        texts[name] = [one.rstrip(")") for one in first_lines(model, prompts)]
+        found[f"chrF {name}"] = round(corpus_chrf(texts[name], [[target for _, target in pairs]]).score, 1)
+    asked = QUESTIONS[language]
+    answers = generate(model, model.chat_prompts(asked), 256, enough=lambda text: len(text) > probes.ROOM)
     texts["chat"] = [one.text[: probes.ROOM] for one in answers]
     found["Loops"] = sum(map(probes.loops, texts["chat"]))
     found["Echoes"] = sum(map(probes.echoes, asked, texts["chat"]))
     return found, texts
 
 
-def run(folder: Path, label: str, rows: int) -> None:
-    lines = gzip.decompress((DATA / "corpora/tasks/de.train.txt.gz").read_bytes()).decode().splitlines()
-    cut, adapted, device = len(lines) * 9 // 10, folder / f"de-{rows}", default_device()
+def run(folder: Path, label: str, language: str, rows: int) -> None:
+    corpus, adapted, device = DATA / "corpora" / CORPORA[language], folder / f"{language}-{rows}", default_device()
     if not adapted.exists():
-        (corpus := folder / "de.txt").write_text("\n".join(lines[:cut]), encoding="utf-8")
         goal = ["--original", BASE, "--grow", rows, "--training-data", corpus]
         measured([*TOKENIZER, "pipeline", *goal, "--output", adapted])
     with ExitStack() as stack:
-        began = time.process_time()
         if label == "base":
             files = stack.enter_context(whole(Checkpoint(BASE)))
         else:
             options = {name: ast.literal_eval(value) for name, value in (one.split("=") for one in label.split())}
-            files = trained(stack, adapted, lines[:cut], options)
-        minutes = round((time.process_time() - began) / 60, 1)
+            files = trained(stack, adapted, gzip.decompress(corpus.read_bytes()).decode().splitlines(), options)
         model = Model(files, "causal", device, fastest_dtype(device))
-        scores, texts = written_scores(model)
-        figures = {"Rows": rows, "Run": label or "defaults"} | read_scores(model, lines[cut:]) | scores
-    saved = {"figures": figures | {"CPU minutes": minutes}, "texts": texts}
-    Path(f"{adapted}-{label.replace(' ', '-')}.json").write_text(json.dumps(saved, ensure_ascii=False), "utf-8")
+        scores, texts = written_scores(model, language)
+        figures = {"Pieces": adapted.name, "Run": label or "defaults"} | read_scores(model, language) | scores
+    saved = json.dumps({"figures": figures, "texts": texts}, ensure_ascii=False)
+    Path(f"{adapted}-{label.replace(' ', '-')}.json").write_text(saved, "utf-8")
 
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("folder", type=Path, metavar="FOLDER")
-parser.add_argument("runs", nargs="*", metavar="RUN", help='`base`, or DistillConfig\'s "tokens=20000 chat_share=0"')
-parser.add_argument("--grow", type=int, default=200, metavar="N")
-args = parser.parse_args()
-args.folder.mkdir(parents=True, exist_ok=True)
-for fields in args.runs:
-    run(args.folder.absolute(), fields, args.grow)
-shown = [json.loads(one.read_bytes())["figures"] for one in sorted(args.folder.glob("*.json"))]
-if shown:
-    print_table(list(shown[0]), [list(one.values()) for one in shown])
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, metavar="FOLDER")
+    parser.add_argument(
+        "runs", nargs="*", metavar="RUN", help='`base`, or DistillConfig\'s "tokens=20000 chat_share=0"'
+    )
+    parser.add_argument("--language", choices=CORPORA, default="de")
+    parser.add_argument("--grow", type=int, default=200, metavar="N")
+    args = parser.parse_args()
+    args.folder.mkdir(parents=True, exist_ok=True)
+    for fields in args.runs:
+        run(args.folder.absolute(), fields, args.language, args.grow)
+    shown = [json.loads(one.read_bytes())["figures"] for one in sorted(args.folder.glob("*.json"))]
+    if shown:
+        print_table(list(shown[0]), [list(one.values()) for one in shown])
