@@ -9,6 +9,8 @@ os.environ.setdefault("DO_NOT_TRACK", "1")
 os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
 os.environ.setdefault("PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY", "false")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+# Or transformers would fetch compiled code from the Hub for a model on a GPU, and run it.
+os.environ.setdefault("USE_HUB_KERNELS", "0")
 # torch asks the system anew for each large tensor, and small pages make that a sixth of a training's time.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 

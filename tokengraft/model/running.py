@@ -27,7 +27,7 @@ from tokengraft.vocab.tokenizer_json import read_json
 _PICKLES = (".bin", ".pt", ".pth", ".pkl", ".ckpt")
 _PADDING, _GPU_PADDING = 48, 1024  # tokens in a batch, which cost about as much as another call to the model
 BATCH_TOKENS = 1024
-_LOGITS = 2**24  # held at a time
+_LOGITS = {"cpu": 2**24, "cuda": 2**25}  # held at a time
 
 
 @contextmanager
@@ -100,7 +100,8 @@ def _shard(network: Any, device: torch.device) -> None:
 
 
 def _load(folder: str, kind: Kind, device: torch.device, dtype: torch.dtype) -> tuple[Any, list[Any], int | None]:
-    options = {"dtype": dtype, "use_safetensors": True}
+    # A config may name code on the Hub as its implementation.
+    options = {"dtype": dtype, "use_safetensors": True, "attn_implementation": None, "experts_implementation": None}
     if device.type != "cpu":  # the host may have less memory than the model needs
         options["device_map"] = {"": device}
     if kind == "sentence":
@@ -268,9 +269,7 @@ class Model:
 
     def chunks(self, count: int) -> Iterator[slice]:
         """Of `count` places, as many at a time as may have logits for the whole vocabulary."""
-        size = max(
-            1, _LOGITS * (2 if self.device.type == "cuda" else 1) // max(self.tokens.size, len(self.head.weight))
-        )
+        size = max(1, _LOGITS[self.device.type] // max(self.tokens.size, len(self.head.weight)))
         return (slice(at, at + size) for at in range(0, count, size))
 
     def logits(self, last: torch.Tensor) -> torch.Tensor:
