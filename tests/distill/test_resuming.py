@@ -109,7 +109,18 @@ def test_a_full_disk_is_a_plain_error_and_leaves_the_last_save(distil, adapted, 
     assert contents(folder) == before
 
 
-@pytest.mark.usefixtures("prefect_server")
+@pytest.fixture
+def without_gpu(monkeypatch):
+    """Two processes cannot share one. accelerate remembers the device of the first call."""
+    reset = module("accelerate").PartialState._reset_state
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    reset()
+    yield
+    reset()
+
+
+@pytest.mark.usefixtures("prefect_server", "without_gpu")
 @pytest.mark.parametrize("fsdp", [False, True])
 def test_two_processes_train_the_model_that_one_does(distil, small, adapted, arabic, tmp_path, monkeypatch, fsdp):
     from small_models import llama

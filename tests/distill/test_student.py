@@ -45,7 +45,7 @@ def prepared(arabic, monkeypatch):
 
 
 def logits(student, ids):
-    return student.model.logits(student.model.states([ids]).last)
+    return student.model.logits(student.model.states([ids]).last).cpu()
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -82,7 +82,7 @@ def test_the_gradient_does_not_depend_on_how_many_logits_are_held(prepared, base
     examples, widest = training.data.examples(training.data.steps[0]), []
     training.loss.model.head.register_forward_hook(lambda _, __, made: widest.append(made.numel()))
     whole = gradient(training, examples)
-    monkeypatch.setattr("tokengraft.model.running._LOGITS", 10 * 8000)
+    monkeypatch.setattr("tokengraft.model.running._LOGITS", {"cpu": 10 * 8000, "cuda": 10 * 8000})
     widest.clear()
     torch.testing.assert_close(gradient(training, examples), whole, atol=1e-3, rtol=1e-3)
     assert whole.any() and max(widest) == 10 * 8000
@@ -109,6 +109,7 @@ def test_a_long_text_keeps_no_more_for_its_gradient_than_fits(
     model = prepared(tiny(tmp_path / "base", base, architecture), adapted)[0].loss.model
     free, length, kept = 16_000_000, 1000, {}
     monkeypatch.setattr("tokengraft.distill.memory.available_memory", lambda: free)
+    model.spare_memory = free
     fit_passes(model, length)
 
     def keep(tensor):

@@ -8,6 +8,7 @@ from tokengraft.distill.fitting import LanguageModel  # noqa: E402
 from tokengraft.model import comparing  # noqa: E402
 from tokengraft.model.checkpoint import Checkpoint  # noqa: E402
 from tokengraft.model.measuring import whole  # noqa: E402
+from tokengraft.model.running import default_device  # noqa: E402
 from tokengraft.vocab.scripts import scripts_in  # noqa: E402
 from tokengraft.vocab.tokenizer_json import piece_bytes  # noqa: E402
 
@@ -84,7 +85,7 @@ def test_steps_train_the_new_rows_and_nothing_else(cli, grown, small, arabic, tm
 def test_the_new_rows_get_the_gradient_that_the_whole_matrix_would_give(small, tmp_path, tied):
     torch, folder = module("torch"), llama(tmp_path, small, tie_word_embeddings=tied)
     with whole(Checkpoint(str(folder))) as files:
-        model, new = LanguageModel(files, "F32"), torch.tensor([7001, 12, 300])
+        model, new = LanguageModel(files, "F32"), torch.tensor([7001, 12, 300], device=default_device())
 
     def backward():
         (batch,) = model.predict([[1, 12, 55, 300, 7001, 12], [1, 300, 9]])
