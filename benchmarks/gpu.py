@@ -23,7 +23,7 @@ from tokengraft.model.generating import generate
 from tokengraft.model.rows import initialized
 from tokengraft.model.running import default_device
 
-ROWS, BASE_PIECES = 5000, 300  # the base then needs about twice the tokens, as Llama 3 does for many scripts
+ROWS, BASE_PIECES = 5000, 450  # the base then needs about twice the tokens, as Llama 3 does for many scripts
 PROMPT, ANSWER = 100, 64  # characters and tokens
 
 
@@ -92,7 +92,7 @@ with tempfile.TemporaryDirectory() as scratch:
     files = checkpoint.files | {"tokenizer.json": tokenizer(texts, BASE_PIECES + ROWS)}
     with initialized(checkpoint, files) as start, checkpoint.local() as paths:
         # A random model writes nothing worth waiting for.
-        shares = {"chat_share": 0, "task_share": 0, "kept_share": 0.001}
+        shares = {"chat_share": 0, "task_share": 0, "kept_share": 0, "tokens": 400 * ROWS}
         training = Setup(checkpoint, paths, files, start.files, Text(texts), **shares).training()
 steps = training.data.steps
 longest = max(range(len(steps)), key=lambda step: max(len(one.ids) for one in steps[step]))

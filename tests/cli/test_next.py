@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("prefect_server")
 
 @pytest.fixture
 def home(mistral, tmp_path, monkeypatch):
-    module("peft")
+    module("accelerate")
     (home := tmp_path / "my work").mkdir()
     llama(home / "base", cut_down(mistral, home / "small.model"))
     for name in ("first.txt", "second.txt"):

@@ -13,7 +13,7 @@ def arabic(shared, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def small(mistral, tmp_path_factory):
-    module("peft")
+    module("accelerate")
     return cut_down(mistral, tmp_path_factory.mktemp("small") / "small.model")
 
 

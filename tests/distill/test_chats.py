@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 from support import module
 
-module("peft")
+module("accelerate")
 from tokengraft.distill.chats import Chats, distinct_sentences  # noqa: E402
 from tokengraft.distill.teacher import PROMPTS, is_looping  # noqa: E402
 from tokengraft.model.chat import ChatFormat  # noqa: E402

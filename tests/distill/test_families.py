@@ -8,7 +8,7 @@ from support import module
 
 from tokengraft.errors import TokengraftError
 
-torch, _ = module("torch"), module("peft")
+torch, _ = module("torch"), module("accelerate")
 from tiny_configs import tiny_model  # noqa: E402
 
 

@@ -14,7 +14,7 @@ from tokengraft.errors import TokengraftError
 @pytest.fixture
 def clock(monkeypatch):
     """A token of a step takes `rate` seconds, and nothing else takes any time."""
-    module("peft")
+    module("accelerate")
     from tokengraft.distill import distilling, planning, training
 
     class Clock:

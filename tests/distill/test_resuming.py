@@ -153,7 +153,7 @@ def test_two_processes_train_the_model_that_one_does(distil, small, adapted, ara
 
 
 def test_the_state_that_an_earlier_release_saved_opens_whole():
-    module("peft")
+    module("accelerate")
     from tokengraft.distill.state import load_state
 
     tensors, progress = load_state(str(ROOT / "tests/data/lineage1/state.safetensors"))

@@ -20,7 +20,7 @@ TEXT, PROMPT = EXAMPLES / "arabic.txt", "ذهب الطلاب إلى المكتب
 
 @pytest.fixture(scope="module")
 def trained(hub_model, tmp_path_factory):
-    module("peft")
+    module("accelerate")
     root = tmp_path_factory.mktemp("served")
     folder = adapt(hub_model(SMOL), TEXT, root / "ar", "--grow", 60)
     options = {"training_data": [str(TEXT)], "tokens": 150, "store": str(root / "store"), "measure_model": False}

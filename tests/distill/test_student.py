@@ -7,7 +7,7 @@ import pytest
 from small_models import SMOL, adapt, contents, tensors, tiny
 from support import module
 
-torch, transformers, _ = module("torch"), module("transformers"), module("peft")
+torch, transformers, _ = module("torch"), module("transformers"), module("accelerate")
 from tokengraft.distill import distilling  # noqa: E402
 from tokengraft.distill.data import Text  # noqa: E402
 from tokengraft.distill.memory import checkpoint_layers, fit_passes  # noqa: E402
@@ -156,7 +156,7 @@ def test_without_a_start_token_a_new_one_keeps_the_states_of_a_first_token(prepa
     grown = adapt(model, arabic, tmp_path / "grown", "--grow", 8)
 
     def distance(**options):
-        training, _ = prepared(model, grown, tokens=1500, batch_tokens=64, chat_share=0, task_share=0, **options)
+        training, _ = prepared(model, grown, tokens=3000, batch_tokens=64, chat_share=0, task_share=0, **options)
         training.run()
         student, parts = training.loss.student, training.data.parts
         with student.as_teacher():
@@ -196,8 +196,36 @@ def test_lora_does_not_read_the_direction_that_all_kept_text_shares(prepared, ba
     training, _ = prepared(base, adapted)
     training.run()
     layer, seen = training.loss.student.adapters["model.layers.0.self_attn.v_proj.weight"], []
-    layer.register_forward_pre_hook(lambda _, given: seen.append(given[0][0]))
+    layer.register_forward_pre_hook(lambda _, given: seen.append(given[0]))
     training.loss.student.model.states([training.held_out[1][0].student])
-    shared, change = seen[0].mean(0), layer.get_delta_weight("default")
+    shared, change = seen[0].mean(0), layer.change()
     by_chance = change.norm() * shared.norm() / len(shared) ** 0.5
     assert (change @ shared).norm() < by_chance / 3
+
+
+@pytest.mark.parametrize(
+    ("architecture", "config", "packs"),
+    [
+        ("LlamaForCausalLM", {}, True),
+        ("MistralForCausalLM", HEADS | {"sliding_window": 6}, True),
+        ("MambaForCausalLM", {}, False),
+        ("BloomForCausalLM", {}, False),
+        ("Lfm2ForCausalLM", HEADS | {"layer_types": ["conv", "full_attention"]}, False),
+    ],
+)
+def test_texts_share_a_line_only_where_that_changes_nothing(
+    prepared, base, adapted, tmp_path, architecture, config, packs
+):
+    training, _ = prepared(tiny(tmp_path / "base", base, architecture, **config), adapted)
+    model, examples = training.loss.model, training.data.step(0)
+    assert model.can_pack() == packs
+    if packs:
+        lines = []
+        model.network.register_forward_pre_hook(
+            lambda _, __, given: lines.append(len(given["input_ids"])), with_kwargs=True
+        )
+        model.packs = False
+        apart = gradient(training, examples)
+        model.packs, lines[:] = True, []
+        torch.testing.assert_close(gradient(training, examples), apart, atol=1e-3, rtol=1e-3)
+        assert len(lines) == 2 and max(lines) < len(examples)

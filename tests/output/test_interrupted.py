@@ -126,7 +126,7 @@ def test_an_adaptation_a_trimming_a_build_and_a_comparison(try_every_write, fold
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     """An adapted folder with an edit, and a store in which its training has ended but was not published."""
-    pytest.importorskip("peft")
+    pytest.importorskip("accelerate")
     root, corpus = tmp_path_factory.mktemp("trained"), ROOT / "examples/arabic.txt"
     base = llama(root / "base", STORED / "format1/byte-base", vocab_size=450)
     folder = adapt(base, corpus, root / "adapted", "--grow", 40)

@@ -26,7 +26,7 @@ CORPUS = EXAMPLES / "arabic.txt"
 
 @pytest.fixture(scope="module")
 def adapted(tmp_path_factory):
-    module("peft")
+    module("accelerate")
     root = tmp_path_factory.mktemp("adapted")
     base = llama(root / "base", STORED / "byte-base", vocab_size=450)
     (base / "chat_template.jinja").write_text("{% for m in messages %}{{ m.content }}{% endfor %}")

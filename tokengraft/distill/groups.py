@@ -91,8 +91,9 @@ class Groups:
             chances = torch.nn.functional.pad(chances, (0, self.size - chances.shape[1]))
         found = [(n, *entry) for n, token in enumerate(read) for entry in self._chances.get(token, {}).items()]
         if found:
-            places, groups, factors = zip(*found, strict=True)
-            chances[list(places), list(groups)] *= chances.new_tensor(factors)
+            columns = (torch.tensor(column, device="cpu") for column in zip(*found, strict=True))
+            places, groups, factors = (column.to(chances.device, non_blocking=True) for column in columns)
+            chances[places, groups] *= factors
         chances.index_add_(1, self._to, chances[:, self._from])
         chances.index_fill_(1, self._unused, 0)
         return chances.div_(chances.sum(1, keepdim=True).clamp(min=1e-30))

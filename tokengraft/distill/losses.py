@@ -84,6 +84,7 @@ class Loss(nn.Module):
         super().__init__()
         self.student, self.model, self.config = student, student.model, config
         self.network, self.rows = student.model.network, nn.ParameterList(student.spreads)
+        self.adapters = nn.ModuleList(student.adapters.values())
         self.layers = sorted({math.ceil(share * student.model.config.num_hidden_layers) for share in depths})
 
     def collate(self, examples: Sequence[Example]) -> Batch:
@@ -93,9 +94,10 @@ class Loss(nn.Module):
         return float(self(self.collate(examples))) / sum(len(one.student) for one in examples)
 
     def _states(self, batch: Batch) -> tuple[States, States]:
+        # The teacher's pass is the longer. While a GPU is at it, the calls of the loss can be made.
+        student = self.model.states(batch.students, self.layers)
         with self.student.as_teacher():
-            teacher = self.model.states(batch.teachers, self.layers)
-        return self.model.states(batch.students, self.layers), teacher
+            return student, self.model.states(batch.teachers, self.layers)
 
     def _in_chunks(self, loss_of: Callable[[slice], torch.Tensor], places: int) -> torch.Tensor | int:
         """Logits are held for one chunk at a time. The last chunk's are kept, and the others' made again."""

@@ -51,9 +51,9 @@ class Optimizer:
         for rows, size in student.spreads.items():
             groups.append({"params": [rows], "rate": config.rows_rate * size, "betas": (_MOMENTUM, 0.99)})
         alike = defaultdict(list)  # Adam takes a call for each group
-        for layer in student.adapters.values():
-            alike[_DOWN_RATE / math.sqrt(layer.in_features)].append(layer.lora_A["default"].weight)
-            alike[lora_rate].append(layer.lora_B["default"].weight)
+        for adapter in student.adapters.values():
+            alike[_DOWN_RATE / math.sqrt(adapter.down.shape[1])].append(adapter.down)
+            alike[lora_rate].append(adapter.up)
         groups += ({"params": parameters, "rate": rate} for rate, parameters in alike.items())
         self._adam = torch.optim.Adam(groups, betas=(_MOMENTUM, 0.95), fused=True)
         self.parameters: list[nn.Parameter] = [one for group in self._adam.param_groups for one in group["params"]]
@@ -71,10 +71,10 @@ class Optimizer:
                 self._constrain()
 
     def _find_null_directions(self, student: Student, rows: Sequence[list[int]], count: int) -> None:
-        def note(layer: nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
-            self._null[layer.lora_A["default"].weight] = main_directions(inputs[0].flatten(0, -2), count)[0]
+        def note(adapter: nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
+            self._null[adapter.down] = main_directions(inputs[0], count)[0]
 
-        hooks = [layer.register_forward_pre_hook(note) for layer in student.adapters.values()]
+        hooks = [adapter.register_forward_pre_hook(note) for adapter in student.adapters.values()]
         student.model.states(rows)
         for hook in hooks:
             hook.remove()

@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig, inject_adapter_in_model
-from peft.tuners.lora import LoraLayer
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
+from tokengraft.distill.lora import Lora
 from tokengraft.distill.stored import StoredTensors, gathered
 from tokengraft.errors import TokengraftError
 from tokengraft.model.checkpoint import TokenTable
@@ -31,7 +30,7 @@ class Student:
         self._stored, self._start = base.parameters_of(model.network), start
         self._has_old_rows = False
         self.rows: dict[str, nn.Parameter] = {}  # by the name of a stored tensor. Tied ones share theirs
-        self.adapters: dict[str, LoraLayer] = {}  # likewise
+        self.adapters: dict[str, Lora] = {}  # likewise
         # An input table may have more rows than the head, for tokens that are never written.
         sizes = [start.by_name[table.tensor.name].rows for table in tables]
         self.size, self._tables = sizes[0], tables
@@ -118,43 +117,27 @@ class Student:
         for hook in hooks:
             hook.remove()
         names = {weight: name for name, weight in self._stored.items()}
-        stored: dict[str, str] = {}
+        draw = torch.Generator().manual_seed(0)
         for name, module in linear.items():
             wanted = module in used and module is not self.model.head and "pooler" not in name
             # Mamba's kernels read the weights of its output layer without calling it.
             wanted = wanted and name.rpartition(".")[2] not in skipped and not name.endswith(_IN_KERNELS)
             if wanted and module.weight in names:
-                stored[name] = names[module.weight]
-        transposed = any(isinstance(linear[name], Conv1D) for name in stored)
-        config = LoraConfig(r=rank, lora_alpha=rank, target_modules=list(stored), fan_in_fan_out=transposed)
-        try:
-            with torch.random.fork_rng([]):
-                torch.manual_seed(0)
-                inject_adapter_in_model(config, network)
-        except ValueError as error:
-            raise TokengraftError(f"PEFT cannot put LoRA on {type(network).__name__}. Use --rows-only.") from error
-        for name, stored_name in stored.items():
-            layer = self.adapters[stored_name] = network.get_submodule(name)
-            layer.lora_A.float(), layer.lora_B.float()
-            # With the layer's gain as its scale, one rate suits every layer.
-            layer.set_scale("default", spread(layer.get_base_layer().weight) * layer.in_features**0.5)
-            layer.cast_input_dtype_enabled = False  # autocast does it, without a float32 copy of every input
-        network.eval()
+                self.adapters[names[module.weight]] = Lora(module, rank, spread(module.weight), draw)
+        if not self.adapters:
+            raise TokengraftError(f"{type(network).__name__} has no layer that LoRA can change. Use --rows-only.")
 
     @contextmanager
     def as_teacher(self) -> Iterator[None]:
         """With LoRA off and the old rows in, the model is the base."""
-        self._disable_adapters(True)
+        for adapter in self.adapters.values():
+            adapter.is_on = False
         try:
             with self.old_rows(), torch.no_grad():
                 yield
         finally:
-            self._disable_adapters(False)
-
-    def _disable_adapters(self, disabled: bool) -> None:
-        """PEFT's own switch also resets each matrix's `requires_grad`, which on a GPU takes as long as a pass."""
-        for layer in self.adapters.values():
-            layer._disable_adapters = disabled
+            for adapter in self.adapters.values():
+                adapter.is_on = True
 
     @contextmanager
     def old_rows(self) -> Iterator[None]:
@@ -175,8 +158,8 @@ class Student:
                 editor.set_rows(name, ids, self.rows[trained].cpu().numpy().reshape(own.shape) + own)
             for name, rows in self.rows.items():
                 editor.set_rows(name, ids, rows.cpu().numpy())
-            for name, layer in self.adapters.items():
-                editor.add(name, layer.get_delta_weight("default").float().cpu().numpy())
+            for name, adapter in self.adapters.items():
+                editor.add(name, adapter.change().cpu().numpy())
             return editor.paths
 
 

@@ -83,7 +83,7 @@ def missing_library(kind: Kind | None, *, training: bool = False) -> str | None:
     """The first library that the work needs and that is not installed."""
     needed = ["torch", "transformers"]
     if training:
-        needed += ["accelerate", "peft"]
+        needed += ["accelerate"]
     if kind == "sentence":
         needed.append("sentence_transformers")
     return next((name.replace("_", "-") for name in needed if not find_spec(name)), None)

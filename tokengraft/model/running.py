@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -143,12 +144,26 @@ def batches(rows: Sequence[Sequence[int]], tokens: int = BATCH_TOKENS, padding: 
     yield batch
 
 
+def packed(rows: Sequence[Sequence[int]], batch: Sequence[int]) -> list[list[int]]:
+    """The batch's rows, laid end to end in a few lines of about one length. Attention costs the square of that."""
+    sizes = [0] * (sum(len(rows[n]) for n in batch) // len(rows[batch[0]]))
+    lines: list[list[int]] = [[] for _ in sizes]
+    for n in batch:
+        shortest = sizes.index(min(sizes))
+        lines[shortest].append(n)
+        sizes[shortest] += len(rows[n])
+    return lines
+
+
 class Model:
     def __init__(
         self, files: Folder, kind: Kind, device: torch.device, dtype: torch.dtype, sharded: bool = False
     ) -> None:
         self.kind, self.device, self.dtype, self.is_sharded = kind, device, dtype, sharded
+        if device.type == "cuda":  # cuDNN builds attention anew for each length, and no two batches share one
+            torch.backends.cuda.enable_cudnn_sdp(False)
         self.batch_tokens, self.padding = BATCH_TOKENS, _GPU_PADDING if device.type == "cuda" else _PADDING
+        self.packs = False  # whether texts share a line of a batch. A GPU spends more on a call than on its tokens
         self.files = {name: content for name, content in files.items() if isinstance(content, bytes)}
         self.tokens = tokens_in(files)
         self.text, self.preprocessing = TextEncoder(self.tokens), Preprocessing(files)
@@ -159,6 +174,7 @@ class Model:
         self._cap, self.scale = next(filter(None, caps), None), 1.0
         if self.head is not None:
             self._find_logit_scale()
+        self.packs = device.type == "cuda" and self.can_pack()
 
     @cached_property
     def start(self) -> list[int]:
@@ -206,31 +222,48 @@ class Model:
         starts: dict[int, int] = {}  # of each row, among the places of all the padded batches
         count = 0
         # Processes that share the layers must call them equally often.
-        limits = (sys.maxsize, sys.maxsize) if self.is_sharded else (self.batch_tokens, self.padding)
-        for batch in batches(rows, *limits):
-            last, hidden, vectors = self._run([rows[n] for n in batch], bool(layers), prompt_length)
+        whole = self.is_sharded or self.packs
+        for batch in batches(rows, *((sys.maxsize, sys.maxsize) if whole else (self.batch_tokens, self.padding))):
+            lines = packed(rows, batch) if self.packs else [[n] for n in batch]
+            last, hidden, vectors = self._run([[rows[n] for n in line] for line in lines], bool(layers), prompt_length)
             inner = [hidden[min(layer, len(hidden) - 1)] for layer in layers]
             # Gemma 3n stacks several streams, of which the first is the main one. Others put theirs after the place.
             inner = [
                 state[0] if state.shape[1:] == last.shape and state.dim() > 3 else state.flatten(2) for state in inner
             ]
             found.append([vectors, *(state.flatten(0, 1) for state in (last, *inner))])
-            for n in batch:
-                starts[n], count = count, count + len(rows[batch[0]])
+            for line in lines:
+                starts |= zip(line, accumulate((len(rows[n]) for n in line), initial=count), strict=False)
+                count += last.shape[1]
         vectors, *padded = map(torch.cat, zip(*found, strict=True))
         # A slice for each row would cost each a gradient as large as the whole batch's.
         real = self.tensor([at for n, row in enumerate(rows) for at in range(starts[n], starts[n] + len(row))])
         last, *inner = (state.index_select(0, real) for state in padded)
         return States(last, inner, vectors[self.tensor(list(starts)).argsort()])
 
+    @torch.no_grad()
+    def can_pack(self) -> bool:
+        """Whether a text's states are its own, whatever is before it in its line. A recurrent layer's are not."""
+        if self.kind != "causal" or self.config._attn_implementation != "sdpa":
+            return False
+        text, others = list(range(4, 8)), [list(range(8, 16)), list(range(16, 24))]
+        try:
+            first, second = (self._run([[other, text]], False, 0)[0][0, -len(text) :].float() for other in others)
+        except (IndexError, RuntimeError, ValueError, TypeError):
+            return False
+        alone = self._run([[text]], False, 0)[0][0].float()
+        return bool(first.equal(second) and (first - alone).norm() < 0.05 * alone.norm())
+
     def tensor(self, ids: Sequence[Any]) -> torch.Tensor:
         """Sent to the device without waiting for the work that it has been given."""
         return torch.tensor(ids, dtype=torch.long, device="cpu").to(self.device, non_blocking=True)
 
     def _run(
-        self, rows: Sequence[list[int]], inner: bool, prompt_length: int
+        self, lines: Sequence[list[list[int]]], inner: bool, prompt_length: int
     ) -> tuple[torch.Tensor, Any, torch.Tensor]:
-        ids = self.tensor([row + [-1] * (len(rows[0]) - len(row)) for row in rows])
+        width = max(sum(map(len, line)) for line in lines)
+        padded = [[*line, [-1] * (width - sum(map(len, line)))] for line in lines]
+        ids = self.tensor([list(chain(*line)) for line in padded])
         mask, read = (ids >= 0).long(), []
 
         def skip_head(_: Any, given: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor]:
@@ -238,7 +271,9 @@ class Model:
             return (given[0][:, :0],)
 
         # Padding comes last, where a causal model's tokens cannot see it.
-        options = {"use_cache": False} if self.kind == "causal" else {"attention_mask": mask}
+        options: dict[str, Any] = {"use_cache": False} if self.kind == "causal" else {"attention_mask": mask}
+        if any(len(line) > 1 for line in lines):  # transformers keeps texts apart where their places start again
+            options["position_ids"] = self.tensor([[at for row in line for at in range(len(row))] for line in padded])
         with ExitStack() as stack:
             stack.enter_context(self.autocast())
             if self.head is not None:
@@ -246,7 +281,7 @@ class Model:
             hidden = inner or self.kind == "masked"
             output = self.network(input_ids=ids.clamp(min=0), output_hidden_states=hidden, **options)
         if self.kind == "causal":
-            return read[0], output.hidden_states, read[0].new_empty(len(rows), 0)
+            return read[0], output.hidden_states, read[0].new_empty(sum(map(len, lines)), 0)
         if self.kind == "masked":
             total = (output.hidden_states[-1].float() * mask[..., None]).sum(1)
             return read[0], output.hidden_states, total / mask.sum(1, keepdim=True)
@@ -261,7 +296,7 @@ class Model:
         """Of a GPU, beside the weights. Not what is free at the moment, so that a resumed run does the same."""
         weights = sum((one.to_local() if hasattr(one, "to_local") else one).nbytes for one in self.network.parameters())
         total = torch.cuda.get_device_properties(self.device).total_memory
-        return total * torch.cuda.get_per_process_memory_fraction(self.device) - weights
+        return total * torch.cuda.get_per_process_memory_fraction(self.device.index) - weights
 
     def autocast(self) -> Any:
         """What is trained is held in float32, and takes part in the model's own type."""

@@ -69,7 +69,7 @@ def inspect_checkpoint(
     check_checkpoint(checkpoint, calibrate=calibrate, distill=distill)
     if gate:
         require_measurable(checkpoint, "--max-model-loss")
-    for library in ("torch", "transformers", "peft", "sentence-transformers"):
+    for library in ("torch", "transformers", "sentence-transformers"):
         with suppress(PackageNotFoundError):
             libraries.append(f"{library} {version(library)}")
     found = {"fingerprint": checkpoint.fingerprint(), "libraries": libraries, "obstacle": obstacle(checkpoint)}
