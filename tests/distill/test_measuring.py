@@ -118,6 +118,7 @@ def test_weights_says_what_it_measured_or_why_not(cli, base, adapted, tmp_path, 
     shutil.rmtree(tmp_path / "out")
 
     monkeypatch.setattr("tokengraft.model.kinds.available_memory", lambda: 10**9)
+    monkeypatch.setattr("torch.cuda.mem_get_info", lambda *_: (10**9, 0))
     assert "--max-model-loss cannot measure" in said("--max-model-loss", 50) and not (tmp_path / "out").exists()
     assert "not measured: it is too large for this machine" in said() and (tmp_path / "out/config.json").exists()
     monkeypatch.setattr("tokengraft.model.kinds.find_spec", lambda name: None)

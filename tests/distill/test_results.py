@@ -159,6 +159,7 @@ def test_a_loss_that_is_not_finite_and_a_lack_of_memory_are_clear_errors(distil,
     with pytest.raises(TokengraftError, match="ran out of memory"):
         distil(adapted)
     monkeypatch.setattr("tokengraft.model.kinds.available_memory", lambda: 10**8)
+    monkeypatch.setattr("torch.cuda.mem_get_info", lambda *_: (10**8, 0))
     with pytest.raises(TokengraftError, match=r"needs about 0\.5 GB of memory, and 0\.1 GB are free"):
         distil(adapted)
     assert not (tmp_path / "out").exists()
