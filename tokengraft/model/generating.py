@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from transformers import DynamicCache, GenerationConfig, LogitsProcessorList
 
-from tokengraft.model.running import Model, quiet
+from tokengraft.model.loading import quiet
+from tokengraft.model.running import Model
 from tokengraft.progress import Advance
 
 _ROWS, _GPU_ROWS = 96, 384  # of a batch
