@@ -20,8 +20,8 @@ from tokengraft.distill.distilling import Setup
 from tokengraft.errors import TokengraftError
 from tokengraft.model.checkpoint import Checkpoint
 from tokengraft.model.kinds import check_checkpoint
+from tokengraft.model.loading import quiet
 from tokengraft.model.rows import initialized
-from tokengraft.model.running import quiet
 
 ROOT = Path(__file__).parent.parent
 sys.path.insert(0, str(ROOT / "tests"))
