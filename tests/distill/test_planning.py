@@ -89,7 +89,7 @@ def test_a_resumed_run_keeps_the_budget_that_was_fitted_and_says_so(clock, disti
         distil(adapted, tokens=None, minutes=0.3)
     with progress.showing(lambda work: progress.in_lines(work, labels.append, 3600)):
         assert distil(adapted, tokens=None, minutes=0.3)["weights"]["distillation"]["tokens"] < 1800
-    assert re.fullmatch(r"Distilling, resumed at step 3: \d+ of 1,\d+ tokens, time left unknown.", *labels)
+    assert re.fullmatch(r"Distilling, resumed at step 3: [\d,]+ of 1,\d+ tokens, time left unknown.", *labels)
 
 
 def test_too_few_minutes_are_refused_with_those_that_are_needed(clock, distil, adapted):
