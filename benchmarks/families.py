@@ -41,7 +41,7 @@ def tokenizer(pieces: int, rows: int = 0) -> bytes:
 
 
 def distil(checkpoint: Checkpoint, folder: Path) -> None:
-    """The written model must load, and give the trained one's logits."""
+    """The written model must load, and give the trained one's logits. Packing, as on a GPU, must change no state."""
     files = checkpoint.files | {"tokenizer.json": tokenizer(PIECES + NEW)}
     with initialized(checkpoint, files) as start, checkpoint.local() as paths:
         setup = Setup(checkpoint, paths, files, start.files, Text(LINES), tokens=150, window=8, checks=1, lora_rate=0.2)
@@ -56,6 +56,11 @@ def distil(checkpoint: Checkpoint, folder: Path) -> None:
         written = type(setup.model.network).from_pretrained(out)(input_ids=torch.tensor([ids]), use_cache=False).logits
         trained = setup.model.logits(setup.model.states([ids]).last)
     torch.testing.assert_close(trained.log_softmax(1), written[0].log_softmax(1), atol=2e-3, rtol=0)
+    model, rows = setup.model, [list(range(10 + size, 10 + 2 * size)) for size in (40, 25, 9, 3, 1, 1)]
+    with torch.no_grad():
+        apart, model.packs = model.states(rows).last, model.can_pack()
+        torch.testing.assert_close(model.states(rows).last, apart, atol=2e-3, rtol=1e-3)
+    counts["of which packed"] += model.packs
 
 
 def outcome(model_type: str, folder: Path, rows: int = PIECES) -> tuple[str, object]:

@@ -229,3 +229,13 @@ def test_texts_share_a_line_only_where_that_changes_nothing(
         model.packs, lines[:] = True, []
         torch.testing.assert_close(gradient(training, examples), apart, atol=1e-3, rtol=1e-3)
         assert len(lines) == 2 and max(lines) < len(examples)
+
+
+@pytest.mark.parametrize("for_teacher", [False, True])
+def test_a_packed_batch_has_no_more_tokens_than_fit(prepared, base, adapted, for_teacher):
+    model, sizes = prepared(base, adapted)[0].loss.model, []
+    model.packs, model.batch_tokens = True, 40
+    model.network.get_input_embeddings().register_forward_hook(lambda _, given, __: sizes.append(given[0].numel()))
+    with torch.set_grad_enabled(not for_teacher):
+        model.states([list(range(10, 30))] * 16)
+    assert sizes == ([160] * 2 if for_teacher else [40] * 8)

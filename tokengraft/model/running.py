@@ -18,6 +18,7 @@ from tokengraft.vocab.tokenizer_json import read_json
 
 _PADDING, _GPU_PADDING = 48, 1024  # tokens in a batch, which cost about as much as another call to the model
 BATCH_TOKENS = 1024
+_WITHOUT_GRADIENT = 4  # times as many tokens fit
 _LOGITS = {"cpu": 2**24, "cuda": 2**25}  # held at a time
 
 
@@ -42,14 +43,16 @@ class States(NamedTuple):
     vectors: torch.Tensor  # of each text, for an encoder
 
 
-def batches(rows: Sequence[Sequence[int]], tokens: int = BATCH_TOKENS, padding: int = _PADDING) -> Iterator[list[int]]:
-    """The numbers of rows that are alike enough in length to be padded to one."""
+def batches(
+    rows: Sequence[Sequence[int]], tokens: int = BATCH_TOKENS, padding: int | None = _PADDING
+) -> Iterator[list[int]]:
+    """The numbers of rows that are alike enough in length to be padded to one. Packed rows have no `padding`."""
     batch: list[int] = []
     for n in sorted(range(len(rows)), key=lambda n: -len(rows[n])):
         if batch:
             padded = len(rows[batch[0]]) * (len(batch) + 1)
             real = sum(len(rows[m]) for m in batch) + len(rows[n])
-            if padded > tokens or padded - real > padding:
+            if real > tokens or (padding is not None and (padded > tokens or padded - real > padding)):
                 yield batch
                 batch = []
         batch.append(n)
@@ -133,9 +136,7 @@ class Model:
         found: list[list[torch.Tensor]] = []
         starts: dict[int, int] = {}  # of each row, among the places of all the padded batches
         count = 0
-        # Processes that share the layers must call them equally often.
-        whole = self.is_sharded or self.packs
-        for batch in batches(rows, *((sys.maxsize, sys.maxsize) if whole else (self.batch_tokens, self.padding))):
+        for batch in batches(rows, *self._limits()):
             lines = packed(rows, batch) if self.packs else [[n] for n in batch]
             last, hidden, vectors = self._run([[rows[n] for n in line] for line in lines], bool(layers), prompt_length)
             inner = [hidden[min(layer, len(hidden) - 1)] for layer in layers]
@@ -152,6 +153,14 @@ class Model:
         real = self.tensor([at for n, row in enumerate(rows) for at in range(starts[n], starts[n] + len(row))])
         last, *inner = (state.index_select(0, real) for state in padded)
         return States(last, inner, vectors[self.tensor(list(starts)).argsort()])
+
+    def _limits(self) -> tuple[int, int | None]:
+        """A batch's tokens and padding."""
+        if self.is_sharded:  # processes that share the layers must call them equally often
+            return sys.maxsize, None
+        if self.packs:
+            return self.batch_tokens * (1 if torch.is_grad_enabled() else _WITHOUT_GRADIENT), None
+        return self.batch_tokens, self.padding
 
     @torch.no_grad()
     def can_pack(self) -> bool:
