@@ -60,7 +60,7 @@ def distil(checkpoint: Checkpoint, folder: Path) -> None:
     with torch.no_grad():
         apart, model.packs = model.states(rows).last, model.can_pack()
         torch.testing.assert_close(model.states(rows).last, apart, atol=2e-3, rtol=1e-3)
-    counts["of which packed"] += model.packs
+    counts["of the distilled, packed"] += model.packs
 
 
 def outcome(model_type: str, folder: Path, rows: int = PIECES) -> tuple[str, object]:

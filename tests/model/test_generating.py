@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 from small_models import cut_down, llama, tiny
@@ -65,3 +66,16 @@ def test_the_head_is_not_multiplied_once_for_each_prompt(vocabulary):
 def test_a_template_that_prints_the_date_prints_the_same_one_every_day():
     chat = ChatFormat("{{ strftime_now('%Y') }} {{ date_string }} {{ messages[0].content }}", {})
     assert chat.prompt("Hi") == "2024 26 Jul 2024 Hi"
+
+
+@pytest.mark.parametrize("model_type", ["qwen2_vl", "qwen3_vl"])
+def test_a_model_that_remembers_its_rows_places_goes_on_when_one_leaves(vocabulary, tmp_path, model_type):
+    from tiny_configs import tiny_model
+
+    tiny_model(model_type, 8000).save_pretrained(tmp_path)
+    for path in vocabulary.glob("tokenizer*"):
+        shutil.copy(path, tmp_path)
+    model = loaded(tmp_path)
+    together = [one.text for one in generate(model, PROMPTS, 20)]
+    first, *others = generate(model, PROMPTS, 20, enough=together[0].startswith)
+    assert len(first.text) < len(together[0]) and [one.text for one in others] == together[1:]

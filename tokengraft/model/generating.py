@@ -1,6 +1,6 @@
 """The text that a causal model writes after prompts, and whether it ends it by itself."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -111,10 +111,18 @@ def _write(
         # The cache's name differs between versions of transformers.
         cached = {name: value for name, value in made.items() if _can_go_on(value)}
         if 0 < len(going) < len(live):
-            for cache in cached.values():
-                cache.reorder_cache(torch.tensor(going, device=model.device))
+            _keep_rows(model, cached.values(), model.tensor(going))
         ids, live = ids[going], [live[place] for place in going]
     return [found[n] for n in range(len(rows))]
+
+
+def _keep_rows(model: Model, caches: Iterable[DynamicCache], rows: torch.Tensor) -> None:
+    """Qwen-VL and its kin also keep an offset of each row's places, outside the cache."""
+    for cache in caches:
+        cache.reorder_cache(rows)
+    for module in model.network.modules():
+        if vars(module).get("rope_deltas") is not None:
+            module.rope_deltas = module.rope_deltas[rows]
 
 
 def _can_go_on(cache: Any) -> bool:

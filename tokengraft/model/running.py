@@ -169,7 +169,8 @@ class Model:
             return False
         text, others = list(range(4, 8)), [list(range(8, 16)), list(range(16, 24))]
         try:
-            first, second = (self._run([[other, text]], False, 0)[0][0, -len(text) :].float() for other in others)
+            both = (self._run([[other, text], [text, other]], False, 0)[0] for other in others)
+            first, second = (states[0, -len(text) :].float() for states in both)
         except (IndexError, RuntimeError, ValueError, TypeError):
             return False
         alone = self._run([[text]], False, 0)[0][0].float()
