@@ -10,6 +10,7 @@ import torch
 from tokengraft.distill.alignment import Example
 from tokengraft.distill.config import DistillConfig
 from tokengraft.distill.groups import Groups
+from tokengraft.model.running import on_device
 
 _MASKED = 0.15
 UNTAUGHT = -1  # in place of the teacher's place, where it has no guess of the student's token
@@ -35,10 +36,6 @@ class CausalBatch(Batch):
 
 def _starts(rows: Sequence[list[int]]) -> list[int]:
     return list(accumulate((len(row) for row in rows[:-1]), initial=0))
-
-
-def _ids(values: Sequence[int | tuple[int, int]], device: torch.device) -> torch.Tensor:
-    return torch.tensor(values, dtype=torch.long, device=device)
 
 
 def collate_causal(
@@ -67,10 +64,10 @@ def collate_causal(
     return CausalBatch(
         students,
         teachers,
-        _ids(borders, device).reshape(-1, 2),
-        _ids(places, device),
-        _ids(taught, device),
-        true=_ids([ids[n + 1] for n in places], device),
+        on_device(borders, device).reshape(-1, 2),
+        on_device(places, device),
+        on_device(taught, device),
+        true=on_device([ids[n + 1] for n in places], device),
         read=[ids[n] for n in places],
         border_weights=torch.tensor(border_weights, dtype=torch.float32, device=device),
         ce_weights=torch.tensor(ce_weights, device=device),
@@ -99,4 +96,4 @@ def collate_encoder(
             true += span
             students[n][i:student_end] = [mask] * len(span)
             teachers[n][j:teacher_end] = [mask] * (teacher_end - j)
-    return Batch(students, teachers, *(_ids(values, device) for values in (borders, places, taught, true)))
+    return Batch(students, teachers, *(on_device(values, device) for values in (borders, places, taught, true)))

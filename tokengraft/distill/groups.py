@@ -11,6 +11,7 @@ from itertools import pairwise
 import torch
 
 from tokengraft.distill.alignment import Parts
+from tokengraft.model.running import on_device
 
 _NO_GROUP = -1
 _STEP_BELOW = 0.002  # the share of a part's uses in which it is a token of its own
@@ -91,9 +92,9 @@ class Groups:
             chances = torch.nn.functional.pad(chances, (0, self.size - chances.shape[1]))
         found = [(n, *entry) for n, token in enumerate(read) for entry in self._chances.get(token, {}).items()]
         if found:
-            columns = (torch.tensor(column, device="cpu") for column in zip(*found, strict=True))
-            places, groups, factors = (column.to(chances.device, non_blocking=True) for column in columns)
-            chances[places, groups] *= factors
+            places, groups, factors = zip(*found, strict=True)
+            where = on_device(places, chances.device), on_device(groups, chances.device)
+            chances[where] *= on_device(factors, chances.device, chances.dtype)
         chances.index_add_(1, self._to, chances[:, self._from])
         chances.index_fill_(1, self._unused, 0)
         return chances.div_(chances.sum(1, keepdim=True).clamp(min=1e-30))

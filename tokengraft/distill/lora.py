@@ -1,6 +1,6 @@
 """LoRA as a hook on a linear layer.
 
-PEFT scales and adds at the layer's full width, and takes as long as a pass to switch off for the teacher.
+PEFT scales and adds at the layer's full width, and resets each matrix's `requires_grad` to switch off for the teacher.
 """
 
 import math

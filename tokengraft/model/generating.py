@@ -8,7 +8,7 @@ import torch
 from transformers import DynamicCache, GenerationConfig, LogitsProcessorList
 
 from tokengraft.model.loading import quiet
-from tokengraft.model.running import Model
+from tokengraft.model.running import Model, on_device
 from tokengraft.progress import Advance
 
 _ROWS, _GPU_ROWS = 96, 384  # of a batch
@@ -111,7 +111,7 @@ def _write(
         # The cache's name differs between versions of transformers.
         cached = {name: value for name, value in made.items() if _can_go_on(value)}
         if 0 < len(going) < len(live):
-            _keep_rows(model, cached.values(), model.tensor(going))
+            _keep_rows(model, cached.values(), on_device(going, model.device))
         ids, live = ids[going], [live[place] for place in going]
     return [found[n] for n in range(len(rows))]
 

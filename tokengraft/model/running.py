@@ -35,6 +35,11 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if has_them else torch.float32
 
 
+def on_device(values: Sequence[Any], device: torch.device, dtype: torch.dtype = torch.long) -> torch.Tensor:
+    """Sent without waiting for the work that the device has been given."""
+    return torch.tensor(values, dtype=dtype, device="cpu").to(device, non_blocking=True)
+
+
 class States(NamedTuple):
     """The first two have a row for each token, with the texts laid end to end."""
 
@@ -48,13 +53,14 @@ def batches(
 ) -> Iterator[list[int]]:
     """The numbers of rows that are alike enough in length to be padded to one. Packed rows have no `padding`."""
     batch: list[int] = []
+    real = 0
     for n in sorted(range(len(rows)), key=lambda n: -len(rows[n])):
+        real += len(rows[n])
         if batch:
             padded = len(rows[batch[0]]) * (len(batch) + 1)
-            real = sum(len(rows[m]) for m in batch) + len(rows[n])
             if real > tokens or (padding is not None and (padded > tokens or padded - real > padding)):
                 yield batch
-                batch = []
+                batch, real = [], len(rows[n])
         batch.append(n)
     yield batch
 
@@ -150,9 +156,10 @@ class Model:
                 count += last.shape[1]
         vectors, *padded = map(torch.cat, zip(*found, strict=True))
         # A slice for each row would cost each a gradient as large as the whole batch's.
-        real = self.tensor([at for n, row in enumerate(rows) for at in range(starts[n], starts[n] + len(row))])
+        places = [at for n, row in enumerate(rows) for at in range(starts[n], starts[n] + len(row))]
+        real = on_device(places, self.device)
         last, *inner = (state.index_select(0, real) for state in padded)
-        return States(last, inner, vectors[self.tensor(list(starts)).argsort()])
+        return States(last, inner, vectors[on_device(list(starts), self.device).argsort()])
 
     def _limits(self) -> tuple[int, int | None]:
         """A batch's tokens and padding."""
@@ -176,16 +183,12 @@ class Model:
         alone = self._run([[text]], False, 0)[0][0].float()
         return bool(first.equal(second) and (first - alone).norm() < 0.05 * alone.norm())
 
-    def tensor(self, ids: Sequence[Any]) -> torch.Tensor:
-        """Sent to the device without waiting for the work that it has been given."""
-        return torch.tensor(ids, dtype=torch.long, device="cpu").to(self.device, non_blocking=True)
-
     def _run(
         self, lines: Sequence[list[list[int]]], inner: bool, prompt_length: int
     ) -> tuple[torch.Tensor, Any, torch.Tensor]:
         width = max(sum(map(len, line)) for line in lines)
         padded = [[*line, [-1] * (width - sum(map(len, line)))] for line in lines]
-        ids = self.tensor([list(chain(*line)) for line in padded])
+        ids = on_device([list(chain(*line)) for line in padded], self.device)
         mask, read = (ids >= 0).long(), []
 
         def skip_head(_: Any, given: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor]:
@@ -195,7 +198,8 @@ class Model:
         # Padding comes last, where a causal model's tokens cannot see it.
         options: dict[str, Any] = {"use_cache": False} if self.kind == "causal" else {"attention_mask": mask}
         if any(len(line) > 1 for line in lines):  # transformers keeps texts apart where their places start again
-            options["position_ids"] = self.tensor([[at for row in line for at in range(len(row))] for line in padded])
+            places = [[at for row in line for at in range(len(row))] for line in padded]
+            options["position_ids"] = on_device(places, self.device)
         with ExitStack() as stack:
             stack.enter_context(self.autocast())
             if self.head is not None:
