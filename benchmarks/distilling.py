@@ -14,6 +14,7 @@ import re
 import tempfile
 import tomllib
 from contextlib import ExitStack
+from functools import cache
 from itertools import chain
 from pathlib import Path
 
@@ -80,6 +81,7 @@ def xquad(language: str) -> list[list[str]]:
     return [[part["context"].strip("\ufeff ") for part in one["paragraphs"]] for one in articles]
 
 
+@cache
 def sentence_pairs(language: str) -> list[tuple[str, str]]:
     """With the English second, from paragraphs that have as many sentences in both."""
     found = []

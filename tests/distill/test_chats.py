@@ -58,6 +58,12 @@ def test_an_answer_without_new_pieces_is_learnt_from_the_teacher_alone(answering
     assert [one.true_from for one in samples] == [None] * 10
 
 
+@pytest.mark.parametrize(("answer", "is_learnt"), [("Wann fährt er denn ab?", False), ("Er fährt später ab.", True)])
+def test_an_echo_is_learnt_from_the_teacher_alone(answering, answer, is_learnt):
+    (one,) = (one for one in answering(answer, True).open_chats(SENTENCES, 10) if f"<user>{SENTENCES[-1]}" in one.text)
+    assert (one.true_from is not None) == is_learnt
+
+
 def test_a_list_is_recalled_in_its_order_or_in_another_and_only_that_is_scored(answering):
     in_order = set()
     for one, _ in zip(answering("", True).word_lists(SENTENCES), range(30), strict=False):

@@ -191,16 +191,14 @@ def test_bfloat16_trains_float32_masters(prepared, base, adapted, monkeypatch):
     assert curve[-1].held_out < curve[0].held_out
 
 
-def test_lora_does_not_read_the_direction_that_all_kept_text_shares(prepared, base, adapted):
-    """This base's states all lean one way, as a trained model's do."""
-    training, _ = prepared(base, adapted)
-    training.run()
-    layer, seen = training.loss.student.adapters["model.layers.0.self_attn.v_proj.weight"], []
-    layer.register_forward_pre_hook(lambda _, given: seen.append(given[0]))
-    training.loss.student.model.states([training.held_out[1][0].student])
-    shared, change = seen[0].mean(0), layer.change()
-    by_chance = change.norm() * shared.norm() / len(shared) ** 0.5
-    assert (change @ shared).norm() < by_chance / 3
+def test_sixteen_times_the_rank_moves_the_layers_under_twice_as_far(prepared, base, adapted):
+    def moved(rank):
+        training, _ = prepared(base, adapted, lora_rank=rank)
+        training.gradients(training.data.step(0))
+        training.optimizer.step(1)
+        return sum(one.change().norm().item() for one in training.loss.student.adapters.values())
+
+    assert moved(64) < 2 * moved(4)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from tokengraft.distill.sampling import Sample, new_words, shuffled
 from tokengraft.distill.teacher import PROMPTS, TeacherText, is_looping, loop_start
 from tokengraft.model.chat import Message
 from tokengraft.model.generating import Written
+from tokengraft.model.probes import echoes
 from tokengraft.model.text import TextEncoder
 
 _TASKS = PROMPTS["tasks"]
@@ -58,12 +59,14 @@ class Chats:
         turns += islice(short, count // 5)
         turns += (regex.sub(r"\p{P}*$", mark, one, count=1) for one in islice(short, count - len(turns)))
         # Greedy decoding favours words that no new piece splits, so the other answers' own tokens are learnt too.
-        least = self._new_share(" ".join(turns)) / 3
-        return [
-            sample if self._new_share(answer.text) >= least else sample._replace(true_from=None)
-            for answer, sample in self._answered(sorted(turns, key=len))
-            if sample
-        ]
+        # Not those of an echo, which would then win where the base only just answers.
+        least, turns = self._new_share(" ".join(turns)) / 3, sorted(turns, key=len)
+        samples = []
+        for turn, (answer, sample) in zip(turns, self._answered(turns), strict=True):
+            is_learnt = self._new_share(answer.text) >= least and not echoes(turn, answer.text)
+            if sample:
+                samples.append(sample if is_learnt else sample._replace(true_from=None))
+        return samples
 
     def _new_share(self, text: str) -> float:
         ids = self._sample(text).ids

@@ -8,7 +8,7 @@ class DistillConfig:
     tokens_per_row: int  # the default budget
     window: int  # tokens in one stretch of the corpus, in a short run
     rows_rate: float  # as a share of a typical value in the embeddings
-    lora_rate: float  # as a share of a layer's gain, before it is divided by the root of the steps
+    lora_rate: float  # as a share of a layer's gain, at rank 16 and before it is divided by the root of the steps
 
     tokens: int | None = None
     rows_only: bool = False
@@ -37,7 +37,6 @@ class DistillConfig:
 
     lora_rank: int = 16
     lora_skips: tuple[str, ...] = ()  # the names of layers that get none
-    lora_null_rank: int = 96  # the main directions of a layer's inputs in kept text, which LoRA does not read
     damped_rank: int = 16  # the main directions of the last states, along which the output rows move less
 
 
@@ -54,6 +53,8 @@ CONFIGS: dict[str, DistillConfig] = {
         long_share=0.13,
         lora_skips=("q_proj", "k_proj"),
     ),
-    "sentence": DistillConfig(tokens_per_row=100, window=14, rows_rate=0.025, lora_rate=0.015, hidden_weight=2.0),
+    "sentence": DistillConfig(
+        tokens_per_row=200, window=14, rows_rate=0.025, lora_rate=0.015, hidden_weight=0.5, lora_rank=64
+    ),
     "masked": DistillConfig(tokens_per_row=200, window=48, rows_rate=0.05, lora_rate=0.01, vector_weight=192.0),
 }

@@ -130,7 +130,7 @@ class TrainingData:
 
     def _from_corpus(self, passages: Sequence[str], tokens: int) -> list[list[Sample]]:
         """Open chats, translations, tasks with known answers, lists of words, and long texts."""
-        config, size, probe = self.config, self._written, self.some(kept=False)
+        config, size, probe = self.config, self._written, self.some_windows()
         ratio = sum(len(one.ids) for one in self.model.text.encode([one.text for one in probe])) / token_count(probe)
         chats = Chats(self._teacher, self.encoder, self.parts, round(size * ratio))
         texts = distinct_sentences(_first(passages, _CHARACTERS_PER_TOKEN * tokens)) or [one.text for one in probe]
@@ -166,10 +166,9 @@ class TrainingData:
             first = windows(["\n".join(one.text for one in page)], self.encoder, size)[0]
             yield first if n % 2 else chats.about(first.text)
 
-    def some(self, *, kept: bool) -> list[Sample]:
-        """Enough samples of one kind to show what its states are like."""
-        found = self.kept if kept else self.pool
-        return random.Random(0).sample(found, min(len(found), 64))
+    def some_windows(self) -> list[Sample]:
+        """Enough to show what the corpus is like."""
+        return random.Random(0).sample(self.pool, min(len(self.pool), 64))
 
     def examples(self, chosen: Sequence[Sample]) -> list[Example]:
         # An embedder may have one prompt for queries, and another for documents.

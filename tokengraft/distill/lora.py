@@ -27,11 +27,8 @@ class Lora(nn.Module):
     def _add(self, _: Any, given: tuple[torch.Tensor, ...], made: torch.Tensor) -> torch.Tensor:
         if not self.is_on:
             return made
-        narrow = self._scale * self(given[0].reshape(-1, given[0].shape[-1]))
+        narrow = self._scale * nn.functional.linear(given[0].reshape(-1, given[0].shape[-1]), self.down)
         return torch.addmm(made.reshape(-1, made.shape[-1]), narrow, self.up.T).view_as(made).to(made.dtype)
-
-    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        return nn.functional.linear(inputs, self.down)
 
     def change(self) -> torch.Tensor:
         """Of the layer's weights, as they are stored."""

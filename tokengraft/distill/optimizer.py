@@ -2,7 +2,7 @@
 
 A few directions hold nearly all of their energy, and are the same for every text: in SmolLM2's last states, one has
 80,000 times the median's. A plain step along them acts as a bias, which drowns what tells tokens apart, and which
-reaches English as much as the new language. So output rows move less along them, and LoRA does not read them.
+reaches English as much as the new language. So output rows move less along them.
 """
 
 import math
@@ -19,7 +19,7 @@ from tokengraft.model.running import BATCH_TOKENS
 
 _DOWN_RATE = 0.012  # LoRA's first matrix starts within ±1 / √inputs
 _MOMENTUM = 0.7
-_FEWEST_STEPS = 30
+_FEWEST_STEPS, _USUAL_RANK = 30, 16
 _MOMENTS = ("exp_avg", "exp_avg_sq", "step")
 
 
@@ -36,18 +36,11 @@ def _one_batch(rows: Sequence[list[int]]) -> list[list[int]]:
 
 
 class Optimizer:
-    """`target` and `kept` are some rows of the student's ids, in the new language and in text that is to stay."""
+    """`target` has some rows of the student's ids, in the new language."""
 
-    def __init__(
-        self,
-        student: Student,
-        config: DistillConfig,
-        steps: int,
-        target: Sequence[list[int]],
-        kept: Sequence[list[int]],
-    ) -> None:
-        # The noise of each step adds up in the layers, where all other text feels it.
-        groups, lora_rate = [], config.lora_rate / math.sqrt(max(steps, _FEWEST_STEPS))
+    def __init__(self, student: Student, config: DistillConfig, steps: int, target: Sequence[list[int]]) -> None:
+        # The noise of each step and of each rank adds up in the layers, where all other text feels it.
+        groups, lora_rate = [], config.lora_rate / math.sqrt(max(steps, _FEWEST_STEPS) * config.lora_rank / _USUAL_RANK)
         for rows, size in student.spreads.items():
             groups.append({"params": [rows], "rate": config.rows_rate * size, "betas": (_MOMENTUM, 0.99)})
         alike = defaultdict(list)  # Adam takes a call for each group
@@ -59,29 +52,12 @@ class Optimizer:
         self.parameters: list[nn.Parameter] = [one for group in self._adam.param_groups for one in group["params"]]
 
         self._output = student.output_rows if config.damped_rank else None
-        self._null: dict[nn.Parameter, torch.Tensor] = {}
-        device = student.model.device
-        with torch.no_grad(), torch.random.fork_rng([device] if device.type == "cuda" else []):
-            torch.manual_seed(0)
-            if self._output is not None:
+        if self._output is not None:
+            device = student.model.device
+            with torch.no_grad(), torch.random.fork_rng([device] if device.type == "cuda" else []):
+                torch.manual_seed(0)
                 self._damped, sizes = main_directions(student.model.states(_one_batch(target)).last, config.damped_rank)
-                self._damping = 1 - sizes[-1] / sizes.clamp(min=1e-30)
-            if student.adapters and kept and config.lora_null_rank:
-                self._find_null_directions(student, _one_batch(kept), config.lora_null_rank)
-                self._constrain()
-
-    def _find_null_directions(self, student: Student, rows: Sequence[list[int]], count: int) -> None:
-        def note(adapter: nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
-            self._null[adapter.down] = main_directions(inputs[0], count)[0]
-
-        hooks = [adapter.register_forward_pre_hook(note) for adapter in student.adapters.values()]
-        student.model.states(rows)
-        for hook in hooks:
-            hook.remove()
-
-    def _constrain(self) -> None:
-        for down, directions in self._null.items():
-            down -= down @ directions @ directions.T
+            self._damping = 1 - sizes[-1] / sizes.clamp(min=1e-30)
 
     def _damp(self, change: torch.Tensor) -> torch.Tensor:
         return change - (change @ self._damped * self._damping) @ self._damped.T
@@ -97,7 +73,6 @@ class Optimizer:
             before, self._output.grad = self._output.clone(), self._damp(self._output.grad)
             self._adam.step()
             self._output.copy_(before + self._damp(self._output - before))
-        self._constrain()
 
     def state(self) -> dict[str, torch.Tensor]:
         """What is trained, with Adam's moments."""

@@ -54,8 +54,8 @@ class Training:
         self.loss, self.data, self.config, self.processes, self.state = loss, data, data.config, processes, state
         self._pass_tokens = fit_passes(loss.model, max(len(sample.ids) for step in data.steps for sample in step))
         self._log: Log = lambda _figures, _tokens: None
-        target, kept = ([one.student for one in data.examples(data.some(kept=kept))] for kept in (False, True))
-        self.optimizer = Optimizer(loss.student, loss.config, len(data.steps), target, kept)
+        target = [one.student for one in data.examples(data.some_windows())]
+        self.optimizer = Optimizer(loss.student, loss.config, len(data.steps), target)
         self.parameters = self.optimizer.parameters
         self._began = time.monotonic()
         self.best = self._copy()

@@ -114,7 +114,10 @@ class CausalMeasures:
 
     def workload(self, model: Model, tokens: LoadedTokenizer) -> tuple[list[str], list[tuple[list[str], int]]]:
         """For a plan: the texts that `read` scores, and its prompts with the tokens that an answer may have."""
-        texts = [text for prompts, lines in self.scored.values() for text in (*prompts, *lines)] + 2 * self.starts
+        texts = [text for prompts, lines in self.scored.values() for text in (*prompts, *lines)]
+        if self.starts:
+            length = round(comparing.TOKENS / self._rate(tokens))
+            texts += 2 * [start[:length] for start in self.starts]
         pages = (probes.long_context(page, [tokens], model.limit) for page in self.pages)
         texts += [page.text() for page in pages if page] + [text for chat in self.chats for text in chat]
         shown = [self.tasks[0]._replace(prompts=self.shown)] if self.shown else []

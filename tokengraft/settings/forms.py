@@ -115,7 +115,9 @@ class TrainingFields(BaseModel):
     lora_rate: Rate = Field(
         None, description="LoRA's learning rate, as a share of a layer's gain. A causal model's is 0.01."
     )
-    lora_rank: int | None = Field(None, ge=1, le=1024, description="LoRA's rank. By default, 16.")
+    lora_rank: int | None = Field(
+        None, ge=1, le=1024, description="LoRA's rank. By default 16, and 64 for an embedder."
+    )
     batch_tokens: int | None = Field(
         None, ge=16, description="Tokens in a step. By default 256 to 8,192, following the budget."
     )
