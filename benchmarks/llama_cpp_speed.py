@@ -25,7 +25,7 @@ from tokengraft.vocab.source import fetch_tokenizer
 from tokengraft.vocab.tokenizer_json import piece_bytes
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
-LANGUAGES = {"ar": "Arabic", "fi": "Finnish", "de": "German", "en": "English", "medical": "Medical"}
+LANGUAGES = {"ar": "Arabic", "fi": "Finnish", "de": "German", "en": "English", "medical": "Medical", "py": "Python"}
 READ, WRITTEN = 600, 200  # characters of each passage
 
 
@@ -40,10 +40,12 @@ def passages(language: str) -> Iterator[tuple[str, str]]:
     if language == "medical":
         pairs = gzip.decompress((DATA / "corpora/tasks/medical.pairs.jsonl.gz").read_bytes()).splitlines()
         lines = [json.loads(pair)["answer"] for pair in pairs]
+    elif language == "py":
+        lines = Path(np.__file__).with_name("ma").joinpath("extras.py").read_text("utf-8").splitlines()
     else:
         lines = (DATA / f"corpora/parallel/{language}.txt").read_text().splitlines()
     for start in range(0, len(lines), len(lines) // args.passages + 1):
-        text = " ".join(lines[start : start + 20])
+        text = ("\n" if language == "py" else " ").join(lines[start : start + 80])
         cut = text.index(" ", READ)
         yield text[:cut], text[cut : text.index(" ", cut + WRITTEN)]
 

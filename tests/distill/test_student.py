@@ -1,5 +1,6 @@
 """The model that is trained is the model that is written, and with its changes off it is the base."""
 
+import json
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -11,11 +12,16 @@ torch, transformers, _ = module("torch"), module("transformers"), module("accele
 from tokengraft.distill import distilling  # noqa: E402
 from tokengraft.distill.data import Text  # noqa: E402
 from tokengraft.distill.memory import checkpoint_layers, fit_passes  # noqa: E402
+from tokengraft.distill.sampling import token_count  # noqa: E402
 from tokengraft.model.checkpoint import Checkpoint  # noqa: E402
 from tokengraft.model.rows import initialized  # noqa: E402
 from tokengraft.vocab.source import fetch_tokenizer  # noqa: E402
 
 HEADS = {"num_key_value_heads": 2, "head_dim": 8}
+POOLED = [
+    {"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.models.Transformer"},
+    {"idx": 1, "name": "1", "path": "pooling", "type": "sentence_transformers.models.Pooling"},
+]
 ARCHITECTURES = {
     "LlamaForCausalLM": {"tie_word_embeddings": False},
     "Qwen3ForCausalLM": HEADS | {"tie_word_embeddings": True},
@@ -180,6 +186,17 @@ def test_output_rows_move_less_along_the_direction_that_all_states_share(prepare
         return ((rows - start) @ shared).norm() / (rows - start).norm()
 
     assert moved() < moved(damped_rank=0) / 2
+
+
+def test_a_larger_budget_gives_an_embedder_more_windows_and_no_longer_ones(prepared, base, adapted, tmp_path):
+    module("sentence_transformers")
+    encoder = tiny(tmp_path / "encoder", base, "BertModel")
+    (encoder / "modules.json").write_text(json.dumps(POOLED))
+    (encoder / "pooling").mkdir()
+    (encoder / "pooling/config.json").write_text('{"word_embedding_dimension": 32, "pooling_mode_mean_tokens": true}')
+    small, large = (prepared(encoder, adapted, tokens=None, tokens_per_row=each)[0].data for each in (100, 10_000))
+    assert large.model.kind == "sentence" and token_count(large.steps[0]) > 1.3 * token_count(small.steps[0])
+    assert max(len(one.ids) for one in large.pool) == max(len(one.ids) for one in small.pool) == 14
 
 
 def test_bfloat16_trains_float32_masters(prepared, base, adapted, monkeypatch):

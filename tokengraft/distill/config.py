@@ -13,6 +13,7 @@ class DistillConfig:
     tokens: int | None = None
     rows_only: bool = False
     max_length: int = 2048
+    longest_window: int = 512  # to which a larger budget lengthens them
     batch_tokens: int | None = None  # of a step
     written: int = 64  # tokens in a text that the base writes, in a short run
     checks: int = 8
@@ -53,8 +54,15 @@ CONFIGS: dict[str, DistillConfig] = {
         long_share=0.13,
         lora_skips=("q_proj", "k_proj"),
     ),
+    # Each window gives one vector to learn from, so more of them are worth more than longer ones.
     "sentence": DistillConfig(
-        tokens_per_row=200, window=14, rows_rate=0.025, lora_rate=0.015, hidden_weight=0.5, lora_rank=64
+        tokens_per_row=200,
+        window=14,
+        longest_window=14,
+        rows_rate=0.025,
+        lora_rate=0.015,
+        hidden_weight=0.5,
+        lora_rank=64,
     ),
     "masked": DistillConfig(tokens_per_row=200, window=48, rows_rate=0.05, lora_rate=0.01, vector_weight=192.0),
 }

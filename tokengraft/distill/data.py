@@ -25,7 +25,7 @@ _SMALLEST_BUDGET = 50_000
 _EPOCHS = 4
 _FEWEST_CHARACTERS, _CHARACTERS_PER_TOKEN = 6_500_000, 16  # of the text in which rare pieces are looked for
 _STEPS, _SMALLEST_STEP, _LARGEST_STEP = 1200, 256, 8192  # a larger budget takes larger steps, not more of them
-_SHORTEST_WINDOW, _LONGEST_WINDOW = 64, 512
+_SHORTEST_WINDOW = 64
 _HELD_OUT_TOKENS = 1000  # of each kind
 _MOST_ANSWERS = 2000
 _LONGEST_WRITTEN = 192  # of the student's tokens. Writing goes token by token, and so is slow on any device
@@ -49,7 +49,7 @@ class TrainingData:
         self._teacher, self._draw = teacher, random.Random(0)
         wanted = config.tokens or max(config.tokens_per_row * len(parts), _SMALLEST_BUDGET)
         step = min(max(wanted // _STEPS, _SMALLEST_STEP), _LARGEST_STEP)
-        longest = min(_LONGEST_WINDOW, self.model.limit // 2, config.max_length, config.batch_tokens or step)
+        longest = min(config.longest_window, self.model.limit // 2, config.max_length, config.batch_tokens or step)
         longest = min(longest, max(wanted // 10, _SHORTEST_WINDOW))  # the last window may run past the budget
         self._size = min(config.window * step // _SMALLEST_STEP, longest)
         self._written = min(config.written * step // _SMALLEST_STEP, longest, _LONGEST_WRITTEN)
