@@ -58,10 +58,15 @@ def test_an_answer_without_new_pieces_is_learnt_from_the_teacher_alone(answering
     assert [one.true_from for one in samples] == [None] * 10
 
 
-@pytest.mark.parametrize(("answer", "is_learnt"), [("Wann fährt er denn ab?", False), ("Er fährt später ab.", True)])
-def test_an_echo_is_learnt_from_the_teacher_alone(answering, answer, is_learnt):
+@pytest.mark.parametrize(("answer", "learnt"), [("Wann fährt er denn ab?", "r denn ab?"), ("Später.", "Später.")])
+def test_the_start_of_an_echo_is_learnt_from_the_teacher_alone(answering, answer, learnt):
     (one,) = (one for one in answering(answer, True).open_chats(SENTENCES, 10) if f"<user>{SENTENCES[-1]}" in one.text)
-    assert (one.true_from is not None) == is_learnt
+    assert one.text[one.true_from :] == f"{learnt}</s>"
+
+
+def test_where_most_answers_echo_they_are_learnt_whole(answering):
+    samples = answering("fährt", True).open_chats(SENTENCES, 10)
+    assert [one.text[one.true_from :] for one in samples] == ["fährt</s>"] * 10
 
 
 def test_a_list_is_recalled_in_its_order_or_in_another_and_only_that_is_scored(answering):

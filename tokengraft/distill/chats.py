@@ -21,7 +21,7 @@ from tokengraft.model.text import TextEncoder
 _TASKS = PROMPTS["tasks"]
 _SENTENCE_END = regex.compile(r"(?<=\D\p{STerm})\s+|(?<=[。！？])|\n")
 _QUESTION_MARKS = ("?", "؟", "？", "፧")
-_SHORTEST_ANSWER = 20  # characters
+_SHORTEST_ANSWER, _ECHO_START = 20, 12  # characters
 _LIST_RUNS, _RUN_WORDS = (4, 10), (2, 3)
 _QUOTES = 4  # that are asked for from one page
 
@@ -58,14 +58,19 @@ class Chats:
         turns = self._draw.sample(questions, min(len(questions), count // 2))
         turns += islice(short, count // 5)
         turns += (regex.sub(r"\p{P}*$", mark, one, count=1) for one in islice(short, count - len(turns)))
+        turns.sort(key=len)
+        answered = self._answered(turns)
+        echoed = [echoes(turn, answer.text) for turn, (answer, _) in zip(turns, answered, strict=True)]
+        # An echo teaches copying, but its first tokens would teach echoing. Where most answers echo, loops would
+        # take their place.
+        echo_start = _ECHO_START if 2 * sum(echoed) < len(echoed) else 0
         # Greedy decoding favours words that no new piece splits, so the other answers' own tokens are learnt too.
-        # Not those of an echo, which would then win where the base only just answers.
-        least, turns = self._new_share(" ".join(turns)) / 3, sorted(turns, key=len)
-        samples = []
-        for turn, (answer, sample) in zip(turns, self._answered(turns), strict=True):
-            is_learnt = self._new_share(answer.text) >= least and not echoes(turn, answer.text)
-            if sample:
-                samples.append(sample if is_learnt else sample._replace(true_from=None))
+        least, samples = self._new_share(" ".join(turns)) / 3, []
+        for (answer, sample), is_echo in zip(answered, echoed, strict=True):
+            if sample and self._new_share(answer.text) < least:
+                samples.append(sample._replace(true_from=None))
+            elif sample:
+                samples.append(sample._replace(true_from=(sample.true_from or 0) + echo_start * is_echo))
         return samples
 
     def _new_share(self, text: str) -> float:
