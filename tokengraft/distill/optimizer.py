@@ -53,9 +53,7 @@ class Optimizer:
 
         self._output = student.output_rows if config.damped_rank else None
         if self._output is not None:
-            device = student.model.device
-            with torch.no_grad(), torch.random.fork_rng([device] if device.type == "cuda" else []):
-                torch.manual_seed(0)
+            with torch.no_grad(), student.model.seeded(0):
                 self._damped, sizes = main_directions(student.model.states(_one_batch(target)).last, config.damped_rank)
             self._damping = 1 - sizes[-1] / sizes.clamp(min=1e-30)
 

@@ -57,9 +57,7 @@ def generate(
     )
     found: dict[int, Written] = {}
     waiting = sorted(range(len(rows)), key=lambda n: -len(rows[n]))
-    forked = torch.random.fork_rng([model.device] if model.device.type == "cuda" else [])
-    with forked, torch.no_grad(), quiet(), model.head.register_forward_pre_hook(_contiguous):
-        torch.manual_seed(seed)
+    with model.seeded(seed), torch.no_grad(), quiet(), model.head.register_forward_pre_hook(_contiguous):
         while waiting:
             count = batch_rows(model, len(rows[waiting[0]]) + tokens)
             batch, waiting = waiting[:count], waiting[count:]

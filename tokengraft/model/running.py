@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
@@ -227,6 +227,13 @@ class Model:
     def autocast(self) -> Any:
         """What is trained is held in float32, and takes part in the model's own type."""
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+
+    @contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        """The block draws the same each time, and leaves the random state of the CPU and this device as it was."""
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            torch.manual_seed(seed)
+            yield
 
     def chunks(self, count: int) -> Iterator[slice]:
         """Of `count` places, as many at a time as may have logits for the whole vocabulary."""
