@@ -10,6 +10,7 @@ from support import module
 
 torch, transformers, _ = module("torch"), module("transformers"), module("accelerate")
 from tokengraft.distill import distilling  # noqa: E402
+from tokengraft.distill.config import CONFIGS  # noqa: E402
 from tokengraft.distill.data import Text  # noqa: E402
 from tokengraft.distill.memory import checkpoint_layers, fit_passes  # noqa: E402
 from tokengraft.distill.sampling import token_count  # noqa: E402
@@ -39,10 +40,10 @@ def prepared(arabic, monkeypatch):
     monkeypatch.setattr(distilling, "fastest_dtype", lambda _: torch.float32)
     with ExitStack() as stack:
 
-        def prepare(model, tokenizer, **options):
+        def prepare(model, tokenizer, corpus=arabic, **options):
             checkpoint, files = Checkpoint(str(model)), fetch_tokenizer(str(tokenizer))
             start, paths = stack.enter_context(initialized(checkpoint, files)), stack.enter_context(checkpoint.local())
-            text = Text(arabic.read_text().splitlines())
+            text = Text(corpus.read_text().splitlines())
             return distilling.Setup(
                 checkpoint, paths, files, start.files, text, **{"tokens": 500} | options
             ).training(), start
@@ -254,3 +255,16 @@ def test_a_packed_batch_has_no_more_tokens_than_fit(prepared, base, adapted, for
     with torch.set_grad_enabled(not for_teacher):
         model.states([list(range(10, 30))] * 16)
     assert sizes == ([160] * 2 if for_teacher else [40] * 8)
+
+
+@pytest.mark.parametrize(("options", "recipe"), [([], "causal"), (["--phrases"], "phrases")])
+def test_the_recipe_for_phrases_is_for_a_tokenizer_that_mostly_adds_those(prepared, base, tmp_path, options, recipe):
+    rows = (
+        f"Bed {n} is one of the ones in the north wing, and it is to be made at the end of the day." for n in range(500)
+    )
+    (tmp_path / "beds.txt").write_text("\n".join(rows))
+    grown = adapt(base, tmp_path / "beds.txt", tmp_path / "out", "--grow", 60, *options)
+    training, _ = prepared(base, grown, corpus=tmp_path / "beds.txt", tokens=2000)
+    assert training.config == replace(CONFIGS[recipe], tokens=2000)
+    recalled = [one.text[one.scored_from :] for step in training.data.steps for one in step if one.untaught]
+    assert any(text.strip() in (tmp_path / "beds.txt").read_text() for text in recalled) == (recipe == "phrases")

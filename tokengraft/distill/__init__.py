@@ -3,4 +3,4 @@
 Only `stages`, `settings`, `config`, `alignment` and `sampling` can be imported without torch.
 """
 
-VERSION = 11  # of the method. Raise it with any change to what is trained, or to what a training saves
+VERSION = 12  # of the method. Raise it with any change to what is trained, or to what a training saves

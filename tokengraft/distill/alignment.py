@@ -4,7 +4,7 @@ import random
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tokengraft.model.text import Encoded, is_phrase, shared_borders
+from tokengraft.model.text import Encoded, TextEncoder, is_phrase, shared_borders
 
 Parts = Mapping[int, Sequence[int]]  # the teacher's tokens that spell each new one
 
@@ -54,6 +54,10 @@ def example(
     borders += [(lead + i, lead + j) for i, j in inner]
     borders += [(lead + read + n, lead + taught + n) for n in range(1, len(after) + 1)]
     return Example([*before, *student.ids[:read], *after], [*before, *teacher.ids[:taught], *after], borders)
+
+
+def part_texts(parts: Parts, teacher: TextEncoder) -> dict[int, str]:
+    return teacher.texts(sorted({part for spelling in parts.values() for part in spelling if part >= 0}))
 
 
 class PhraseCuts:

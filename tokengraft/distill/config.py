@@ -1,6 +1,6 @@
 """The numbers that a distillation goes by. docs/design.md gives the reasons for them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,11 @@ class DistillConfig:
     chat_share: float = 0.0  # the base's answers to the corpus's sentences
     task_share: float = 0.0
     list_share: float = 0.0  # new pieces, to be recalled
+    repeat_share: float = 0.0  # sentences, likewise
     long_share: float = 0.0
 
     first_share: float = 0.02  # new tokens that stand alone, on top of the others
+    prefix_share: float = 0.0  # of a list's pieces, whose first parts are listed too
     cut_share: float = 0.1  # of the phrases, which are read as if a prompt ended inside them
 
     ce_weight: float = 0.4  # of the true next token, against the teacher's distribution
@@ -66,3 +68,13 @@ CONFIGS: dict[str, DistillConfig] = {
     ),
     "masked": DistillConfig(tokens_per_row=200, window=48, rows_rate=0.05, lora_rate=0.01, vector_weight=192.0),
 }
+# For a causal model whose new pieces are mostly phrases. It has less to learn of chat, and more of copying.
+CONFIGS["phrases"] = replace(
+    CONFIGS["causal"],
+    tokens_per_row=400,
+    rows_rate=0.03,
+    chat_share=0.1,
+    list_share=0.17,
+    repeat_share=0.11,
+    prefix_share=0.7,
+)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import accumulate, islice
 from typing import Any
 
-from tokengraft.distill.alignment import Example, Parts, PhraseCuts, example
+from tokengraft.distill.alignment import Example, Parts, PhraseCuts, example, part_texts
 from tokengraft.distill.chats import Chats, distinct_sentences
 from tokengraft.distill.config import DistillConfig
 from tokengraft.distill.kept import built_in_text, own_text
@@ -59,8 +59,7 @@ class TrainingData:
         absent = self._absent_from(self.pool)
         if len(absent) == len(parts):
             raise TokengraftError("None of the new pieces occurs in the text. Give the corpus they were learnt from.")
-        used = sorted({part for spelling in parts.values() for part in spelling if part >= 0})
-        self.cuts = PhraseCuts(parts, self.model.text.texts(used) if self.model.kind == "causal" else {}, absent)
+        self.cuts = PhraseCuts(parts, part_texts(parts, self.model.text) if self.model.kind == "causal" else {}, absent)
         characters = sum(map(len, text.passages)) / sum(map(len, passages))
         self.most_tokens = int(_EPOCHS * token_count(self.pool) * characters)
         self.tokens = config.tokens or min(wanted, self.most_tokens)
@@ -129,7 +128,7 @@ class TrainingData:
         return _as_kept(kept), _as_kept(held_out)
 
     def _from_corpus(self, passages: Sequence[str], tokens: int) -> list[list[Sample]]:
-        """Open chats, translations, tasks with known answers, lists of words, and long texts."""
+        """Open chats, translations, tasks with known answers, words and sentences to recall, and long texts."""
         config, size, probe = self.config, self._written, self.some_windows()
         ratio = sum(len(one.ids) for one in self.model.text.encode([one.text for one in probe])) / token_count(probe)
         chats = Chats(self._teacher, self.encoder, self.parts, round(size * ratio))
@@ -150,7 +149,8 @@ class TrainingData:
             (self._hold_out(chats.open_chats(asked, answers(config.chat_share, 1.5 * size))), config.chat_share),
             (self._hold_out(chats.translations(translated)), config.task_share / 2),
             (chats.known_tasks(sentences), config.task_share / 2),
-            (chats.word_lists([one.text for one in self.pool]), config.list_share),
+            (chats.word_lists([one.text for one in self.pool], config.prefix_share), config.list_share),
+            (chats.repeats(sentences), config.repeat_share),
             (self._pages(passages, chats, iter(page_length, None)), config.long_share),
         ]
         return [take(samples, share * tokens) if share else [] for samples, share in kinds]

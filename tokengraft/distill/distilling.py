@@ -14,6 +14,7 @@ import torch
 from accelerate import PartialState
 from accelerate.utils import gather, parse_flag_from_env
 
+from tokengraft.distill.alignment import PhraseCuts, part_texts
 from tokengraft.distill.config import CONFIGS, DistillConfig
 from tokengraft.distill.data import Text, TrainingData
 from tokengraft.distill.groups import Groups
@@ -83,13 +84,19 @@ class Setup:
         if not self._parts:
             raise TokengraftError("The tokenizer has the checkpoint's own pieces, so there is nothing to distil.")
         given = {name: value for name, value in options.items() if value is not None}
-        self.config = replace(CONFIGS[distillable_kind(checkpoint)], **given)
+        self.config = replace(self._defaults(distillable_kind(checkpoint)), **given)
         _require_enough_text(text, self.config.tokens)
         self.model = _load(checkpoint, paths)
         stored = StoredTensors(paths, checkpoint.shards), StoredTensors(start, checkpoint.shards)
         self.student = Student(self.model, *stored, checkpoint.tables, list(self._parts))
         if not self.config.rows_only:
             self.student.add_lora(self.config.lora_rank, self.config.lora_skips)
+
+    def _defaults(self, kind: str) -> DistillConfig:
+        if kind != "causal":
+            return CONFIGS[kind]
+        phrases = PhraseCuts(self._parts, part_texts(self._parts, TextEncoder(self._old))).places
+        return CONFIGS["phrases" if 2 * len(phrases) > len(self._parts) else kind]
 
     def training(self, state: str | None = None, teacher: TeacherText | None = None, **fitted: Any) -> Training:
         teacher = teacher or TeacherText(self.model, processes(), state and f"{state}.texts")

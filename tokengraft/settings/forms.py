@@ -110,7 +110,8 @@ class TrainingFields(BaseModel):
     )
     report_to: Tracker | None = Field(None, description="Log the losses to this tracker. By default, to none.")
     rows_rate: Rate = Field(
-        None, description="The new rows' learning rate, as a share of a typical value. A causal model's is 0.05."
+        None,
+        description="The new rows' rate, as a share of a typical value. A causal model's is 0.05, or 0.03 for phrases.",
     )
     lora_rate: Rate = Field(
         None, description="LoRA's learning rate, as a share of a layer's gain. A causal model's is 0.01."
