@@ -1,6 +1,7 @@
-"""What each part of the distillation's recipe gives, in German or Arabic, on text that no causal measure uses.
+"""What each part of the distillation's recipe gives, in German, Arabic or English, on text that no causal measure uses.
 
 A run is scored on XQuAD's paragraphs and on the model-written `questions.toml`.
+English learns phrases from medical answers, and neither translates nor chats.
 It saves its figures in FOLDER, and the table shows all that is there.
 A run with `own_tokenizer=True` trains the base on the same text instead.
 """
@@ -38,7 +39,7 @@ from tokengraft.model.running import Model, default_device, fastest_dtype
 from tokengraft.vocab.source import fetch_tokenizer
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
-CORPORA, CASES = {"de": "tasks/de.train.txt.gz", "ar": "ar.train.txt.gz"}, 190
+CORPORA, CASES = {"de": "tasks/de.train.txt.gz", "ar": "ar.train.txt.gz", "en": "tasks/medical.train.txt.gz"}, 190
 QUESTIONS = tomllib.loads(Path(__file__).with_name("questions.toml").read_text(encoding="utf-8"))
 
 
@@ -151,7 +152,7 @@ def written_scores(model: Model, language: str) -> tuple[dict[str, float], dict[
 def run(folder: Path, label: str, language: str, rows: int) -> None:
     corpus, adapted, device = DATA / "corpora" / CORPORA[language], folder / f"{language}-{rows}", default_device()
     if not adapted.exists():
-        goal = ["--original", BASE, "--grow", rows, "--training-data", corpus]
+        goal = ["--original", BASE, "--grow", rows, "--training-data", corpus, *["--phrases"] * (language == "en")]
         measured([*TOKENIZER, "pipeline", *goal, "--output", adapted])
     with ExitStack() as stack:
         if label == "base":
@@ -160,7 +161,7 @@ def run(folder: Path, label: str, language: str, rows: int) -> None:
             options = {name: ast.literal_eval(value) for name, value in (one.split("=") for one in label.split())}
             files = trained(stack, adapted, gzip.decompress(corpus.read_bytes()).decode().splitlines(), options)
         model = Model(files, "causal", device, fastest_dtype(device))
-        scores, texts = written_scores(model, language)
+        scores, texts = ({}, {}) if language == "en" else written_scores(model, language)
         figures = {"Pieces": adapted.name, "Run": label or "defaults"} | read_scores(model, language) | scores
     saved = json.dumps({"figures": figures, "texts": texts}, ensure_ascii=False)
     Path(f"{adapted}-{label.replace(' ', '-')}.json").write_text(saved, "utf-8")
@@ -179,5 +180,5 @@ if __name__ == "__main__":
     for fields in args.runs:
         run(args.folder.absolute(), fields, args.language, args.grow)
     shown = [json.loads(one.read_bytes())["figures"] for one in sorted(args.folder.glob("*.json"))]
-    if shown:
-        print_table(list(shown[0]), [list(one.values()) for one in shown])
+    if columns := list(dict.fromkeys(chain(*shown))):
+        print_table(columns, [[one.get(column, "") for column in columns] for one in shown])

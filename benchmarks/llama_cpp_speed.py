@@ -18,6 +18,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
+import tool_calls
 from measuring import DATA, TOKENIZER, measured, print_table
 
 from tokengraft.vocab.load import LoadedTokenizer, load
@@ -26,6 +27,7 @@ from tokengraft.vocab.tokenizer_json import piece_bytes
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LANGUAGES = {"ar": "Arabic", "fi": "Finnish", "de": "German", "en": "English", "medical": "Medical", "py": "Python"}
+LANGUAGES["calls"] = "Tool calls"  # with the model that tool_calls.py leaves
 READ, WRITTEN = 600, 200  # characters of each passage
 
 
@@ -37,6 +39,9 @@ def converted(folder: str) -> tuple[Path, LoadedTokenizer]:
 
 def passages(language: str) -> Iterator[tuple[str, str]]:
     """A text to read, and the one that follows it."""
+    if language == "calls":
+        yield from ((prompt, json.dumps(call)) for prompt, call in tool_calls.prompts(args.passages))
+        return
     if language == "medical":
         pairs = gzip.decompress((DATA / "corpora/tasks/medical.pairs.jsonl.gz").read_bytes()).splitlines()
         lines = [json.loads(pair)["answer"] for pair in pairs]

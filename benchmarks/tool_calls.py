@@ -50,13 +50,18 @@ def requests(count: int, half: int) -> list[tuple[str, dict]]:
     return made
 
 
-def scores(location: str) -> list[str]:
-    asked = requests(args.cases + len(TOOLS), 1)
-    examples, asked = asked[: len(TOOLS)], asked[len(TOOLS) :]
-    shown = "".join(f"{request}\n{json.dumps(call)}\n\n" for request, call in examples)
+def prompts(count: int) -> list[tuple[str, dict]]:
+    """The test's requests, each after an example of every tool, with their calls."""
+    asked = requests(count + len(TOOLS), 1)
+    shown = "".join(f"{request}\n{json.dumps(call)}\n\n" for request, call in asked[: len(TOOLS)])
+    return [(f"{shown}{request}\n", call) for request, call in asked[len(TOOLS) :]]
+
+
+def scores(location: str, cases: int) -> list[str]:
+    asked = prompts(cases)
     with whole(Checkpoint(location)) as files:
         model = Model(files, "causal", default_device(), torch.float32)
-        written = generate(model, [f"{shown}{request}\n" for request, _ in asked], 80, enough=lambda text: "\n" in text)
+        written = generate(model, [prompt for prompt, _ in asked], 80, enough=lambda text: "\n" in text)
     calls = {}
     for n, one in enumerate(written):
         with suppress(ValueError):
@@ -67,17 +72,18 @@ def scores(location: str) -> list[str]:
     return [f"{tokens / len(asked):.1f}", f"{len(calls) / len(asked):.0%}", f"{right / len(asked):.0%}"]
 
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("folder", type=Path, metavar="FOLDER", help="for the corpus and the model")
-parser.add_argument("--grow", type=int, default=100, metavar="N")
-parser.add_argument("--cases", type=int, default=60, metavar="N")
-parser.add_argument("--requests", action="store_true", help="the corpus has each call's request too")
-args = parser.parse_args()
-args.folder.mkdir(parents=True, exist_ok=True)
-corpus, result = args.folder / "calls.txt", args.folder / "model"
-logs = (f"User: {request}\n" * args.requests + f"{json.dumps(call)}\n" for request, call in requests(3000, 0))
-corpus.write_text("".join(logs), encoding="utf-8")
-goal = ["--original", BASE, "--grow", args.grow, "--phrases", "--training-data", corpus, "--data-format", "text"]
-measured([*TOKENIZER, "pipeline", *goal, "--distill", "--no-measure-model", "--output", result])
-rows = [["The base", *scores(BASE)], ["With phrases", *scores(str(result))]]
-print_table(["Model", "Tokens a call", "Calls that parse", "Calls that are right"], rows)
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, metavar="FOLDER", help="for the corpus and the model")
+    parser.add_argument("--grow", type=int, default=100, metavar="N")
+    parser.add_argument("--cases", type=int, default=60, metavar="N")
+    parser.add_argument("--requests", action="store_true", help="the corpus has each call's request too")
+    args = parser.parse_args()
+    args.folder.mkdir(parents=True, exist_ok=True)
+    corpus, result = args.folder / "calls.txt", args.folder / "model"
+    logs = (f"User: {request}\n" * args.requests + f"{json.dumps(call)}\n" for request, call in requests(3000, 0))
+    corpus.write_text("".join(logs), encoding="utf-8")
+    goal = ["--original", BASE, "--grow", args.grow, "--phrases", "--training-data", corpus, "--data-format", "text"]
+    measured([*TOKENIZER, "pipeline", *goal, "--distill", "--no-measure-model", "--output", result])
+    rows = [["The base", *scores(BASE, args.cases)], ["With phrases", *scores(str(result), args.cases)]]
+    print_table(["Model", "Tokens a call", "Calls that parse", "Calls that are right"], rows)
