@@ -32,7 +32,7 @@ def answering(small):
         answer = Written(text, ended, text + "</s>" * ended)
         tokens = load({"tokenizer.model": small.read_bytes()})
         model = SimpleNamespace(chat=CHAT, tokens=tokens)
-        teacher = SimpleNamespace(model=model, write=lambda prompts, _: [answer] * len(prompts))
+        teacher = SimpleNamespace(model=model, write=lambda what, prompts, _: [answer] * len(prompts))
         return Chats(teacher, TextEncoder(tokens), {i for i, piece in tokens.pieces.items() if "ä" in piece}, 64)
 
     return chats

@@ -1,7 +1,7 @@
 """The model that is trained is the model that is written, and with its changes off it is the base."""
 
 import json
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 
 import pytest
@@ -9,6 +9,7 @@ from small_models import SMOL, adapt, contents, tensors, tiny
 from support import module
 
 torch, transformers, _ = module("torch"), module("transformers"), module("accelerate")
+from tokengraft import progress  # noqa: E402
 from tokengraft.distill import distilling  # noqa: E402
 from tokengraft.distill.config import CONFIGS  # noqa: E402
 from tokengraft.distill.data import Text  # noqa: E402
@@ -268,3 +269,11 @@ def test_the_recipe_for_phrases_is_for_a_tokenizer_that_mostly_adds_those(prepar
     assert training.config == replace(CONFIGS[recipe], tokens=2000)
     recalled = [one.text[one.scored_from :] for step in training.data.steps for one in step if one.untaught]
     assert any(text.strip() in (tmp_path / "beds.txt").read_text() for text in recalled) == (recipe == "phrases")
+
+
+def test_each_round_of_sampling_has_its_own_label(prepared, base, adapted):
+    labels = []
+    with progress.showing(lambda work: nullcontext(labels.append(work.label))):
+        prepared(base, adapted)
+    sampling = [label for label in labels if label.startswith("Sampling")]
+    assert len(set(sampling)) == len(sampling) > 1

@@ -60,7 +60,7 @@ class Chats:
         turns += islice(short, count // 5)
         turns += (regex.sub(r"\p{P}*$", mark, one, count=1) for one in islice(short, count - len(turns)))
         turns.sort(key=len)
-        answered = self._answered(turns)
+        answered = self._answered("answers to the corpus", turns)
         echoed = [echoes(turn, answer.text) for turn, (answer, _) in zip(turns, answered, strict=True)]
         # An echo teaches copying, but its first tokens would teach echoing. Where most answers echo, loops would
         # take their place.
@@ -78,8 +78,8 @@ class Chats:
         ids = self._sample(text).ids
         return sum(i in self._new for i in ids) / max(1, len(ids))
 
-    def _answered(self, turns: Sequence[str]) -> list[tuple[Written, Sample | None]]:
-        written = self._teacher.write(list(map(self._chat.prompt, turns)), self._answer_tokens)
+    def _answered(self, what: str, turns: Sequence[str]) -> list[tuple[Written, Sample | None]]:
+        written = self._teacher.write(what, list(map(self._chat.prompt, turns)), self._answer_tokens)
         return [(answer, self._chat_of(turn, answer)) for turn, answer in zip(turns, written, strict=True)]
 
     def _chat_of(self, turn: str, answer: Written) -> Sample | None:
@@ -97,7 +97,7 @@ class Chats:
         """Into English by the base, and from that English back to the sentence."""
         turns = [self._draw.choice(_TASKS["translate"]).format(text=one) for one in sentences]
         samples = []
-        for sentence, (answer, sample) in zip(sentences, self._answered(turns), strict=True):
+        for sentence, (answer, sample) in zip(sentences, self._answered("translations", turns), strict=True):
             if sample:
                 samples.append(sample._replace(true_from=None))
             english = answer.text.strip().strip('"')

@@ -16,9 +16,10 @@ def own_text(teacher: TeacherText, tokens: int, window: int) -> list[str]:
     count = min(max(tokens // window, 8), _MOST_TEXTS)
     chats = teacher.model.chat_prompts(PROMPTS["chat"])
     texts: list[str] = []
-    for prompts, share in ((PROMPTS["prose"], 0.45), (chats, 0.35), (PROMPTS["code"], 0.2)):
+    kinds = ("prose", PROMPTS["prose"], 0.45), ("chats", chats, 0.35), ("code", PROMPTS["code"], 0.2)
+    for what, prompts, share in kinds:
         chosen = list(islice(cycle(prompts), round(share * count)))
-        written = teacher.write(chosen, window * 3 // 4, temperature=1)
+        written = teacher.write(what, chosen, window * 3 // 4, temperature=1)
         texts += (prompt + one.verbatim for prompt, one in zip(chosen, written, strict=True))
     return texts
 

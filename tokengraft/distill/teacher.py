@@ -37,7 +37,7 @@ class TeacherText:
         self.model, self._processes, self._location = model, processes, location
         self._saved: dict[str, list[Written]] = _load(location) if location else {}
 
-    def write(self, prompts: Sequence[str], tokens: int, temperature: float = 0) -> list[Written]:
+    def write(self, what: str, prompts: Sequence[str], tokens: int, temperature: float = 0) -> list[Written]:
         """A text that loops stops early. The batches, and so the texts, do not depend on the number of processes."""
         batches = {}
         for at in range(0, len(prompts), _BATCH):
@@ -47,7 +47,7 @@ class TeacherText:
         index, count = self._processes.process_index, self._processes.num_processes
         if self.model.is_sharded:  # then all write the same
             index, count = 0, 1
-        with working("Sampling the base's own text", min(len(prompts), len(missing) * _BATCH) / count) as advance:
+        with working(f"Sampling the base's {what}", min(len(prompts), len(missing) * _BATCH) / count) as advance:
             write = partial(generate, self.model, tokens=tokens, temperature=temperature, enough=is_looping)
             for first in range(0, len(missing), count):
                 made = {}
