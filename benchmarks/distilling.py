@@ -175,7 +175,7 @@ if __name__ == "__main__":
     )
     parser.add_argument("--language", choices=CORPORA, default="de")
     parser.add_argument("--grow", type=int, default=200, metavar="N")
-    args = parser.parse_args()
+    args = parser.parse_intermixed_args()
     args.folder.mkdir(parents=True, exist_ok=True)
     for fields in args.runs:
         run(args.folder.absolute(), fields, args.language, args.grow)
