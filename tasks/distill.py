@@ -47,7 +47,7 @@ def _publish_model(
     return written
 
 
-choose_text = cached(quality.choose_text, "choose text", version=2, key=_text_key)
+choose_text = cached(quality.choose_text, "choose text", version=3, key=_text_key)
 distill_model = cached(stages.distill, "distill", "{checkpoint.name}", version=VERSION, key=_distill_key)
 calibrate = cached(stages.calibrate, "calibrate", "{checkpoint.name}", version=3, key=_distill_key)
 measure_model = cached(quality.measure_model, "measure model", "{checkpoint.name}", version=4, key=_measure_key)

@@ -16,6 +16,7 @@ from tokengraft.distill.data import Text  # noqa: E402
 from tokengraft.distill.memory import checkpoint_layers, fit_passes  # noqa: E402
 from tokengraft.distill.sampling import token_count  # noqa: E402
 from tokengraft.model.checkpoint import Checkpoint  # noqa: E402
+from tokengraft.model.lines import sample_passages  # noqa: E402
 from tokengraft.model.rows import initialized  # noqa: E402
 from tokengraft.vocab.source import fetch_tokenizer  # noqa: E402
 
@@ -44,7 +45,7 @@ def prepared(arabic, monkeypatch):
         def prepare(model, tokenizer, corpus=arabic, **options):
             checkpoint, files = Checkpoint(str(model)), fetch_tokenizer(str(tokenizer))
             start, paths = stack.enter_context(initialized(checkpoint, files)), stack.enter_context(checkpoint.local())
-            text = Text(corpus.read_text().splitlines())
+            text = Text(corpus if isinstance(corpus, list) else corpus.read_text().splitlines())
             return distilling.Setup(
                 checkpoint, paths, files, start.files, text, **{"tokens": 500} | options
             ).training(), start
@@ -277,3 +278,13 @@ def test_each_round_of_sampling_has_its_own_label(prepared, base, adapted):
         prepared(base, adapted)
     sampling = [label for label in labels if label.startswith("Sampling")]
     assert len(set(sampling)) == len(sampling) > 1
+
+
+@pytest.mark.parametrize(("indent", "options"), [("", []), ("", ["--phrases"]), ("    ", [])])
+def test_blank_lines_are_trained_on_in_a_program_and_for_phrases(prepared, hub_model, tmp_path, indent, options):
+    base = tiny(tmp_path / "base", hub_model(SMOL), "LlamaForCausalLM")
+    rows = [f"Bed {n} is in the Nordflügel (north wing),\n{indent}and it is made (or not),\n" for n in range(500)]
+    (tmp_path / "beds.txt").write_text("\n".join(rows))
+    grown = adapt(base, tmp_path / "beds.txt", tmp_path / "out", "--grow", 30, *options)
+    training, _ = prepared(base, grown, corpus=sample_passages("\n".join(rows).splitlines()))
+    assert any(",\n\nBed" in one.text for one in training.data.pool) == bool(indent or options)

@@ -16,7 +16,7 @@ from tokengraft.distill.sampling import Sample, balanced, into_steps, shuffled, 
 from tokengraft.distill.teacher import TeacherText
 from tokengraft.errors import TokengraftError
 from tokengraft.model.chat import ChatTemplateError
-from tokengraft.model.lines import Lines
+from tokengraft.model.lines import Lines, without_loose_blanks
 from tokengraft.model.text import TextEncoder
 from tokengraft.progress import working
 
@@ -53,20 +53,24 @@ class TrainingData:
         longest = min(longest, max(wanted // 10, _SHORTEST_WINDOW))  # the last window may run past the budget
         self._size = min(config.window * step // _SMALLEST_STEP, longest)
         self._written = min(config.written * step // _SMALLEST_STEP, longest, _LONGEST_WRITTEN)
-        passages = _first(text.passages, max(_FEWEST_CHARACTERS, _CHARACTERS_PER_TOKEN * wanted))
+        corpus, keep = text.passages, text.keep
+        # A new piece with a line break must meet all that can follow it, blank lines too.
+        if not any("\n" in piece for piece in encoder.texts(list(parts)).values()):
+            corpus, keep = (list(map(without_loose_blanks, one)) for one in (corpus, keep))
+        passages = _first(corpus, max(_FEWEST_CHARACTERS, _CHARACTERS_PER_TOKEN * wanted))
         with working("Reading the text"):
             self.pool, self.held_out = _split(self._windows(passages))
         absent = self._absent_from(self.pool)
         if len(absent) == len(parts):
             raise TokengraftError("None of the new pieces occurs in the text. Give the corpus they were learnt from.")
         self.cuts = PhraseCuts(parts, part_texts(parts, self.model.text) if self.model.kind == "causal" else {}, absent)
-        characters = sum(map(len, text.passages)) / sum(map(len, passages))
+        characters = sum(map(len, corpus)) / sum(map(len, passages))
         self.most_tokens = int(_EPOCHS * token_count(self.pool) * characters)
         self.tokens = config.tokens or min(wanted, self.most_tokens)
 
         kinds = [self._users_chats(text.chats)]
         rest = self.tokens - token_count(kinds[0])
-        self.kept, self.held_out_kept = self._kept(text.keep, int(config.kept_share * rest))
+        self.kept, self.held_out_kept = self._kept(keep, int(config.kept_share * rest))
         kinds.append(take(shuffled(self.kept, self._draw), config.kept_share * rest))
         if self.model.kind == "causal":
             kinds += self._from_corpus(passages, rest)

@@ -42,7 +42,7 @@ class StandIn(TeacherText):
         self.model, self.requests = model, list[Request]()
         self.rows = model.tokens.encode(list(passages[:500]))
 
-    def write(self, prompts: Sequence[str], tokens: int, temperature: float = 0) -> list[Written]:
+    def write(self, what: str, prompts: Sequence[str], tokens: int, temperature: float = 0) -> list[Written]:
         self.requests.append((prompts, tokens))
         rows = random.Random(len(self.requests)).choices(self.rows, k=len(prompts))
         texts = self.model.tokens.tokenizer.decode_batch([row[: math.ceil(_USED * tokens)] for row in rows])

@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from tokengraft.distill.settings import DistillSettings, Plan
 from tokengraft.metrics.models import Quality
 from tokengraft.model.checkpoint import Checkpoint
 from tokengraft.model.kinds import check_checkpoint
-from tokengraft.model.lines import FULL, MOST_LINES, SHORT, Lines, choose_lines, sample_passages, without_lines
+from tokengraft.model.lines import FULL, SHORT, Lines, choose_lines, first_lines, sample_passages, without_lines
 from tokengraft.model.measuring import measure_models, overlaid, require_measurable, require_quality
 from tokengraft.model.questions import Question
 from tokengraft.model.rows import WeightFiles, initialized
@@ -207,7 +206,7 @@ def write_model(
     if max_loss is not None:
         require_measurable(source, "--max-model-loss")
     size = FULL if max_loss is not None or translations or questions else SHORT
-    test = list(islice(test, MOST_LINES))
+    test = list(first_lines(test))
     lines = choose_lines("the test text", test, translations, size, questions)
     with ExitStack() as stack:
         weights = stack.enter_context(initialized(source, files))

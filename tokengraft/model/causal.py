@@ -58,7 +58,7 @@ class CausalMeasures:
         has_phrases = any(_adds_phrases(tokenizers[0], result) for result in tokenizers[1:])
         self.cuts = probes.random_cuts(lines.target, 2 * count) if thorough and has_phrases else []
         if thorough and lines.target:
-            text = [*lines.target, *(line for page in lines.pages for line in page.split("\n"))]
+            text = [*lines.target, *(line for page in lines.pages for line in page.split("\n") if line)]
             self.tasks, self.pages = self._tasks(text, count), lines.pages or ["\n".join(lines.target)]
             if TextEncoder(tokenizers[0]).adds_no_start:
                 self.starts = probes.starts(text, 4 * count)

@@ -6,7 +6,7 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, pairwise
 from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel
@@ -29,6 +29,8 @@ MOST_CHARACTERS = 32_000_000
 _SENTENCE_END = re.compile(r"(?<=[.!?:؟।።។])\s|(?<=[。！？：])|\t")
 _TELLING = 20  # characters
 _MOST_HOLDERS = 20  # lines, of one sentence
+_LONGEST_IDIOM = 40  # characters
+_INDENTED = re.compile(r"^[ \t]", re.MULTILINE)
 
 
 class Size(NamedTuple):
@@ -58,11 +60,20 @@ class Lines(BaseModel):
         return hashlib.sha256(self.model_dump_json(exclude={"name"}).encode()).hexdigest()
 
 
-def lines_of(files: Sequence[DataFile], sources: Sequence[str], blank: bool = False) -> Iterator[str]:
-    """Blank lines matter only to a text that goes line for line with another."""
-    blocks = read_each(files, read_blocks) if blank else filled_blocks(files, sources, lambda _: None)
+def lines_of(files: Sequence[DataFile], sources: Sequence[str], paired: bool = False) -> Iterator[str]:
+    """Blank ones too. A text that goes line for line with another is not repeated by its weight."""
+    blocks = read_each(files, read_blocks) if paired else filled_blocks(files, sources, lambda _: None, blank=True)
     for block in filter(None, blocks):
         yield from block.decode().removesuffix("\n").split("\n")
+
+
+def first_lines(lines: Iterable[str]) -> Iterator[str]:
+    """As many as are read to choose from. Blank ones do not count."""
+    left = MOST_LINES
+    for line in lines:
+        yield line
+        if not (left := left - bool(line.strip())):
+            return
 
 
 def read_test(
@@ -71,9 +82,9 @@ def read_test(
     """The test text and its translations, as `choose_lines` takes them."""
 
     def read(sources: Sequence[str]) -> Iterator[str]:
-        return lines_of(listing(sources, reading).files, sources, blank=bool(translations))
+        return lines_of(listing(sources, reading).files, sources, paired=bool(translations))
 
-    return read(test) if test else (), list(islice(read([translations]), MOST_LINES)) if translations else None
+    return read(test) if test else (), list(first_lines(read([translations]))) if translations else None
 
 
 def stretches(line: str, length: int) -> Iterator[str]:
@@ -116,7 +127,7 @@ def pages_of(lines: Iterable[str], size: Size) -> list[str]:
     """A text that is shorter than a page gives a short one. A quick measure reads none."""
     if size == SHORT:
         return []
-    found = list(passages(lines, PAGE))
+    found = list(map(without_loose_blanks, passages(lines, PAGE)))
     return spaced(found[:-1] or found, max(1, size.lines // _LINES_A_PAGE))
 
 
@@ -124,17 +135,18 @@ def choose_lines(
     name: str, text: Iterable[str], translations: Iterable[str] | None, size: Size, questions: Sequence[Question] = ()
 ) -> Lines:
     """Evenly spaced lines and pages of the text or, where there is none, of the questions."""
-    given, asked = list(islice(text, MOST_LINES)), spaced(questions, _MOST_QUESTIONS)
-    lines = [line for line in given if line.strip()]
+    given, asked = list(first_lines(text)), spaced(questions, _MOST_QUESTIONS)
+    lines, running = [line for line in given if line.strip()], given
     if asked and not lines:
         texts = (one.context or max([one.question, *one.answers], key=len) for one in asked)
-        name, lines = "the text of the questions", [" ".join(text.split()) for text in dict.fromkeys(texts)]
-    found = Lines(name=name, pages=pages_of(lines, size), questions=asked)
+        name, running = "the text of the questions", [" ".join(text.split()) for text in dict.fromkeys(texts)]
+        lines = running
+    found = Lines(name=name, pages=pages_of(running, size), questions=asked)
     if translations is None:
         found.target = [next(stretches(line, size.length)) for line in spaced(lines, size.lines)]
         return found
     # Half of a line would not be the translation of half of another.
-    pairs = _paired(given, list(islice(translations, MOST_LINES)))
+    pairs = _paired(given, list(first_lines(translations)))
     pairs = [(line[: FULL.length], source[: FULL.length]) for line, source in pairs]
     chosen = spaced(pairs, size.lines)
     found.target, found.english = [line for line, _ in chosen], [source for _, source in chosen]
@@ -157,9 +169,18 @@ def english_lines(count: int) -> Sequence[str]:
 
 
 def passages(lines: Iterable[str], length: int = PASSAGE) -> Iterator[str]:
-    """Neighbouring lines stay together, as those of a program or a dialogue make sense only so."""
-    waiting, size = [], 0
+    """Neighbouring lines stay together, as those of a program or a dialogue make sense only so.
+
+    Up to two blank lines stay between them, and do not move the passages' ends.
+    """
+    waiting: list[str] = []
+    size = blank = 0
     for line in lines:
+        if not line.strip():
+            blank += 1
+            continue
+        waiting += [""] * min(blank, 2) if waiting else []
+        blank = 0
         for stretch in stretches(line, PASSAGE):
             waiting.append(stretch)
             size += len(stretch) + 1
@@ -170,10 +191,20 @@ def passages(lines: Iterable[str], length: int = PASSAGE) -> Iterator[str]:
         yield "\n".join(waiting)
 
 
+def _without_blanks(passage: str) -> str:
+    return re.sub("\n\n+", "\n", passage).strip("\n")
+
+
+def without_loose_blanks(passage: str) -> str:
+    """Blank lines are part of an indented text, such as a program. In any other they may be how the file was saved."""
+    return passage if _INDENTED.search(passage) else _without_blanks(passage)
+
+
 def sample_passages(lines: Iterable[str], characters: int = MOST_CHARACTERS) -> list[str]:
     """Passages from all over the text, in an order that depends on their content alone."""
-    chosen = heapq.nsmallest(characters // PASSAGE, passages(lines), key=lambda text: (zlib.crc32(text.encode()), text))
-    return list(dict.fromkeys(chosen))
+    found = ((_without_blanks(text), text) for text in passages(lines))
+    chosen = heapq.nsmallest(characters // PASSAGE, found, key=lambda pair: (zlib.crc32(pair[0].encode()), pair))
+    return list(dict(chosen).values())
 
 
 def sentences_of(line: str) -> list[str]:
@@ -184,19 +215,26 @@ def sentences_of(line: str) -> list[str]:
 def without_lines(found: Iterable[str], measured: Collection[str]) -> list[str]:
     """The passages without the lines that are measured, start with one that was cut short, or share a sentence.
 
-    What many lines share, such as an instruction before each, belongs to none of them.
+    What many lines share, such as an instruction before each, belongs to none of them. Nor does a short line that
+    follows many others, such as `else:`, without which a program is none.
     """
     texts = [text.split("\n") for text in found]
     whole = {line.strip() for line in measured}
     sentences, by_start = {part for line in whole for part in sentences_of(line)}, defaultdict(list)
     for line in whole:
         by_start[line[:_TELLING]].append(line)
-    lines, holders = {line.strip() for text in texts for line in text}, defaultdict(set)
+    lines, holders = {line.strip() for text in texts for line in text if line}, defaultdict(set)
     for line in lines:
         starts = filter(line.startswith, by_start.get(line[:_TELLING], ()))
         for part in (*starts, *sentences.intersection(sentences_of(line))):
             holders[part].add(line)
     most = max(2, min(_MOST_HOLDERS, len(lines) // 10))
     dropped = whole.union(*(held for held in holders.values() if len(held) <= most))
+    follows = defaultdict(set)
+    for text in texts:
+        for before, line in pairwise(filter(None, map(str.strip, text))):
+            if line in dropped and len(line) <= _LONGEST_IDIOM:
+                follows[line].add(before)
+    dropped -= {line for line, others in follows.items() if len(others) > most}
     kept = ("\n".join(line for line in text if line.strip() not in dropped) for text in texts)
     return [text for text in kept if text.strip()]

@@ -93,7 +93,7 @@ def _readable(lines: Lines, base: Folder) -> Lines:
         target=[lines.target[n] for n in usable],
         english=[lines.english[n] for n in usable] if lines.english else [],
         pairs=[pair for pair in lines.pairs if pair[0] in readable],
-        pages=["\n".join(line for line in page.split("\n") if line in readable) for page in lines.pages],
+        pages=["\n".join(line for line in page.split("\n") if not line or line in readable) for page in lines.pages],
         questions=lines.questions,
     )
 

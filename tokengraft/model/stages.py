@@ -21,12 +21,12 @@ from tokengraft.model.kinds import check_checkpoint
 from tokengraft.model.lines import (
     FULL,
     MOST_CHARACTERS,
-    MOST_LINES,
     PASSAGE,
     SHORT,
     Lines,
     Size,
     choose_lines,
+    first_lines,
     lines_of,
     pages_of,
     sample_passages,
@@ -96,9 +96,9 @@ class ModelText(BaseModel):
         return [self.passages, self.keep, self.chats]
 
 
-def _lines(store: Store, files: FileList, source: int | None = None, blank: bool = False) -> Iterator[str]:
+def _lines(store: Store, files: FileList, source: int | None = None, paired: bool = False) -> Iterator[str]:
     found = [file for file in load_files(store, files.files) if source in (None, file.source)]
-    return lines_of(found, files.sources, blank)
+    return lines_of(found, files.sources, paired)
 
 
 def _questions(store: Store, files: FileList) -> list[Question]:
@@ -113,7 +113,7 @@ def store_questions(store: Store, files: FileList) -> Artifact:
 def held_out_lines(sampled: Iterable[str], size: Size, questions: Sequence[Question] = ()) -> Lines:
     """At most a tenth of a small corpus's lines, and the longer ones, which say more. Pages take a twentieth."""
     candidates = list(islice(sampled, _CANDIDATES))
-    lines = list(dict.fromkeys(line for text in candidates for line in text.split("\n")))
+    lines = list(dict.fromkeys(line for text in candidates for line in text.split("\n") if line))
     middle = sorted(map(len, lines))[len(lines) // 2]
     few = size._replace(lines=min(size.lines, max(1, len(lines) // 10)))
     longer = [line for line in lines if len(line) >= min(middle, 40)]
@@ -144,11 +144,11 @@ def choose_text(
         sampled = sample_passages(_lines(store, corpus))
     elif corpus and not test:
         with suppress(TokengraftError):  # saved counts have no lines, and built-in ones stand in
-            sampled = sample_passages(islice(_lines(store, corpus), MOST_LINES), _CANDIDATES * PASSAGE)
+            sampled = sample_passages(first_lines(_lines(store, corpus)), _CANDIDATES * PASSAGE)
     if test:
         name = "the first test text" if len(test.sources) > 1 else "the test text"
-        english = _lines(store, translations, blank=True) if translations else None
-        lines = choose_lines(name, _lines(store, test, 0, blank=bool(translations)), english, size, asked)
+        english = _lines(store, translations, paired=True) if translations else None
+        lines = choose_lines(name, _lines(store, test, 0, paired=bool(translations)), english, size, asked)
     elif sampled and stand_in:
         lines = choose_lines("model-written lines", stand_ins(sampled), None, size)
     elif sampled:

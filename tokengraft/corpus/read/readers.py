@@ -230,15 +230,19 @@ def _without_blank_lines(block: bytes) -> bytes:
     return utf8_of(lines.filter(pc.invert(blank)))[0].tobytes() if blank.true_count else block
 
 
-def filled_blocks(files: Sequence[DataFile], sources: Sequence[str], advance: Advance) -> Iterator[bytes]:
-    """The lines that are not blank. It is an error if there are none. A weight repeats a file."""
+def filled_blocks(
+    files: Sequence[DataFile], sources: Sequence[str], advance: Advance, blank: bool = False
+) -> Iterator[bytes]:
+    """The lines that are not blank or, with `blank`, all. It is an error if there are none. A weight repeats a file."""
     if odd := next((file for file in files if file.weight % 1), None):
         raise TokengraftError(
             f"{odd.location} is read as running text here, so its weight must be whole. Raise the others' instead."
         )
     repeated = (file for file in files for _ in range(int(file.weight)))
-    blocks = gathered(read_each(repeated, lambda file, stream: read_blocks(file, stream, advance)))
-    filled = filter(None, map(_without_blank_lines, blocks))
+    blocks = read_each(repeated, lambda file, stream: read_blocks(file, stream, advance))
+    filled = (
+        filter(_without_blank_lines, blocks) if blank else filter(None, map(_without_blank_lines, gathered(blocks)))
+    )
     if not (first := next(filled, None)):
         raise no_text(sources)
     return chain([first], filled)
