@@ -97,9 +97,12 @@ def test_a_list_can_hold_what_its_pieces_start_with(answering, share):
 
 def test_a_sentence_is_recalled_whole_and_only_that_is_scored(answering):
     sentences = [*SENTENCES, "if {words}: {"]
+    ends = set()
     for sentence, one in zip(sentences, answering("", True).repeats(sentences), strict=True):
-        assert one.untaught and one.text[one.scored_from :] == f" {sentence}"
-        assert sentence in one.text[: one.scored_from]
+        given, recalled = one.text[: one.scored_from], one.text[one.scored_from :]
+        assert one.untaught and recalled.startswith(f" {sentence}") and recalled in given
+        ends.add(recalled.removeprefix(f" {sentence}"))
+    assert ends == {"", "\n"}
 
 
 def test_the_user_asks_the_corpus_own_questions_and_with_its_own_mark(answering):

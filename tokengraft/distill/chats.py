@@ -7,7 +7,7 @@ import json
 import random
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import cycle, islice
 
 import regex
 
@@ -141,7 +141,9 @@ class Chats:
     def repeats(self, sentences: Iterable[str]) -> Iterator[Sample]:
         """Each is recalled as a list is. In a sentence, the likelier phrase competes with the one that was there."""
         in_order = [wording for wording in _TASKS["lists"] if wording[1] == "{words}"]
-        return (self._recall(in_order, words=f" {sentence}") for sentence in sentences)
+        # A phrase may join the last sign to a line break, and a copy would then lose that sign.
+        ends = cycle(["\n", ""])
+        return (self._recall(in_order, words=f" {sentence}{next(ends)}") for sentence in sentences)
 
     def _recall(self, wordings: Sequence[Sequence[str]], **fields: str) -> Sample:
         given, recalled = (part.format(**fields) for part in self._draw.choice(wordings))
