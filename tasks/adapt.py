@@ -38,7 +38,7 @@ def _weights_key(checkpoint: weights.CheckpointRef, **_: Any) -> dict[str, Any]:
 
 fetch = uncached(fetch_base, "fetch", "{name}")
 classify = cached(adapt.classify, "classify", "{base.name}", version=4, key=_classify_key)
-train = cached(adapt.train, "train", "{base.name}", version=7, key=_train_key)
+train = cached(adapt.train, "train", "{base.name}", version=8, key=_train_key)
 replace = cached(adapt.replace, "replace", "{base.name}", version=7, key=lambda base, **_: {"base": base.tokenizer})
 export = cached(adapt.export, "export", "{base.name}", version=5, key=lambda base, **_: {"base": base.files})
 evaluate = cached(adapt.evaluate, "evaluate", "{base.name}", version=5, key=_evaluate_key)

@@ -141,3 +141,15 @@ def test_a_run_that_the_pattern_holds_back_gives_the_ceiling_and_what_phrases_wo
     whole = [text[0].read_text()]
     words, phrases = (100 - 100 * count(one, whole) / count(SMOL, whole) for one in (folder, smol))
     assert words < ceiling < 15 and estimate == pytest.approx(phrases, rel=0.25) and "More text" not in said
+
+
+@pytest.mark.parametrize("is_code", [True, False])
+def test_a_run_says_what_a_program_saves_across_its_line_breaks(hub_model, text, tmp_path, is_code):
+    files = sorted((ROOT / "tokengraft/corpus").rglob("*.py"))
+    whole = "\n".join([path.read_text() for path in files] if is_code else lines_of(text[0], 100))
+    (tmp_path / "corpus.txt").write_text(whole)
+    folder = adapt(hub_model(SMOL), tmp_path / "corpus.txt", tmp_path / "out", "--grow", 200, "--phrases")
+    said = regex.search(r"(\d+)% fewer tokens as running text, and (\d+)% fewer line", notes(folder))
+    assert bool(said) == is_code
+    for figure, texts in zip(said.groups() if said else (), ([whole], whole.split("\n")), strict=is_code):
+        assert int(figure) == pytest.approx(100 - 100 * count(folder, texts) / count(SMOL, texts), abs=1.5)

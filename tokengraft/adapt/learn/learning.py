@@ -24,7 +24,7 @@ from tokengraft.adapt.learn.constraints import (
 )
 from tokengraft.adapt.learn.languages import choose_scripts, floor_of, language_of
 from tokengraft.adapt.learn.overlaps import find_overlaps
-from tokengraft.adapt.learn.phrases import ceiling_of, count_phrases, sample_for, with_phrases
+from tokengraft.adapt.learn.phrases import ceiling_of, count_phrases, line_break_notes, sample_for, with_phrases
 from tokengraft.adapt.learn.pre_tokens import WEIGHT, PreTokenCounts, count_pre_tokens, words_for, words_with
 from tokengraft.adapt.learn.reading import joiner_notes, normalizer_notes, unbuildable_note, unknown_shares
 from tokengraft.adapt.learn.trained import Metadata, TrainedPieces
@@ -217,6 +217,8 @@ class _Training:
             metadata.overlaps = find_overlaps(self.subset, [piece for piece, _ in pieces], self.pre_tokens, base.ids)
         metadata.notes += floor_notes + normalizer_notes(base, corpus, metadata.targets)
         metadata.notes += joiner_notes(base, pieces, corpus)
+        if metadata.pattern:
+            metadata.notes += line_break_notes(base, pieces[: self.size], corpus)
         return TrainedPieces(base.rescored(pieces), metadata)
 
 

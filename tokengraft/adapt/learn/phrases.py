@@ -17,7 +17,7 @@ from tokengraft.vocab.vocabulary import Scored, Vocabulary
 
 _BYTES_PER_SLOT, _FEWEST_BYTES, _MOST_BYTES = 2000, 4_000_000, 32_000_000
 _ESTIMATE_BYTES = 1_000_000
-_LOW_CEILING = 0.2
+_LOW_CEILING, _WORTH_SAYING = 0.2, 0.02
 
 
 def count_phrases(sample: Sequence[Passage], constraints: PieceConstraints) -> PreTokenCounts:
@@ -107,3 +107,21 @@ def ceiling_of(
     if saved > ceiling / 2:
         note += f" With --phrases, as many ids would save about {saved:.0%}."
     return float(ceiling), [note]
+
+
+def line_break_notes(base: Vocabulary, pieces: list[Scored], corpus: CountedCorpus) -> list[str]:
+    """A run measures line by line, and so misses most of what phrases save in a program."""
+    texts = [passage.text for passage in corpus.running_text(_ESTIMATE_BYTES // 5, False)]
+    pair = base.for_words or base, base.extended(pieces)
+
+    def saving(parts: list[str]) -> float:
+        before, after = (sum(map(len, one.encode(parts))) for one in pair)
+        return 1 - after / max(1, before)
+
+    running, by_line = saving(texts), saving(list(filter(None, "\n".join(texts).split("\n"))))
+    if running < by_line + _WORTH_SAYING:
+        return []
+    return [
+        f"Phrases span line breaks, which a measure of single lines misses. The start of the corpus needs "
+        f"{running:.0%} fewer tokens as running text, and {by_line:.0%} fewer line by line."
+    ]
