@@ -4,6 +4,7 @@ import json
 import re
 import tomllib
 from importlib.resources import files
+from itertools import islice
 from types import SimpleNamespace
 
 import pytest
@@ -30,7 +31,7 @@ def answering(small):
     def chats(text, ended):
         answer = Written(text, ended, text + "</s>" * ended)
         tokens = load({"tokenizer.model": small.read_bytes()})
-        model = SimpleNamespace(chat=CHAT)
+        model = SimpleNamespace(chat=CHAT, tokens=tokens)
         teacher = SimpleNamespace(model=model, write=lambda what, prompts, _: [answer] * len(prompts))
         return Chats(teacher, TextEncoder(tokens), {i for i, piece in tokens.pieces.items() if "ä" in piece}, 64)
 
@@ -80,6 +81,18 @@ def test_a_list_is_recalled_in_its_order_or_in_another_and_only_that_is_scored(a
         assert len(given) >= 8 and one.text[one.scored_from :] == "".join(recalled)
         in_order.add(given == recalled)
     assert in_order == {True, False}
+
+
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_a_list_can_hold_what_its_pieces_start_with(answering, share):
+    def listed(*share):
+        lists = islice(answering("", True).word_lists(SENTENCES, *share), 30)
+        return {word for one in lists for word in one.text[one.scored_from :].split()}
+
+    whole = listed()
+    prefixes = listed(share) - whole
+    assert bool(prefixes) == bool(share)
+    assert all(any(word.startswith(prefix) for word in whole) for prefix in prefixes)
 
 
 def test_a_sentence_is_recalled_whole_and_only_that_is_scored(answering):

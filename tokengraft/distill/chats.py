@@ -23,6 +23,7 @@ _SENTENCE_END = regex.compile(r"(?<=\D\p{STerm})\s+|(?<=[。！？])|\n")
 _QUESTION_MARKS = ("?", "؟", "？", "፧")
 _SHORTEST_ANSWER, _ECHO_START = 20, 12  # characters
 _LIST_RUNS, _RUN_WORDS = (4, 10), (2, 3)
+_MIXED = 12  # pieces at a time with their prefixes, so that both are often in one list
 _QUOTES = 4  # that are asked for from one page
 
 
@@ -111,19 +112,31 @@ class Chats:
             quoted = json.dumps(sentence, ensure_ascii=False)
             yield self._task(_TASKS["known"], text=sentence, around=around, opening=_opening(sentence), quoted=quoted)
 
-    def word_lists(self, texts: Sequence[str]) -> Iterator[Sample]:
+    def word_lists(self, texts: Sequence[str], prefix_share: float = 0) -> Iterator[Sample]:
         """Random words, and then the same again, or their runs in another order. Only recall can predict those.
 
         The teacher reads a word in parts, and has several chances to recall it. The student has one, so it must be
         surer than its teacher, and learns from the true tokens alone.
         """
         drawn, draw = new_words(texts, self._encoder, self._new, self._draw), self._draw
+        if prefix_share:
+            drawn = self._with_prefixes(drawn, prefix_share)
         while True:
             sizes = [draw.randint(*_RUN_WORDS) for _ in range(draw.randint(*_LIST_RUNS))]
             runs = ["".join(islice(drawn, size)) for size in sizes]
             if not any(runs):
                 return
             yield self._recall(_TASKS["lists"], words="".join(runs), shuffled="".join(draw.sample(runs, len(runs))))
+
+    def _with_prefixes(self, pieces: Iterator[str], share: float) -> Iterator[str]:
+        """A list of phrases alone never asks whether it was `is` or `is the`."""
+        tokens, draw = self._teacher.model.tokens, self._draw
+        while some := list(islice(pieces, _MIXED)):
+            for ids in tokens.encode(some[: round(share * len(some))]):
+                prefix = tokens.tokenizer.decode(ids[: draw.randrange(1, max(2, len(ids)))]).strip()
+                if prefix and "\ufffd" not in prefix:
+                    some.append(" " * prefix[0].isalnum() + prefix)
+            yield from draw.sample(some, len(some))
 
     def repeats(self, sentences: Iterable[str]) -> Iterator[Sample]:
         """Each is recalled as a list is. In a sentence, the likelier phrase competes with the one that was there."""

@@ -28,6 +28,7 @@ class DistillConfig:
     long_share: float = 0.0
 
     first_share: float = 0.02  # new tokens that stand alone, on top of the others
+    prefix_share: float = 0.0  # of a list's pieces, whose first parts are listed too
     cut_share: float = 0.1  # of the phrases, which are read as if a prompt ended inside them
 
     ce_weight: float = 0.4  # of the true next token, against the teacher's distribution
@@ -69,5 +70,11 @@ CONFIGS: dict[str, DistillConfig] = {
 }
 # For a causal model whose new pieces are mostly phrases. It has less to learn of chat, and more of copying.
 CONFIGS["phrases"] = replace(
-    CONFIGS["causal"], tokens_per_row=400, rows_rate=0.03, chat_share=0.1, list_share=0.17, repeat_share=0.11
+    CONFIGS["causal"],
+    tokens_per_row=400,
+    rows_rate=0.03,
+    chat_share=0.1,
+    list_share=0.17,
+    repeat_share=0.11,
+    prefix_share=0.7,
 )

@@ -153,7 +153,7 @@ class TrainingData:
             (self._hold_out(chats.open_chats(asked, answers(config.chat_share, 1.5 * size))), config.chat_share),
             (self._hold_out(chats.translations(translated)), config.task_share / 2),
             (chats.known_tasks(sentences), config.task_share / 2),
-            (chats.word_lists([one.text for one in self.pool]), config.list_share),
+            (chats.word_lists([one.text for one in self.pool], config.prefix_share), config.list_share),
             (chats.repeats(sentences), config.repeat_share),
             (self._pages(passages, chats, iter(page_length, None)), config.long_share),
         ]
